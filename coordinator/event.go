@@ -1,0 +1,186 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/berth/berth/provider"
+)
+
+// An Event is something that happened in a session. Each is a pointer to one
+// of the structs in this file, and marshals to JSON as one flat object. Later
+// releases add kinds, so a type switch should ignore those it doesn't know.
+type Event interface {
+	// Head returns the fields that every event has.
+	Head() Header
+
+	header() *Header
+}
+
+// Header holds the fields that every event has.
+type Header struct {
+	Type string    `json:"type"`
+	Time time.Time `json:"time"`
+
+	// Agent is 0 for the main agent.
+	Agent int `json:"agent"`
+
+	// Seq counts a session's stored events from 1, without gaps. It is 0 on
+	// the deltas, which are live only.
+	Seq uint64 `json:"seq,omitempty"`
+}
+
+// Head implements [Event].
+func (h *Header) Head() Header { return *h }
+
+func (h *Header) header() *Header { return h }
+
+// TaskStart opens a task.
+type TaskStart struct {
+	Header
+	Session  string `json:"session"`
+	Provider string `json:"provider"`
+	Model    string `json:"model"`
+}
+
+// UserMessage is a message from the user to the model.
+type UserMessage struct {
+	Header
+	Text string `json:"text"`
+}
+
+// ReasoningDelta is a piece of the model's reasoning.
+type ReasoningDelta struct {
+	Header
+	Text string `json:"text"`
+}
+
+// TextDelta is a piece of the next [AgentMessage].
+type TextDelta struct {
+	Header
+	Text string `json:"text"`
+}
+
+// ScriptDelta is a piece of a script that the model is still writing.
+type ScriptDelta struct {
+	Header
+	Text string `json:"text"`
+}
+
+// ModelTurn is the model's whole message, as the history keeps it. An
+// [AgentMessage] follows when it has text, and then the turn's [Usage].
+type ModelTurn struct {
+	Header
+	Message provider.Message `json:"message"`
+}
+
+// AgentMessage is what the model said to the user in one turn.
+type AgentMessage struct {
+	Header
+	Text string `json:"text"`
+}
+
+// Usage counts the tokens of one turn.
+type Usage struct {
+	Header
+	provider.Usage
+}
+
+// Retry reports a failed attempt to reach the model. The deltas since the last
+// stored event are void, and the turn starts again after the wait.
+type Retry struct {
+	Header
+	Error   string `json:"error"`
+	Attempt int    `json:"attempt"` // the attempt that failed, from 1
+	WaitMS  int64  `json:"wait_ms"`
+}
+
+// ScriptStart is stored before its script is sent to the sandbox.
+type ScriptStart struct {
+	Header
+	Job    string            `json:"job"`
+	Script string            `json:"script"`
+	Text   map[string]string `json:"text,omitempty"`
+
+	// Call is the model's tool call. A script from [Agent.Exec] has none.
+	Call string `json:"call,omitempty"`
+}
+
+// OutputDelta is a piece of what a running script or its commands print.
+type OutputDelta struct {
+	Header
+	Job  string `json:"job"`
+	Text string `json:"text"`
+}
+
+// ScriptResult ends a script. Every [ScriptStart] gets exactly one.
+type ScriptResult struct {
+	Header
+	Job  string `json:"job"`
+	Call string `json:"call,omitempty"`
+	Result
+}
+
+// CallRefused answers a tool call that ran no script.
+type CallRefused struct {
+	Header
+	Call  string `json:"call"`
+	Error string `json:"error"` // what the model is told
+}
+
+// Nudge is a message from Berth to a model that has lost its way.
+type Nudge struct {
+	Header
+	Text string `json:"text"`
+}
+
+// TodosChanged holds the whole todo list after a change.
+type TodosChanged struct {
+	Header
+	Todos []Todo `json:"todos"`
+}
+
+// A Todo is one entry of an agent's todo list.
+type Todo struct {
+	ID        int    `json:"id"`
+	Text      string `json:"text"`
+	Completed bool   `json:"completed"`
+}
+
+// FilesChanged lists what a task did to the workspace, leaving out files that
+// Git ignores. It comes just before [TaskFinished], and only if there is
+// something to tell. The sandbox makes the list, so hostile code can falsify it.
+type FilesChanged struct {
+	Header
+	Files []FileChange `json:"files"`
+
+	// More counts the changes that Files has no room for.
+	More int `json:"more,omitempty"`
+
+	// Git lists .git entries that are new, or whose configuration or hooks
+	// changed. Git run there on the host may execute code from the sandbox.
+	Git []string `json:"git,omitempty"`
+}
+
+// A FileChange is one file that a task touched.
+type FileChange struct {
+	Path   string `json:"path"`
+	Change string `json:"change"` // "added", "modified" or "deleted"
+}
+
+// TaskStatus says how a task ended.
+type TaskStatus string
+
+// The ways a task ends.
+const (
+	TaskCompleted TaskStatus = "completed"
+	TaskFailed    TaskStatus = "failed"
+	TaskCancelled TaskStatus = "cancelled"
+)
+
+// TaskFinished closes a task.
+type TaskFinished struct {
+	Header
+	Status  TaskStatus `json:"status"`
+	Summary string     `json:"summary"`
+	Error   string     `json:"error"`
+}
