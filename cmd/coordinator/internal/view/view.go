@@ -1,0 +1,134 @@
+// Package view shows a session's events to a person, and does nothing else.
+//
+// The lasting transcript is made of stored events, so it is whole even if
+// deltas were dropped. On a terminal, deltas fill a transient region under the
+// transcript. Anywhere else the text is plain and append-only.
+package view
+
+import (
+	"cmp"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/coordinator"
+)
+
+// frameInterval is the shortest time between two redraws that deltas cause.
+const frameInterval = 50 * time.Millisecond
+
+// Options says where a [View] writes. A nil writer discards.
+type Options struct {
+	// Out receives what the user asked for: the agent's messages, and at the
+	// end the summary and the files changed.
+	Out io.Writer
+
+	// Progress receives everything else.
+	Progress io.Writer
+}
+
+// A View shows events. It is safe for concurrent use, and must be closed.
+type View struct {
+	stop     chan struct{}
+	animator sync.WaitGroup
+
+	mu            sync.Mutex
+	out, progress *surface // one surface if both lead to the same place
+	activity      activity
+	transcript    *transcript // nil if only live output is shown
+	closed        bool
+}
+
+// New returns a view of whole tasks. It finds out for each writer whether it
+// is a terminal, and honours NO_COLOR and TERM=dumb.
+func New(opts Options) *View {
+	progress := newSurface(opts.Progress)
+	out := progress
+	if !sameDestination(opts.Out, opts.Progress) {
+		out = newSurface(opts.Out)
+		out.beside = progress
+	}
+	v := &View{out: out, progress: progress, transcript: &transcript{out: out, progress: progress}}
+	v.start()
+	return v
+}
+
+// NewOutput returns a view that leaves nothing behind. On a terminal it shows a
+// script's latest output and elapsed time, from its ScriptStart until its
+// ScriptResult. Elsewhere it prints nothing.
+func NewOutput(progress io.Writer) *View {
+	s := newSurface(progress)
+	v := &View{out: s, progress: s}
+	v.start()
+	return v
+}
+
+// Show shows an event. It ignores kinds that it doesn't know, and does nothing
+// after Close.
+func (v *View) Show(event coordinator.Event) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.closed {
+		return
+	}
+	if v.progress.isTerminal() {
+		v.activity.observe(event, time.Now())
+	}
+	if v.transcript != nil {
+		v.transcript.add(event)
+	}
+	if v.activity.idle() {
+		v.progress.draw(nil)
+	} else if v.progress.displaced() {
+		v.redraw()
+	}
+	v.progress.flush()
+}
+
+// Close prints what was held back, erases the transient region, and returns the
+// first write error. It can be called twice.
+func (v *View) Close() error {
+	v.mu.Lock()
+	defer v.animator.Wait()
+	defer v.mu.Unlock()
+	if !v.closed {
+		v.closed = true
+		close(v.stop)
+		if v.transcript != nil {
+			v.transcript.abandon()
+		}
+		v.progress.draw(nil)
+		v.progress.flush()
+	}
+	return cmp.Or(v.out.err, v.progress.err)
+}
+
+func (v *View) start() {
+	v.stop = make(chan struct{})
+	if v.progress.isTerminal() {
+		v.animator.Go(v.animate)
+	}
+}
+
+// animate keeps the transient region current until Close.
+func (v *View) animate() {
+	ticker := time.NewTicker(frameInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-v.stop:
+			return
+		case <-ticker.C:
+			v.mu.Lock()
+			if !v.closed && !v.activity.idle() {
+				v.redraw()
+				v.progress.flush()
+			}
+			v.mu.Unlock()
+		}
+	}
+}
+
+func (v *View) redraw() {
+	v.progress.draw(v.activity.rows(v.progress.page(), time.Now()))
+}
