@@ -1,0 +1,92 @@
+package fakemodel
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+)
+
+// A Request is what a client sent.
+type Request struct {
+	Header   http.Header
+	Body     []byte
+	Model    string
+	Messages []Message // the system message included
+	Tools    []Tool
+}
+
+// A Message is one entry of a request's history.
+type Message struct {
+	Role       string
+	Content    string
+	ToolCallID string
+	ToolCalls  []Call
+}
+
+// A Tool is a function that a request offers.
+type Tool struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+}
+
+// parseRequest returns as much as it could read, even with an error.
+func parseRequest(header http.Header, body []byte) (Request, error) {
+	var wire struct {
+		Model    string `json:"model"`
+		Messages []struct {
+			Role       string     `json:"role"`
+			Content    string     `json:"content"`
+			ToolCallID string     `json:"tool_call_id"`
+			ToolCalls  []toolCall `json:"tool_calls"`
+		} `json:"messages"`
+		Tools []struct {
+			Function Tool `json:"function"`
+		} `json:"tools"`
+	}
+	req := Request{Header: header, Body: body}
+	if err := json.Unmarshal(body, &wire); err != nil {
+		return req, fmt.Errorf("parse the request: %w", err)
+	}
+	req.Model = wire.Model
+	for _, m := range wire.Messages {
+		message := Message{Role: m.Role, Content: m.Content, ToolCallID: m.ToolCallID}
+		for _, c := range m.ToolCalls {
+			message.ToolCalls = append(message.ToolCalls, Call{ID: c.ID, Name: c.Function.Name, Arguments: c.Function.Arguments})
+		}
+		req.Messages = append(req.Messages, message)
+	}
+	for _, t := range wire.Tools {
+		req.Tools = append(req.Tools, t.Function)
+	}
+	return req, checkHistory(req.Messages)
+}
+
+// checkHistory requires one result for each call, before any other message.
+func checkHistory(messages []Message) error {
+	var waiting []string
+	for i, m := range messages {
+		if m.Role == "tool" {
+			at := slices.Index(waiting, m.ToolCallID)
+			if at < 0 {
+				return fmt.Errorf("messages[%d] answers tool call %q, which awaits no result", i, m.ToolCallID)
+			}
+			waiting = slices.Delete(waiting, at, at+1)
+			continue
+		}
+		if len(waiting) > 0 {
+			break
+		}
+		for _, c := range m.ToolCalls {
+			if c.ID == "" || slices.Contains(waiting, c.ID) {
+				return fmt.Errorf("messages[%d] has an empty or repeated tool call id %q", i, c.ID)
+			}
+			waiting = append(waiting, c.ID)
+		}
+	}
+	if len(waiting) > 0 {
+		return fmt.Errorf("tool call %q has no result directly after it", waiting[0])
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+// Package fakemodel owns a scripted stand-in for a model: a real HTTP server on
+// loopback that speaks Chat Completions. Tests and the demo run against it.
+package fakemodel
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+)
+
+const maxRequest = 256 << 20
+
+// A Server plays a model. Like the real service, it answers 400 to a history in
+// which a tool call lacks exactly one result directly after it. A request that
+// it refuses is recorded, but uses up no turn.
+type Server struct {
+	http   *httptest.Server
+	cancel context.CancelFunc
+	choose func(Request) Turn
+
+	mu       sync.Mutex
+	requests []Request
+}
+
+// Start answers request n with turn n, and those past the end with a 400.
+func Start(turns ...Turn) *Server {
+	var (
+		mu sync.Mutex
+		n  int
+	)
+	return StartFunc(func(Request) Turn {
+		mu.Lock()
+		defer mu.Unlock()
+		if n++; n > len(turns) {
+			return refuse(fmt.Sprintf("the scripted model has no turn %d: its script has %d", n, len(turns)))
+		}
+		return turns[n-1]
+	})
+}
+
+// StartFunc answers each request with the turn that choose returns. Requests
+// that overlap call choose concurrently.
+func StartFunc(choose func(Request) Turn) *Server {
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Server{cancel: cancel, choose: choose}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/chat/completions", s.complete)
+	s.http = httptest.NewUnstartedServer(mux)
+	s.http.Config.BaseContext = func(net.Listener) context.Context { return ctx }
+	s.http.Start()
+	return s
+}
+
+// URL returns the base URL, which ends in /v1.
+func (s *Server) URL() string { return s.http.URL + "/v1" }
+
+// Requests returns the requests so far, oldest first. A request is listed
+// before its turn begins.
+func (s *Server) Requests() []Request {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.requests)
+}
+
+// Close cancels the turns in progress and waits for them. It may be called twice.
+func (s *Server) Close() {
+	s.cancel()
+	s.http.CloseClientConnections()
+	s.http.Close()
+}
+
+func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if err != nil {
+		refuse("read the request: "+err.Error())(w, r)
+		return
+	}
+	req, err := parseRequest(r.Header.Clone(), body)
+	s.mu.Lock()
+	s.requests = append(s.requests, req)
+	s.mu.Unlock()
+	if err != nil {
+		refuse(err.Error())(w, r)
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	s.choose(req)(w, r)
+}

@@ -1,0 +1,201 @@
+package provider
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/plain"
+)
+
+const (
+	maxQuote      = 600 // bytes of a service's words in a message
+	maxRetryAfter = 24 * time.Hour
+
+	// minSecret is the length of the shortest key that is hidden. Shorter ones
+	// are placeholders such as "none" or "ollama", and also ordinary words.
+	minSecret = 7
+)
+
+// Services agree on no codes for these faults, so their words count too.
+var (
+	quotaSpent     = regexp.MustCompile(`(?i)insufficient_quota|billing_hard_limit|credit balance is too low`)
+	keyRefused     = regexp.MustCompile(`(?i)invalid_api_key|authentication_error|(invalid|incorrect) api key|api key not valid`)
+	contextTooLong = regexp.MustCompile(`(?i)context_length_exceeded|maximum context length`)
+	modelUnknown   = regexp.MustCompile(`(?i)model_not_(found|supported)|(unknown|invalid|no such|not a valid|unsupported) model|` +
+		`\bmodel:?( \S+)? (is |was )?(not found|does not exist)`)
+)
+
+// A fault is a service's own account of a failure.
+type fault struct {
+	text  string // for people
+	codes string // for programs
+}
+
+// parseFault reads the error formats in common use, and takes any other body
+// but a web page as its own message.
+func parseFault(body []byte) fault {
+	type fields struct {
+		Message json.RawMessage `json:"message"`
+		Detail  json.RawMessage `json:"detail"`
+		Type    json.RawMessage `json:"type"`
+		Code    json.RawMessage `json:"code"`
+	}
+	var outer struct {
+		fields
+		Error json.RawMessage `json:"error"`
+	}
+	whole := strings.TrimSpace(string(body))
+	if strings.HasPrefix(whole, "<") {
+		return fault{}
+	}
+	if json.Unmarshal([]byte(strings.Trim(whole, "[]")), &outer) != nil {
+		return fault{text: whole}
+	}
+	f := outer.fields
+	_ = json.Unmarshal(outer.Error, &f) // when it is no object, it is the text
+	return fault{
+		text:  cmp.Or(jsonText(f.Message), jsonText(f.Detail), jsonText(outer.Error), whole),
+		codes: jsonText(f.Type) + " " + jsonText(f.Code),
+	}
+}
+
+func (f fault) matches(pattern *regexp.Regexp) bool {
+	return pattern.MatchString(f.codes) || pattern.MatchString(plain.Head(f.text, maxErrorBody))
+}
+
+// statusError describes a response whose status is not a success.
+func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
+	status, f := res.StatusCode, parseFault(body)
+	if to, err := res.Location(); err == nil {
+		f = fault{text: "it redirects to " + publicURL(to)}
+	}
+	advice, lasting := e.diagnose(status, f)
+	transient := status >= http.StatusInternalServerError && status != http.StatusNotImplemented ||
+		status == http.StatusRequestTimeout || status == http.StatusConflict ||
+		status == http.StatusTooEarly || status == http.StatusTooManyRequests
+	what := strings.TrimSpace(fmt.Sprintf("answered %d %s", status, http.StatusText(status)))
+	return &Error{
+		Message:    e.describe(what, f, advice),
+		Status:     status,
+		Temporary:  transient && !lasting,
+		RetryAfter: retryAfter(res.Header, time.Now()),
+	}
+}
+
+// streamError describes an error that came inside a successful response.
+func (e *endpoint) streamError(body []byte) *Error {
+	f := parseFault(body)
+	advice, lasting := e.diagnose(0, f)
+	return &Error{Message: e.describe("reported an error", f, advice), Temporary: !lasting}
+}
+
+// diagnose recognises the faults that waiting won't cure, and says what will.
+func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
+	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
+	switch {
+	case denied && f.matches(modelUnknown):
+		return fmt.Sprintf("check OPENAI_API_KEY, and that it may use --model %q", e.model), true
+	case (denied || f.matches(keyRefused)) && e.key == "":
+		return "no key was sent: set OPENAI_API_KEY", true
+	case denied || f.matches(keyRefused):
+		return "check OPENAI_API_KEY", true
+	case status == http.StatusPaymentRequired || f.matches(quotaSpent):
+		return "the account's quota is spent: check its billing", true
+	case f.matches(modelUnknown):
+		return fmt.Sprintf("check --model, which is %q", e.model), true
+	case f.matches(contextTooLong):
+		return "the conversation is too long for this model", true
+	case status == http.StatusNotFound && strings.Contains(f.text, e.model):
+		return fmt.Sprintf("check --model, which is %q, and --base-url", e.model), true
+	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,
+		status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
+		return "check --base-url, which usually ends in /v1", true
+	}
+	return "", false
+}
+
+func (e *endpoint) describe(what string, f fault, advice string) string {
+	message := e.where + " " + what
+	if text := e.quote(f.text); text != "" {
+		message += ": " + text
+	}
+	if advice != "" {
+		message += " (" + advice + ")"
+	}
+	return message
+}
+
+// transportError describes a connection that could not be made, or that broke.
+func (e *endpoint) transportError(err error) *Error {
+	request, unanswered := errors.AsType[*url.Error](err)
+	if !unanswered {
+		return e.cutShort(err)
+	}
+	err = request.Err // the wrapper quotes the URL's query, which may hold a key
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	lasting := untrusted || isDNS && dns.IsNotFound || errors.Is(err, http.ErrSchemeMismatch)
+	return &Error{
+		Message:   e.describe("gave no answer", fault{text: err.Error()}, "check --base-url, and that the service is running"),
+		Temporary: !lasting,
+		Err:       err,
+	}
+}
+
+// cutShort describes a reply that stopped making sense before it was whole.
+func (e *endpoint) cutShort(err error) *Error {
+	return &Error{Message: e.describe("broke off its reply", fault{text: err.Error()}, ""), Temporary: true, Err: err}
+}
+
+// notAnAPI describes a successful response that no model wrote.
+func (e *endpoint) notAnAPI(got string) *Error {
+	return &Error{Message: fmt.Sprintf("%s answered with %s, not a model's reply (check --base-url, which usually ends in /v1)", e.where, got)}
+}
+
+func tooLarge() *Error {
+	return &Error{Message: fmt.Sprintf("the model's reply is over the limit of %d MiB", maxReply>>20)}
+}
+
+// quote makes a service's words fit for a message: one short line, with no key.
+func (e *endpoint) quote(text string) string {
+	text = strings.TrimSpace(plain.Line(text))
+	if len(e.key) >= minSecret {
+		text = strings.ReplaceAll(text, e.key, "[key]")
+	}
+	if len(text) > maxQuote {
+		return plain.Head(text, maxQuote) + "…"
+	}
+	return text
+}
+
+// retryAfter returns the wait that header asks for, or 0. A date is read against
+// the service's own clock where it gives one.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	bounded := func(nanoseconds float64) time.Duration {
+		return time.Duration(min(nanoseconds, float64(maxRetryAfter)))
+	}
+	if n, err := strconv.ParseFloat(header.Get("Retry-After-Ms"), 64); err == nil && n >= 0 {
+		return bounded(n * float64(time.Millisecond))
+	}
+	if n, err := strconv.ParseFloat(header.Get("Retry-After"), 64); err == nil && n >= 0 {
+		return bounded(n * float64(time.Second))
+	}
+	then, err := http.ParseTime(header.Get("Retry-After"))
+	if err != nil {
+		return 0
+	}
+	if date, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = date
+	}
+	return min(max(then.Sub(now), 0), maxRetryAfter)
+}
