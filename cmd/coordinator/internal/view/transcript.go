@@ -20,7 +20,7 @@ type transcript struct {
 	// These wait for the end of the step. A script that adds five todos then
 	// prints one list, and no figures part a message from its script.
 	todos []coordinator.Todo
-	usage *provider.Usage
+	usage provider.Usage
 }
 
 // A task is what the closing lines need to know.
@@ -53,7 +53,7 @@ func (t *transcript) add(event coordinator.Event) {
 		t.task.lastMessage = e.Text
 		t.out.paragraph(t.out.page().prose("", normal, e.Text)...)
 	case *coordinator.Usage:
-		t.usage = &e.Usage
+		t.usage = e.Usage
 		t.task.usage.InputTokens += e.InputTokens
 		t.task.usage.OutputTokens += e.OutputTokens
 		t.task.usage.CachedTokens += e.CachedTokens
@@ -100,6 +100,7 @@ func (t *transcript) endScript(e *coordinator.ScriptResult) {
 	}
 	t.stopFollowing()
 	show(t.progress.page().result(e.Result, lines)...)
+	t.progress.lines(t.takeUsage()...)
 	t.endStep()
 }
 
@@ -113,12 +114,17 @@ func (t *transcript) stopFollowing() {
 // endStep prints what was waiting, and returns the page for what comes next.
 func (t *transcript) endStep() page {
 	p := t.progress.page()
-	if t.usage != nil {
-		t.progress.lines(p.prose(indent, dim, tokens(*t.usage))...)
-	}
+	t.progress.paragraph(t.takeUsage()...)
 	t.progress.paragraph(p.checklist(t.todos)...)
-	t.usage, t.todos = nil, nil
+	t.todos = nil
 	return p
+}
+
+// takeUsage lays out the turn's usage, once.
+func (t *transcript) takeUsage() []string {
+	usage := t.usage
+	t.usage = provider.Usage{}
+	return t.progress.page().prose(indent, dim, tokens(usage))
 }
 
 // abandon prints what was waiting for events that won't come.
