@@ -101,6 +101,9 @@ func (e *endpoint) streamError(body []byte) *Error {
 
 // diagnose recognises the faults that waiting won't cure, and says what will.
 func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
+	if status >= http.StatusInternalServerError {
+		f.text = "" // a failing server's words are too loose to give up on
+	}
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
 	case denied && f.matches(modelUnknown):

@@ -109,6 +109,7 @@ func (r *chatReply) addDelta(d *chatDelta) error {
 	text := d.text()
 	r.text.WriteString(text)
 	r.emit(Delta{Kind: DeltaText, Text: text})
+	calls := len(r.calls.list)
 	for _, piece := range d.ToolCalls {
 		delta := r.calls.add(piece)
 		if len(r.calls.list) > maxCalls {
@@ -116,6 +117,7 @@ func (r *chatReply) addDelta(d *chatDelta) error {
 		}
 		r.emit(delta)
 	}
+	r.finished = r.finished && len(r.calls.list) == calls
 	return nil
 }
 
