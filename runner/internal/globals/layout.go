@@ -1,0 +1,129 @@
+package globals
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"golang.org/x/text/width"
+)
+
+// These figures, and the others in this file, make lines break where Node's do.
+const (
+	lineWidth       = 80
+	maxInlineLevels = 3 // of nested objects on one line
+	maxUngrouped    = 6 // longer lists are arranged in columns
+	maxColumns      = 12
+)
+
+// layOut puts the entries on one line if they fit, and otherwise on several.
+// levels is how deep the last object among them reached.
+func (s shape) layOut(indent, levels int) string {
+	head := s.open
+	if s.base != "" {
+		head = s.base + " " + s.open
+	}
+	lines := s.entries
+	if s.list && len(lines) > maxUngrouped {
+		lines = s.rows(indent)
+	}
+	if levels < maxInlineLevels && len(lines) == len(s.entries) && s.fitsOnLine(indent) {
+		return head + " " + strings.Join(lines, ", ") + " " + s.close
+	}
+	newline := "\n" + strings.Repeat(" ", indent)
+	return head + newline + "  " + strings.Join(lines, ","+newline+"  ") + newline + s.close
+}
+
+func (s shape) fitsOnLine(indent int) bool {
+	const margin = 10
+	used := indent + margin + length(s.base) + length(s.open)
+	for _, entry := range s.entries {
+		if strings.Contains(entry, "\n") {
+			return false
+		}
+		if used += length(entry) + len(", "); used > lineWidth {
+			return false
+		}
+	}
+	return !strings.Contains(s.base, "\n")
+}
+
+// rows arranges the entries in aligned columns, if they suit that.
+func (s shape) rows(indent int) []string {
+	widths := make([]int, len(s.entries))
+	for i, entry := range s.entries {
+		widths[i] = displayWidth(entry)
+	}
+	columns := columnCount(widths, indent)
+	if columns <= 1 {
+		return s.entries
+	}
+	columnWidths := make([]int, columns)
+	for i, w := range widths {
+		columnWidths[i%columns] = max(columnWidths[i%columns], w)
+	}
+	var rows []string
+	for cells := range slices.Chunk(s.entries, columns) {
+		var row strings.Builder
+		for i, cell := range cells {
+			padding := strings.Repeat(" ", columnWidths[i]-widths[len(rows)*columns+i])
+			if s.numeric {
+				cell, padding = padding+cell, ""
+			}
+			row.WriteString(cell)
+			if i < len(cells)-1 {
+				row.WriteString(", " + padding)
+			}
+		}
+		rows = append(rows, row.String())
+	}
+	return rows
+}
+
+// columnCount aims at a block that looks square. It gives one column where
+// three would not fit, or where one entry dwarfs the others.
+func columnCount(widths []int, indent int) int {
+	const characterAspect = 2.5
+	widest, total := slices.Max(widths), 0
+	for _, w := range widths {
+		total += w + len(", ")
+	}
+	cell, count := widest+len(", "), float64(len(widths))
+	if 3*cell+indent >= lineWidth || total <= 5*cell && widest > 6 {
+		return 1
+	}
+	typical := max(float64(cell)-3-math.Sqrt(float64(cell)-float64(total)/count), 1)
+	square := math.Round(math.Sqrt(characterAspect*typical*count) / typical)
+	return min(int(square), (lineWidth-indent)/cell, maxColumns)
+}
+
+// length is the length that text has in JavaScript.
+func length(text string) (n int) {
+	for _, r := range text {
+		n += utf16.RuneLen(r)
+	}
+	return n
+}
+
+// displayWidth is the number of terminal cells that text takes.
+func displayWidth(text string) (n int) {
+	for _, r := range text {
+		switch {
+		case r >= ' ' && r <= '~':
+			n++
+		case unicode.In(r, unicode.Cc, unicode.Cf, unicode.Mn, unicode.Me):
+		case slices.Contains([]width.Kind{width.EastAsianWide, width.EastAsianFullwidth}, width.LookupRune(r).Kind()):
+			n += 2
+		default:
+			n++
+		}
+	}
+	return n
+}
+
+// indentRest indents every line of text but the first.
+func indentRest(text string, indent int) string {
+	return strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", indent))
+}

@@ -1,0 +1,20 @@
+const controller = new AbortController();
+const either = AbortSignal.any([controller.signal, new AbortController().signal]);
+const removed = () => console.log("removed");
+controller.signal.onabort = (event) => console.log("onabort", event.type);
+controller.signal.addEventListener("abort", removed);
+controller.signal.addEventListener("abort", () => console.log("listener"));
+controller.signal.removeEventListener("abort", removed);
+controller.abort("why");
+controller.abort("again");
+console.log(either.aborted, either.reason, AbortSignal.abort().reason.name);
+try { either.throwIfAborted(); } catch (reason) { console.log("thrown", reason); }
+console.log(/^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}$/.test(crypto.randomUUID()));
+const words = new Uint32Array(9);
+crypto.getRandomValues(words.subarray(1));
+console.log(words[0], words.some(Boolean), typeof performance.now());
+queueMicrotask(() => console.log("microtask"));
+console.log("first");
+const timeout = AbortSignal.timeout(1);
+await new Promise((resolve) => timeout.addEventListener("abort", resolve));
+console.log(timeout.reason.name);
