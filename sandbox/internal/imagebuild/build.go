@@ -1,0 +1,231 @@
+// Package imagebuild owns the making of sandbox images: by Dockerfile where a
+// base image can be had, and otherwise from the host's Debian sources.
+package imagebuild
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/images"
+	"github.com/berth/berth/sandbox/internal/docker"
+)
+
+const (
+	methodAuto       = "auto"
+	methodDockerfile = "dockerfile"
+	methodBootstrap  = "bootstrap"
+
+	defaultBase = "debian:12-slim"
+
+	// extrasLabel lists, with spaces between, the packages added to the recipe's.
+	extrasLabel = "berth.packages"
+
+	probeTimeout   = 8 * time.Second
+	cleanupTimeout = 30 * time.Second
+)
+
+// Options are those of sandbox.ImageOptions, except that Tag is required.
+type Options struct {
+	Tag      string
+	Packages []string
+	Method   string
+	Base     string
+	Progress io.Writer
+}
+
+// Build builds the image, replacing any at its tag. A failure leaves that one.
+func Build(ctx context.Context, client *docker.Client, opts Options) error {
+	b, err := newBuilder(client, opts)
+	if err != nil {
+		return err
+	}
+	return b.exclusively(ctx, b.build)
+}
+
+// Ensure builds the image unless its tag exists. Of several processes that
+// need it at once, one builds and the others wait.
+func Ensure(ctx context.Context, client *docker.Client, opts Options) error {
+	if ok, err := client.HasImage(ctx, opts.Tag); ok || err != nil {
+		return err
+	}
+	b, err := newBuilder(client, opts)
+	if err != nil {
+		return err
+	}
+	return b.exclusively(ctx, func(ctx context.Context) error {
+		if ok, err := client.HasImage(ctx, b.Tag); ok || err != nil {
+			return err
+		}
+		return b.build(ctx)
+	})
+}
+
+// A builder is one build, with options that are complete and valid.
+type builder struct {
+	Options
+	client *docker.Client
+	root   string // where the host's /etc is found
+
+	// scratch names the lock and all that is temporary in Docker. It follows
+	// from the tag, so a build replaces what a killed one left.
+	scratch string
+}
+
+func newBuilder(client *docker.Client, opts Options) (*builder, error) {
+	opts.Method = strings.ToLower(cmp.Or(opts.Method, os.Getenv("BERTH_IMAGE_METHOD"), methodAuto))
+	if !slices.Contains([]string{methodAuto, methodDockerfile, methodBootstrap}, opts.Method) {
+		return nil, fmt.Errorf("unknown image method %q: use auto, dockerfile or bootstrap", opts.Method)
+	}
+	var err error
+	if opts.Base, err = docker.ImageName(cmp.Or(opts.Base, os.Getenv("BERTH_IMAGE_BASE"), defaultBase)); err != nil {
+		return nil, fmt.Errorf("base image: %w", err)
+	}
+	if opts.Tag, err = docker.ImageName(opts.Tag); err != nil {
+		return nil, err
+	}
+	if strings.Contains(opts.Tag, "@") {
+		return nil, fmt.Errorf("can't build %s: give a tag, not a digest", opts.Tag)
+	}
+	if opts.Packages, err = packageNames(opts.Packages); err != nil {
+		return nil, err
+	}
+	if opts.Progress == nil {
+		opts.Progress = io.Discard
+	}
+	sum := sha256.Sum256([]byte(opts.Tag))
+	return &builder{Options: opts, client: client, root: "/", scratch: fmt.Sprintf("berth-build-%x", sum[:6])}, nil
+}
+
+// packageName is Debian's rule, less a final "-", which tells apt to remove.
+var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
+
+// packageNames checks names, and returns them sorted, once each, in lower case.
+func packageNames(names []string) ([]string, error) {
+	var clean []string
+	for _, name := range names {
+		lower := strings.ToLower(strings.TrimSpace(name))
+		if !packageName.MatchString(lower) {
+			return nil, fmt.Errorf("%q is not a Debian package name, such as golang-go or g++", name)
+		}
+		clean = append(clean, lower)
+	}
+	slices.Sort(clean)
+	return slices.Compact(clean), nil
+}
+
+// exclusively calls f while no other process on this machine builds the tag.
+func (b *builder) exclusively(ctx context.Context, f func(context.Context) error) error {
+	unlock, err := lock(ctx, b.scratch, func() {
+		b.sayf("Waiting for another process to finish building %s", b.Tag)
+	})
+	if err == nil {
+		defer unlock()
+		err = f(ctx)
+	}
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err() // What a tool says as it is killed is noise.
+	}
+	return fmt.Errorf("build image %s: %w", b.Tag, err)
+}
+
+func (b *builder) build(ctx context.Context) error {
+	start := time.Now()
+	old, err := b.client.InspectImage(ctx, b.Tag)
+	if err != nil && !errors.Is(err, docker.ErrNoImage) {
+		return err
+	}
+	earlier, ours := old.Labels[extrasLabel]
+	extras, err := packageNames(append(strings.Fields(earlier), b.Packages...))
+	if err != nil {
+		return fmt.Errorf("label %s of the old image: %w", extrasLabel, err)
+	}
+	if len(extras) == 0 {
+		b.sayf("Building image %s; this can take a few minutes", b.Tag)
+	} else {
+		b.sayf("Building image %s with %s; this can take a few minutes", b.Tag, strings.Join(extras, ", "))
+	}
+	err = b.install(ctx, recipe{
+		packages: append(images.Packages(), extras...),
+		labels:   map[string]string{extrasLabel: strings.Join(extras, " ")},
+	})
+	if err != nil {
+		return err
+	}
+	if ours {
+		b.retire(ctx, old.ID)
+	}
+	b.sayf("Built image %s in %s", b.Tag, time.Since(start).Round(time.Second))
+	return nil
+}
+
+// A recipe is what the image is to hold, whatever the method.
+type recipe struct {
+	packages []string
+	labels   map[string]string
+}
+
+// install chooses the method and follows it.
+func (b *builder) install(ctx context.Context, r recipe) error {
+	if b.Method != methodBootstrap {
+		present, err := b.client.HasImage(ctx, b.Base)
+		if err != nil {
+			return err
+		}
+		if present {
+			return b.runDockerfile(ctx, r)
+		}
+		if b.Method == methodDockerfile || b.registryHasBase(ctx) {
+			b.sayf("Pulling %s", b.Base)
+			if err := b.client.PullImage(ctx, b.Base); err != nil {
+				return fmt.Errorf("%w; `docker pull` it yourself, or set BERTH_IMAGE_METHOD=bootstrap", err)
+			}
+			return b.runDockerfile(ctx, r)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		b.sayf("No registry offers %s", b.Base)
+	}
+	sources, err := hostSources(b.root)
+	if err != nil {
+		return fmt.Errorf("can't bootstrap, as %w: `docker pull` or `docker load` %s and use the dockerfile method, or name any image that has bash with --image", err, b.Base)
+	}
+	return b.bootstrap(ctx, sources, r)
+}
+
+func (b *builder) registryHasBase(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return b.client.ProbeImage(ctx, b.Base) == nil
+}
+
+func (b *builder) runDockerfile(ctx context.Context, r recipe) error {
+	b.sayf("Installing packages on %s by Dockerfile", b.Base)
+	log := &toolLog{onLine: b.counter("Setting up ", "set up", 0)}
+	return log.explain("run the Dockerfile", b.client.BuildImage(ctx, docker.ImageBuild{
+		Tag:        b.Tag,
+		Dockerfile: images.Dockerfile(),
+		Args:       map[string]string{"BASE": b.Base, "PACKAGES": strings.Join(r.packages, " ")},
+		Labels:     r.labels,
+		Output:     log,
+	}))
+}
+
+// retire removes a replaced image, unless it has another name or is in use.
+func (b *builder) retire(ctx context.Context, id string) {
+	if img, err := b.client.InspectImage(ctx, id); err == nil && len(img.Tags) == 0 {
+		_ = b.client.RemoveImage(ctx, id) // Docker refuses while it is in use.
+	}
+}
