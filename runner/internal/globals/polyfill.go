@@ -54,4 +54,3 @@ func parseSkippingBOM(vm *goja.Runtime) native {
 		return call(vm, parse, c.This, input, c.Argument(1))
 	}
 }
-
