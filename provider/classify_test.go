@@ -17,6 +17,10 @@ func TestFailures(t *testing.T) {
 	sse := fakemodel.SSE
 	status := func(code int, body string) fakemodel.Turn { return fakemodel.Status(code, nil, body) }
 	call, mebibyte := piece(0, "a", "run", "{}"), strings.Repeat("x", 1<<20)
+	endlessError := func(w http.ResponseWriter, r *http.Request) {
+		w.WriteHeader(http.StatusInternalServerError)
+		forever(mebibyte)(w, r)
+	}
 	var manyCalls strings.Builder
 	for i := range maxCalls + 1 {
 		manyCalls.WriteString(piece(i, "", "run", "{}"))
@@ -40,7 +44,7 @@ func TestFailures(t *testing.T) {
 		{"quota", status(429, `{"error":{"type":"insufficient_quota"}}`), "quota is spent", 429, false},
 		{"500 that mentions a model", status(500, "invalid model output"), "invalid model output", 500, true},
 		{"502", status(502, "<html>oops</html>"), "502 Bad Gateway", 502, true},
-		{"endless error body", func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(500); forever(mebibyte)(w, r) }, "xxx…", 500, true},
+		{"endless error body", endlessError, "xxx…", 500, true},
 		{"web page", status(200, "<!doctype html><p>Hi"), "--base-url", 0, false},
 		{"other JSON", status(200, `{"status":"up"}`), "--base-url", 0, false},
 		{"error as the JSON body", status(200, `{"error":{"message":"busy"}}`), "busy", 0, true},
