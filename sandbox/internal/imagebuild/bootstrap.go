@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,10 @@ var basePackages = []string{"?essential", "?exact-name(usr-is-merged)", "mawk", 
 // bootstrap makes the image with no base. The host only downloads and unpacks;
 // the packages' own scripts run in a container.
 func (b *builder) bootstrap(ctx context.Context, sources []source, r recipe) (err error) {
+	leftovers, _ := fs.Glob(os.DirFS(os.TempDir()), b.scratch+"-*") // The pattern is valid.
+	for _, name := range leftovers {
+		_ = os.RemoveAll(filepath.Join(os.TempDir(), name)) // It may be another user's.
+	}
 	dir, err := os.MkdirTemp("", b.scratch+"-")
 	if err != nil {
 		return err
