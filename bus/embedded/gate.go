@@ -1,0 +1,116 @@
+package embedded
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus"
+)
+
+// maxSubscriptions bounds a connection to the gate. A runner needs one.
+const maxSubscriptions = 8
+
+// A Gate is the NATS server that sandboxes connect to. It has no JetStream, no
+// system account and no tie to any other server, and it carries no headers.
+// A sandbox may publish on its Up subject, subscribe to its Down subject, and
+// do nothing else.
+type Gate struct {
+	srv    *server.Server
+	passes passes
+}
+
+// OpenGate starts a gate.
+func OpenGate() (*Gate, error) {
+	g := &Gate{passes: passes{byToken: map[string]*server.Permissions{}}}
+	var err error
+	g.srv, err = start(&server.Options{
+		CustomClientAuthentication: &g.passes,
+		NoSystemAccount:            true,
+		NoHeaderSupport:            true,
+		MaxSubs:                    maxSubscriptions,
+	})
+	return g, err
+}
+
+// Connect returns the node's end for one sandbox, which the caller closes.
+// With a connection each, a sandbox that reads slowly holds up no other.
+func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
+	token := g.passes.issue(id.Down(), id.Up())
+	defer g.passes.revoke(token)
+	return connect(g.srv, nats.Token(token), nats.NoReconnect())
+}
+
+// Serve treats conn as the sandbox id until either side hangs up, and closes
+// it. The socket is the identity: what the client says about itself is replaced
+// by a token that it never sees.
+func (g *Gate) Serve(id bus.SandboxID, conn net.Conn) {
+	token := g.passes.issue(id.Up(), id.Down())
+	defer g.passes.revoke(token)
+	bridge(g.srv, conn, &introduced{
+		client:  bufio.NewReader(conn),
+		connect: fmt.Appendf(nil, "CONNECT {\"verbose\":false,\"protocol\":1,\"auth_token\":%q}\r\n", token),
+	})
+}
+
+// Close stops the server, which ends every Serve. It may be called twice.
+func (g *Gate) Close() { stop(g.srv) }
+
+// introduced reads what a client sends, with connect in place of its first line.
+type introduced struct {
+	client  *bufio.Reader
+	connect []byte
+	rest    io.Reader
+}
+
+func (r *introduced) Read(p []byte) (int, error) {
+	if r.rest == nil {
+		if _, err := r.client.ReadSlice('\n'); err != nil {
+			return 0, err
+		}
+		r.rest = io.MultiReader(bytes.NewReader(r.connect), r.client)
+	}
+	return r.rest.Read(p)
+}
+
+// passes holds what each token may do.
+type passes struct {
+	mu      sync.Mutex
+	byToken map[string]*server.Permissions
+}
+
+func (p *passes) issue(publish, subscribe string) (token string) {
+	token = rand.Text()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.byToken[token] = &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: []string{publish}},
+		Subscribe: &server.SubjectPermission{Allow: []string{subscribe}},
+	}
+	return token
+}
+
+func (p *passes) revoke(token string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.byToken, token)
+}
+
+// Check implements [server.Authentication].
+func (p *passes) Check(client server.ClientAuthentication) bool {
+	p.mu.Lock()
+	permissions := p.byToken[client.GetOpts().Token]
+	p.mu.Unlock()
+	if permissions == nil {
+		return false
+	}
+	client.RegisterUser(&server.User{Permissions: permissions})
+	return true
+}

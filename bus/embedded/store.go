@@ -1,0 +1,86 @@
+package embedded
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/unixsock"
+)
+
+// ErrInUse is returned for a store that is already open, in any process.
+var ErrInUse = errors.New("the store is in use")
+
+const (
+	lockFile   = "lock"
+	socketFile = "store.sock"
+)
+
+// A Store is a NATS server with JetStream, which syncs every write before it
+// acknowledges it. JetStream doesn't lock its folder, and two servers on one
+// would lose writes, so the Store does.
+type Store struct {
+	lock    *flock.Flock
+	srv     *server.Server
+	socket  net.Listener
+	clients sync.WaitGroup
+}
+
+// OpenStore serves the store in dir, and makes it if there is none.
+func OpenStore(dir string) (*Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	s := &Store{lock: flock.New(filepath.Join(dir, lockFile))}
+	switch locked, err := s.lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	case !locked:
+		return nil, ErrInUse
+	}
+
+	var err error
+	if s.srv, err = start(&server.Options{JetStream: true, StoreDir: dir, SyncAlways: true}); err != nil {
+		return nil, errors.Join(err, s.lock.Close())
+	}
+	if s.socket, err = unixsock.Listen(filepath.Join(dir, socketFile)); err != nil {
+		stop(s.srv)
+		return nil, errors.Join(err, s.lock.Close())
+	}
+	s.clients.Go(s.accept)
+	return s, nil
+}
+
+// DialStore connects to the store that another process has open in dir.
+func DialStore(dir string) (*nats.Conn, error) {
+	dialer := unixsock.Dialer(filepath.Join(dir, socketFile))
+	return nats.Connect("", nats.SetCustomDialer(dialer), nats.SkipHostLookup(), nats.NoReconnect())
+}
+
+func (s *Store) accept() {
+	for {
+		client, err := s.socket.Accept()
+		if err != nil {
+			return
+		}
+		s.clients.Go(func() { bridge(s.srv, client, client) })
+	}
+}
+
+// Connect returns a new connection, which the caller closes.
+func (s *Store) Connect() (*nats.Conn, error) { return connect(s.srv) }
+
+// Close stops the server and releases the folder. It may be called twice.
+func (s *Store) Close() error {
+	s.socket.Close()
+	stop(s.srv)
+	s.clients.Wait()
+	return s.lock.Close()
+}

@@ -1,0 +1,88 @@
+package helper
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Parse checks the JSON array of a call's arguments, and returns them as an A.
+// Its error ends with the helper's signature.
+func (h Helper[A, R]) Parse(args json.RawMessage) (A, error) {
+	var parsed A
+	object, err := h.bind(args)
+	if err == nil {
+		err = h.explain(json.Unmarshal(object, &parsed))
+	}
+	if err != nil {
+		return parsed, fmt.Errorf("%w\nThe signature is %s", err, h.Signature())
+	}
+	return parsed, nil
+}
+
+// bind merges a call's bare values and its trailing object into one object,
+// which has every required field and no unknown one. A null counts as absent.
+func (d *Decl) bind(args json.RawMessage) (json.RawMessage, error) {
+	var list []json.RawMessage
+	if err := json.Unmarshal(args, &list); err != nil {
+		return nil, errors.New("the arguments are not a JSON array")
+	}
+	for len(list) > 0 && isNull(list[len(list)-1]) {
+		list = list[:len(list)-1]
+	}
+
+	fields := map[string]json.RawMessage{}
+	if last := len(list) - 1; last >= 0 && list[last][0] == '{' {
+		if err := json.Unmarshal(list[last], &fields); err != nil {
+			return nil, err
+		}
+		list = list[:last]
+	}
+	if len(list) > len(d.Bare) {
+		return nil, errors.New("too many arguments")
+	}
+	for i, value := range list {
+		if _, twice := fields[d.Bare[i]]; twice {
+			return nil, fmt.Errorf("%q is given twice", d.Bare[i])
+		}
+		fields[d.Bare[i]] = value
+	}
+	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return isNull(value) })
+
+	schema := d.args()
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if schema.Properties[name] == nil {
+			return nil, fmt.Errorf("unknown argument %.40q", name)
+		}
+	}
+	for _, name := range schema.Required {
+		if fields[name] == nil {
+			return nil, fmt.Errorf("%q is missing", name)
+		}
+	}
+	return json.Marshal(fields)
+}
+
+// explain puts a decoding error in a script's terms.
+func (d *Decl) explain(err error) error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	name, _, _ := strings.Cut(mismatch.Field, ".")
+	field := d.args().Properties[name]
+	if field == nil {
+		return err
+	}
+	want := typeScript(field)
+	if field.Type == "integer" {
+		want = "a whole number, 0 or more"
+	}
+	return fmt.Errorf("%q must be %s (got %s)", name, want, mismatch.Value)
+}
+
+func isNull(value json.RawMessage) bool { return bytes.Equal(value, []byte("null")) }

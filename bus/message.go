@@ -1,0 +1,105 @@
+package bus
+
+import "encoding/json"
+
+// Down is a message from a coordinator to a runner. One field is set.
+type Down struct {
+	// Configure answers [Up.Hello].
+	Configure *Settings `json:"configure,omitempty"`
+
+	// Run may be sent any number of times: a runner starts a job once, and
+	// answers a finished one with the result that it kept.
+	Run *Job `json:"run,omitempty"`
+
+	// Cancel is the id of a job to stop. The job still sends its result.
+	Cancel string `json:"cancel,omitempty"`
+
+	Reply *Reply `json:"reply,omitempty"`
+}
+
+// Up is a message from a runner to its coordinator, which must not trust it.
+// One field is set.
+type Up struct {
+	// Hello opens each connection. Messages may have been lost before it.
+	Hello bool `json:"hello,omitempty"`
+
+	// Ready answers [Down.Configure].
+	Ready *Ready `json:"ready,omitempty"`
+
+	Output *Output `json:"output,omitempty"`
+	Call   *Call   `json:"call,omitempty"`
+	Result *Result `json:"result,omitempty"`
+}
+
+// Settings are what a session gives its sandbox.
+type Settings struct {
+	// Shell is the program, and any arguments, that "-c COMMAND" is added to.
+	Shell []string `json:"shell"`
+
+	// Env is added to the environment of every command.
+	Env map[string]string `json:"env,omitempty"`
+
+	Limits Limits `json:"limits"`
+}
+
+// Ready says that the runner takes jobs, or why it can't.
+type Ready struct {
+	Error string `json:"error,omitempty"`
+}
+
+// A Job is a script to run.
+type Job struct {
+	ID     string            `json:"id"`
+	Script string            `json:"script"`
+	Text   map[string]string `json:"text,omitempty"`
+
+	// Helpers names the helpers that the coordinator serves for this job.
+	Helpers []string `json:"helpers,omitempty"`
+}
+
+// Output is a piece of a job's live output.
+type Output struct {
+	Job  string `json:"job"`
+	Text string `json:"text"`
+}
+
+// A Call asks the coordinator to run one of the job's helpers.
+type Call struct {
+	Job    string          `json:"job"`
+	ID     int             `json:"id"`
+	Helper string          `json:"helper"`
+	Args   json.RawMessage `json:"args"` // an array
+}
+
+// A Reply answers a [Call], with a value or an error.
+type Reply struct {
+	Job   string          `json:"job"`
+	ID    int             `json:"id"`
+	Value json.RawMessage `json:"value,omitempty"`
+	Error string          `json:"error,omitempty"`
+}
+
+// Status says how a job ended.
+type Status string
+
+// The ways a job ends.
+const (
+	StatusOK          Status = "ok"
+	StatusError       Status = "error"
+	StatusTimeout     Status = "timeout"
+	StatusCancelled   Status = "cancelled"
+	StatusInterrupted Status = "interrupted"
+)
+
+// A Result ends a job. By the time it is sent, the commands that the job was
+// waiting on are dead and its artifacts are closed.
+type Result struct {
+	Job       string `json:"job"`
+	Status    Status `json:"status"`
+	Output    string `json:"output,omitempty"`
+	Truncated bool   `json:"truncated,omitempty"`
+	Artifact  string `json:"artifact,omitempty"`
+
+	// Live is the end of the live output, which saves a quick job a message.
+	Live string `json:"live,omitempty"`
+}
