@@ -133,6 +133,12 @@ type Nudge struct {
 	Text string `json:"text"`
 }
 
+// Warning tells the user of trouble that doesn't stop the task.
+type Warning struct {
+	Header
+	Text string `json:"text"`
+}
+
 // TodosChanged holds the whole todo list after a change.
 type TodosChanged struct {
 	Header

@@ -3,6 +3,7 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -27,26 +28,34 @@ const (
 // acknowledges it. JetStream doesn't lock its folder, and two servers on one
 // would lose writes, so the Store does.
 type Store struct {
-	lock    *flock.Flock
+	lock    io.Closer
 	srv     *server.Server
 	socket  net.Listener
 	clients sync.WaitGroup
 }
 
-// OpenStore serves the store in dir, and makes it if there is none.
-func OpenStore(dir string) (*Store, error) {
+// LockStore keeps others from opening the store in dir, without serving it.
+func LockStore(dir string) (io.Closer, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	s := &Store{lock: flock.New(filepath.Join(dir, lockFile))}
-	switch locked, err := s.lock.TryLock(); {
+	lock := flock.New(filepath.Join(dir, lockFile))
+	switch locked, err := lock.TryLock(); {
 	case err != nil:
 		return nil, fmt.Errorf("lock %s: %w", dir, err)
 	case !locked:
 		return nil, ErrInUse
 	}
+	return lock, nil
+}
 
-	var err error
+// OpenStore serves the store in dir, and makes it if there is none.
+func OpenStore(dir string) (*Store, error) {
+	lock, err := LockStore(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{lock: lock}
 	if s.srv, err = start(&server.Options{JetStream: true, StoreDir: dir, SyncAlways: true}); err != nil {
 		return nil, errors.Join(err, s.lock.Close())
 	}
@@ -56,6 +65,16 @@ func OpenStore(dir string) (*Store, error) {
 	}
 	s.clients.Go(s.accept)
 	return s, nil
+}
+
+// StoreServed reports whether the store in dir is open. Unlike trying its
+// lock, asking can't make someone else's OpenStore fail.
+func StoreServed(dir string) bool {
+	conn, err := unixsock.Dialer(filepath.Join(dir, socketFile)).Dial("", "")
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }
 
 // DialStore connects to the store that another process has open in dir.

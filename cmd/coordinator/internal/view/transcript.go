@@ -73,6 +73,8 @@ func (t *transcript) add(event coordinator.Event) {
 		t.notice(red, "✗", "Call refused: "+e.Error)
 	case *coordinator.Nudge:
 		t.notice(yellow, "→", "Nudge: "+e.Text)
+	case *coordinator.Warning:
+		t.notice(yellow, "!", e.Text)
 	case *coordinator.FilesChanged:
 		t.task.files = e
 	case *coordinator.TaskFinished:

@@ -85,6 +85,13 @@ func (v *View) Show(event coordinator.Event) {
 	v.progress.flush()
 }
 
+// Err returns the first write error so far.
+func (v *View) Err() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return cmp.Or(v.out.err, v.progress.err)
+}
+
 // Close prints what was held back, erases the transient region, and returns the
 // first write error. It can be called twice.
 func (v *View) Close() error {

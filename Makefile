@@ -1,0 +1,26 @@
+GO ?= go
+
+# Go's own resolver spares the static runner a warning from the linker.
+BUILD = $(GO) build -tags netgo
+
+.PHONY: all demo test bench lint clean
+
+all:
+	$(BUILD) -o bin/ ./cmd/coordinator ./cmd/runner
+
+demo: all
+	@$(GO) run ./examples/demo bin/coordinator
+
+# The packages' tests start containers and are heavy, so two run at a time.
+test:
+	$(GO) test -race -count=1 -p 2 -timeout 30m ./...
+
+bench: all
+	@$(GO) run ./e2e/bench bin
+
+lint:
+	$(GO) vet ./...
+	golangci-lint run ./...
+
+clean:
+	rm -rf bin

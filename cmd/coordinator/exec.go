@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/cmd/coordinator/internal/view"
+	"github.com/berth/berth/coordinator"
+)
+
+type execFlags struct {
+	session sessionFlags
+	json    bool
+}
+
+func execCommand() *cli.Command {
+	var f execFlags
+	return &cli.Command{
+		Name:        "exec",
+		Usage:       "run one script in a sandbox, with no model",
+		ArgsUsage:   "FILE",
+		Description: "FILE is the body of an async JavaScript function, and - is standard input.",
+		Flags: append(f.session.list(),
+			boolFlag("", "json", "print the script.result event", &f.json),
+			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
+		),
+		Action: f.run,
+	}
+}
+
+func (f *execFlags) run(c *cli.Context) error {
+	if c.NArg() != 1 {
+		return errors.New("exec takes one script: a file, or - for standard input")
+	}
+	text, err := readTexts(c)
+	if err != nil {
+		return err
+	}
+	script, err := readText(c.Context, c.Args().First())
+	if err != nil {
+		return err
+	}
+	session, err := f.session.open(c)
+	if err != nil {
+		return err
+	}
+	defer closeSession(session)
+	agent, err := coordinator.NewAgent(c.Context, nil, session, coordinator.Options{Log: session.Log()})
+	if err != nil {
+		return err
+	}
+
+	last, err := render(agent.Exec(c.Context, script, text), view.NewOutput(os.Stderr))
+	if err != nil {
+		return exitError{exitFailed, err}
+	}
+	result := last.(*coordinator.ScriptResult)
+	if err := f.print(os.Stdout, result); err != nil {
+		return exitError{exitFailed, err}
+	}
+	if result.Artifact != "" {
+		fmt.Fprintf(os.Stderr, "To read %s, run another script with --resume %s\n", result.Artifact, session.ID())
+	}
+	switch result.Status {
+	case coordinator.StatusOK:
+		return nil
+	case coordinator.StatusCancelled:
+		return exitError{status: exitInterrupted}
+	default:
+		return exitError{status: exitFailed}
+	}
+}
+
+func (f *execFlags) print(w io.Writer, result *coordinator.ScriptResult) error {
+	if f.json {
+		return newEncoder(w).Encode(result)
+	}
+	if result.Output == "" {
+		return nil
+	}
+	_, err := fmt.Fprintln(w, strings.TrimSuffix(result.Output, "\n"))
+	return err
+}
+
+// readTexts reads the files that --text names.
+func readTexts(c *cli.Context) (map[string]string, error) {
+	texts := map[string]string{}
+	stdinTaken := c.Args().First() == "-"
+	for _, entry := range c.StringSlice("text") {
+		name, path, _ := strings.Cut(entry, "=")
+		switch _, twice := texts[name]; {
+		case name == "" || path == "":
+			return nil, fmt.Errorf("--text %q must be NAME=FILE", entry)
+		case twice:
+			return nil, fmt.Errorf("--text %s is given twice", name)
+		case path == "-" && stdinTaken:
+			return nil, fmt.Errorf("--text %s: standard input can be read only once", name)
+		}
+		stdinTaken = stdinTaken || path == "-"
+		var err error
+		if texts[name], err = readText(c.Context, path); err != nil {
+			return nil, fmt.Errorf("--text %s: %w", name, err)
+		}
+	}
+	return texts, nil
+}

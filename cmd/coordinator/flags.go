@@ -1,0 +1,170 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox"
+)
+
+// Headings in the help.
+const (
+	groupModel   = "Model:"
+	groupSandbox = "Sandbox:"
+	groupLimits  = "Time and size limits:"
+)
+
+// env names the variable that stands in for a flag.
+func env(flag string) []string {
+	return []string{"BERTH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+}
+
+func stringFlag(group, name, usage string, value *string) *cli.StringFlag {
+	return &cli.StringFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), Value: *value, Destination: value}
+}
+
+func boolFlag(group, name, usage string, value *bool) *cli.BoolFlag {
+	return &cli.BoolFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), Destination: value, DisableDefaultText: true}
+}
+
+func listFlag(group, name, usage string) *cli.StringSliceFlag {
+	return &cli.StringSliceFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), KeepSpace: true}
+}
+
+// amountFlag is a flag for something that must be above zero. Its default is
+// the API's, which shown only tells.
+func amountFlag[T amount](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
+	return &cli.GenericFlag{
+		Category: group, Name: name, Usage: usage, EnvVars: env(name),
+		DefaultText: shown, Value: positive[T]{value, parse},
+	}
+}
+
+type amount interface {
+	int | int64 | float64 | time.Duration
+}
+
+type positive[T amount] struct {
+	value *T
+	parse func(string) (T, error)
+}
+
+func (p positive[T]) String() string { return "" }
+
+func (p positive[T]) Set(text string) error {
+	value, err := p.parse(strings.TrimSpace(text))
+	if err == nil && !(value > 0) {
+		err = errors.New("it must be above zero")
+	}
+	*p.value = value
+	return err
+}
+
+func parseNumber[T int | int64 | float64](text string) (n T, err error) {
+	if _, err := fmt.Sscanln(text, &n); err != nil {
+		return 0, errors.New("it must be a number")
+	}
+	return n, nil
+}
+
+func parseSize(text string) (int64, error) {
+	n, err := units.RAMInBytes(text)
+	if err != nil {
+		return 0, errors.New("it must be a size, such as 64k, 512m or 2g")
+	}
+	return n, nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, errors.New("it must be a time with a unit, such as 30s or 5m")
+	}
+	return d, nil
+}
+
+func dataDirFlag(dir *local.DataDir) cli.Flag {
+	flag := stringFlag("", "data-dir", "keep sessions in `DIR`", (*string)(dir))
+	flag.DefaultText = "~/.local/share/berth"
+	return flag
+}
+
+// sessionFlags are the flags of every command that starts a sandbox.
+type sessionFlags struct {
+	opts  local.Options
+	shell string
+}
+
+func (s *sessionFlags) list() []cli.Flag {
+	s.shell, s.opts.Container.Image = "bash", sandbox.DefaultImage
+	container, limits, defaults := &s.opts.Container, &s.opts.Limits, bus.Limits{}.WithDefaults()
+	sizeLimit := func(name, usage string, value *int64, def int64) cli.Flag {
+		return amountFlag(groupLimits, name, usage, size.Format(def), value, parseSize)
+	}
+	timeLimit := func(name, usage string, value *time.Duration, def time.Duration) cli.Flag {
+		return amountFlag(groupLimits, name, usage, def.String(), value, parseDuration)
+	}
+	return []cli.Flag{
+		&cli.StringFlag{
+			Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
+			EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: &s.opts.Dir,
+		},
+		dataDirFlag(&s.opts.DataDir),
+		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
+
+		stringFlag(groupSandbox, "image", "use the Docker image `NAME`", &container.Image),
+		stringFlag(groupSandbox, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
+		stringFlag(groupSandbox, "runner", "mount the runner at `PATH`", &s.opts.Runner),
+		stringFlag(groupSandbox, "shell", "run each command with `PROGRAM` -c", &s.shell),
+		listFlag(groupSandbox, "env", "give commands `NAME[=VALUE]`; nothing else is inherited"),
+		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &container.GitWrite),
+		amountFlag(groupSandbox, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
+		amountFlag(groupSandbox, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
+		amountFlag(groupSandbox, "pids", "`N` processes and threads", "1024", &container.Pids, parseNumber),
+
+		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
+		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
+		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime, defaults.CommandTime),
+		timeLimit("max-command-timeout", "`TIME` for any command", &limits.MaxCommandTime, defaults.MaxCommandTime),
+		sizeLimit("result-limit", "`SIZE` of the result that the model sees", &limits.Result, defaults.Result),
+		sizeLimit("bash-limit", "`SIZE` of the value that bash returns", &limits.Bash, defaults.Bash),
+		sizeLimit("live-limit", "`SIZE` of a script's live output", &limits.Live, defaults.Live),
+		sizeLimit("artifact-limit", "`SIZE` of one artifact", &limits.Artifact, defaults.Artifact),
+		sizeLimit("script-limit", "`SIZE` of a script and its text", &limits.Script, defaults.Script),
+		sizeLimit("read-limit", "`SIZE` of one readFile", &limits.Read, defaults.Read),
+	}
+}
+
+// open starts the session that the flags describe.
+func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
+	opts := s.opts
+	opts.Shell, opts.Progress, opts.Env = strings.Fields(s.shell), os.Stderr, map[string]string{}
+	for _, entry := range c.StringSlice("env") {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			value, ok = os.LookupEnv(name)
+		}
+		if !ok && name != "" {
+			return nil, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
+		} else if entry != "" {
+			opts.Env[name] = value
+		}
+	}
+	return local.Open(c.Context, opts)
+}
+
+// closeSession closes a session at the end of a command, whose outcome stands.
+func closeSession(session *local.Session) {
+	if err := session.Close(); err != nil {
+		fmt.Fprintln(os.Stderr, "coordinator: warning:", err)
+	}
+}

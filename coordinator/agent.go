@@ -1,0 +1,140 @@
+// Package coordinator owns the agent: the loop that lets a model work on a
+// repository through one tool, execute, which runs JavaScript in a sandbox.
+//
+// An [Agent] is built from a [provider.Provider] and an [Executor]. Package
+// [github.com/berth/berth/coordinator/local] gives an executor and a
+// [Log] for a directory on this machine.
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth/berth/provider"
+)
+
+// Reasons that a task doesn't start, or stops early.
+var (
+	ErrBusy     = errors.New("the agent is already working")
+	ErrNoPrompt = errors.New("there is no unfinished task to continue, so a prompt is needed")
+	ErrMaxTurns = errors.New("the task reached its limit of turns (--max-turns)")
+	ErrStuck    = errors.New("the model is stuck")
+)
+
+// Options configure an [Agent]. The zero value is the defaults.
+type Options struct {
+	// Log stores the session, and holds the history to continue from. Without
+	// one, the history lasts only as long as the agent.
+	Log Log
+
+	// System is added to Berth's own system prompt.
+	System string
+
+	// Conversation ends a task when the model answers without calling the
+	// tool. Otherwise the model has to call taskComplete.
+	Conversation bool
+
+	// MaxTurns bounds the model's turns in one task. The default is 200.
+	MaxTurns int
+
+	// MaxAttempts bounds the tries for one turn. The default is 6.
+	MaxAttempts int
+
+	// RetryWait is the wait before the second try. It doubles after each,
+	// unless the service asks for another. The default is one second.
+	RetryWait time.Duration
+}
+
+// An Agent runs tasks one at a time, and keeps its history from each to the next.
+type Agent struct {
+	model    provider.Provider
+	executor Executor
+	opts     Options
+	journal  *journal
+	busy     atomic.Bool
+}
+
+// NewAgent returns an agent with the history that opts.Log holds. An agent that
+// is only used for [Agent.Exec] needs no model.
+func NewAgent(ctx context.Context, model provider.Provider, executor Executor, opts Options) (*Agent, error) {
+	switch {
+	case executor == nil:
+		return nil, errors.New("an agent needs an executor")
+	case opts.MaxTurns < 0 || opts.MaxAttempts < 0 || opts.RetryWait < 0:
+		return nil, errors.New("an agent's MaxTurns, MaxAttempts and RetryWait can't be negative")
+	}
+	opts.MaxTurns = cmp.Or(opts.MaxTurns, 200)
+	opts.MaxAttempts = cmp.Or(opts.MaxAttempts, 6)
+	opts.RetryWait = cmp.Or(opts.RetryWait, time.Second)
+	journal, err := openJournal(ctx, opts.Log)
+	if err != nil {
+		return nil, err
+	}
+	return &Agent{model: model, executor: executor, opts: opts, journal: journal}, nil
+}
+
+// Send runs a task, from when the sequence is ranged over. With an empty text,
+// it continues a task that failed, was cancelled or was cut off by a crash.
+//
+// Events come in order, and end with a [TaskFinished]. Unless the task
+// completed, a last pair follows with a nil event and the error. Cancelling ctx
+// cancels the task, and so does leaving the loop; either way the loop ends only
+// once the running script has stopped and the history is consistent. A slow
+// loop holds the task up, and may miss deltas, but never a stored event.
+func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
+	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
+		return (&task{Agent: a, out: out}).run(ctx, text)
+	})
+}
+
+// Exec runs one script as the model's would run, but leaves it out of the
+// history. Its events end with a [ScriptResult]; a script that fails is no
+// error. In other ways it behaves as [Agent.Send] does.
+func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
+	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
+		t := &task{Agent: a, out: out}
+		t.closeCrashed()
+		_, err := t.execute(ctx, "", toolArgs{Script: script, Text: text})
+		return err
+	})
+}
+
+// History returns a copy of the conversation as the model sees it, without the
+// system prompt. It may be called at any time.
+func (a *Agent) History() []provider.Message { return a.journal.history() }
+
+// stream runs work on another goroutine, and yields what it records.
+func (a *Agent) stream(ctx context.Context, work func(context.Context, *recorder) error) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		if !a.busy.CompareAndSwap(false, true) {
+			yield(nil, ErrBusy)
+			return
+		}
+		ctx, cancel := context.WithCancelCause(ctx)
+		out := newRecorder(a.journal, cancel)
+		var err error
+		go func() {
+			defer close(out.events)
+			defer a.busy.Store(false)
+			err = work(ctx, out)
+		}()
+		defer func() {
+			cancel(nil)
+			for range out.events { //nolint:revive // draining lets work finish
+			}
+		}()
+
+		for event := range out.events {
+			if !yield(event, nil) {
+				return
+			}
+		}
+		if err = cmp.Or(out.failure(), err); err != nil {
+			yield(nil, err)
+		}
+	}
+}

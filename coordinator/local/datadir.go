@@ -1,0 +1,176 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/sandbox"
+)
+
+// Reasons that a stored session can't be used.
+var (
+	ErrInUse    = errors.New("in use")
+	ErrNotFound = errors.New("no such session")
+)
+
+// A DataDir is the directory that holds a user's sessions. The empty one means
+// $XDG_DATA_HOME/berth, or else ~/.local/share/berth. Its methods take a
+// session's id, or any start of it that no other has.
+type DataDir string
+
+// sessions returns the absolute path of the folder of sessions.
+func (d DataDir) sessions() (string, error) {
+	dir := string(d)
+	if xdg := os.Getenv("XDG_DATA_HOME"); dir == "" && filepath.IsAbs(xdg) {
+		dir = filepath.Join(xdg, "berth")
+	}
+	if dir == "" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("choose a place for sessions with --data-dir: %w", err)
+		}
+		dir = filepath.Join(home, ".local", "share", "berth")
+	}
+	return filepath.Abs(filepath.Join(dir, "sessions"))
+}
+
+func (d DataDir) folders() ([]folder, error) {
+	root, err := d.sessions()
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list sessions: %w", err)
+	}
+	var folders []folder
+	for _, entry := range entries {
+		if entry.IsDir() && id.Valid(entry.Name()) {
+			folders = append(folders, folder(filepath.Join(root, entry.Name())))
+		}
+	}
+	return folders, nil
+}
+
+func (d DataDir) find(session string) (folder, error) {
+	folders, err := d.folders()
+	if err != nil {
+		return "", err
+	}
+	prefix := strings.ToLower(strings.TrimSpace(session))
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return prefix == "" || !strings.HasPrefix(f.id(), prefix) })
+	switch len(folders) {
+	case 0:
+		return "", fmt.Errorf("%w as %q: `coordinator sessions` lists them", ErrNotFound, session)
+	case 1:
+		return folders[0], nil
+	}
+	return "", fmt.Errorf("%d sessions start with %q: give more of the id", len(folders), session)
+}
+
+// Sessions lists the sessions, the last used first. With an error about some,
+// it still returns the others.
+func (d DataDir) Sessions() ([]Info, error) {
+	folders, err := d.folders()
+	errs := []error{err}
+	infos := []Info{}
+	for _, f := range folders {
+		if info, err := f.describe(); err == nil {
+			infos = append(infos, info)
+		} else if !errors.Is(err, fs.ErrNotExist) { // it is being made or removed
+			errs = append(errs, err)
+		}
+	}
+	slices.SortFunc(infos, func(a, b Info) int { return b.Updated.Compare(a.Updated) })
+	return infos, errors.Join(errs...)
+}
+
+// Session describes one session.
+func (d DataDir) Session(session string) (Info, error) {
+	f, err := d.find(session)
+	if err != nil {
+		return Info{}, err
+	}
+	return f.describe()
+}
+
+func (f folder) describe() (Info, error) {
+	info, err := f.load()
+	if err == nil && embedded.StoreServed(f.storeDir()) {
+		info.Status = statusRunning
+	}
+	return info, err
+}
+
+// Events returns a session's stored events, even while it is in use.
+func (d DataDir) Events(ctx context.Context, session string) iter.Seq2[coordinator.Event, error] {
+	return func(yield func(coordinator.Event, error) bool) {
+		err := d.withLog(ctx, session, func(log coordinator.Log) { log.Events(ctx)(yield) })
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// withLog calls read with a session's log, which its holder serves if it has one.
+func (d DataDir) withLog(ctx context.Context, session string, read func(coordinator.Log)) error {
+	f, err := d.find(session)
+	if err != nil {
+		return err
+	}
+	if _, err := f.load(); err != nil {
+		return err
+	}
+	var conn *nats.Conn
+	store, err := f.openStore()
+	switch {
+	case errors.Is(err, ErrInUse):
+		conn, err = embedded.DialStore(f.storeDir())
+	case err == nil:
+		defer store.Close()
+		conn, err = store.Connect()
+	}
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	log, err := eventlog.Open(ctx, conn, f.id())
+	if err == nil {
+		read(log)
+	}
+	return err
+}
+
+// Remove deletes a session that is not in use: its log, its artifacts and its
+// home directory. The workspace is not touched.
+func (d DataDir) Remove(ctx context.Context, session string) error {
+	f, err := d.find(session)
+	if err != nil {
+		return err
+	}
+	lock, err := embedded.LockStore(f.storeDir())
+	if err != nil {
+		return f.storeError(err)
+	}
+	defer lock.Close()
+	if err = sandbox.Purge(ctx, f.id(), f.sandboxDir()); err == nil {
+		err = os.RemoveAll(string(f))
+	}
+	if err != nil {
+		return fmt.Errorf("remove session %s: %w", f.id(), err)
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/plain"
+)
+
+const (
+	// format is the version of all that a session's folder holds.
+	format = 1
+
+	maxTitle = 200
+)
+
+// The statuses of a session besides those of [coordinator.TaskStatus].
+const (
+	statusIdle        = "idle"
+	statusRunning     = "running"
+	statusInterrupted = "interrupted"
+)
+
+// Info describes a stored session.
+type Info struct {
+	ID      string    `json:"id"`
+	Dir     string    `json:"dir"`   // the workspace
+	Title   string    `json:"title"` // the start of the first prompt
+	Created time.Time `json:"created"`
+	Updated time.Time `json:"updated"`
+
+	// Status is "running" while a process has the session open. Otherwise it
+	// is how the last task ended, "interrupted" if its process died, or "idle"
+	// if there has been none.
+	Status string `json:"status"`
+}
+
+func newInfo() Info {
+	now := time.Now().UTC()
+	return Info{ID: id.New(), Created: now, Updated: now, Status: statusIdle}
+}
+
+// A folder is the path of all that one session stores.
+type folder string
+
+func (f folder) id() string         { return filepath.Base(string(f)) }
+func (f folder) infoFile() string   { return filepath.Join(string(f), "session.json") }
+func (f folder) storeDir() string   { return filepath.Join(string(f), "store") }
+func (f folder) sandboxDir() string { return filepath.Join(string(f), "sandbox") }
+
+// storedInfo is the content of session.json.
+type storedInfo struct {
+	Format int `json:"format"`
+	Info
+}
+
+// load returns the info as it was saved, whether or not the session is in use.
+func (f folder) load() (Info, error) {
+	data, err := os.ReadFile(f.infoFile())
+	var stored storedInfo
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	switch {
+	case err != nil:
+		return Info{}, fmt.Errorf("session %s is damaged: %w", f.id(), err)
+	case stored.Format != format:
+		return Info{}, fmt.Errorf("session %s has format %d, and this Berth reads format %d: upgrade Berth", f.id(), stored.Format, format)
+	}
+	stored.ID = f.id()
+	return stored.Info, nil
+}
+
+// save replaces the info in one step. Only the store's holder may call it.
+func (f folder) save(info Info) error {
+	data, err := json.MarshalIndent(storedInfo{Format: format, Info: info}, "", "  ")
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(f.infoFile()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		_, err = file.Write(append(data, '\n'))
+		err = errors.Join(err, file.Sync(), file.Close())
+	}
+	if err == nil {
+		err = os.Rename(file.Name(), f.infoFile())
+	}
+	if err != nil {
+		return fmt.Errorf("save session %s: %w", f.id(), err)
+	}
+	return nil
+}
+
+func (f folder) openStore() (*embedded.Store, error) {
+	store, err := embedded.OpenStore(f.storeDir())
+	if err != nil {
+		return nil, f.storeError(err)
+	}
+	return store, nil
+}
+
+func (f folder) storeError(err error) error {
+	if errors.Is(err, embedded.ErrInUse) {
+		return fmt.Errorf("session %s is %w by another run: wait for that to end, or stop it", f.id(), ErrInUse)
+	}
+	return fmt.Errorf("open session %s: %w", f.id(), err)
+}
+
+// summarized is a log that keeps the session's info up to date, so that listing
+// sessions doesn't have to open each one's store.
+type summarized struct {
+	coordinator.Log
+	folder folder
+
+	mu   sync.Mutex
+	info Info
+}
+
+func (l *summarized) Append(ctx context.Context, event coordinator.Event) error {
+	if err := l.Log.Append(ctx, event); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch e := event.(type) {
+	case *coordinator.TaskStart:
+		l.info.Status = statusInterrupted // which it is, unless it gets to finish
+	case *coordinator.TaskFinished:
+		l.info.Status = string(e.Status)
+	case *coordinator.UserMessage:
+		if l.info.Title == "" {
+			l.info.Title = plain.Line(plain.Head(e.Text, maxTitle))
+		}
+	default:
+		return nil
+	}
+	l.info.Updated = event.Head().Time
+	_ = l.folder.save(l.info) // the event is stored, which a stale listing doesn't undo
+	return nil
+}

@@ -1,0 +1,175 @@
+// Package local runs a whole Berth in this process, on a directory of this
+// machine: an embedded NATS server for the session's log, and a node for its
+// container.
+package local
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/sandbox"
+)
+
+// Options configure a [Session]. The zero value is a new session on the current
+// directory, with the defaults.
+type Options struct {
+	// Dir is the workspace. A resumed session's default is the one it had.
+	Dir string
+
+	// DataDir is where sessions are kept.
+	DataDir DataDir
+
+	// Resume is the id of a session to continue, or the start of one.
+	Resume string
+
+	// Container chooses the image, its limits, and whether .git is writable.
+	Container sandbox.Container
+
+	// Shell is the program, and any arguments, that runs each command with -c.
+	// The default is bash.
+	Shell []string
+
+	// Env is added to the image's environment. Nothing of the host's is inherited.
+	Env map[string]string
+
+	// Limits bound each script.
+	Limits bus.Limits
+
+	// Runner is the path of the runner's binary. By default it is
+	// $BERTH_RUNNER, or is found beside this program, or on PATH.
+	Runner string
+
+	// Progress, unless nil, is told when the default image has to be built.
+	Progress io.Writer
+}
+
+// A Session is a sandbox on a directory, and its stored log. It is a
+// [coordinator.Executor]. Only one process can have a session open.
+type Session struct {
+	info     Info
+	log      *summarized
+	executor *dispatch.Executor
+
+	closers []func() error // in the order of opening
+	close   func() error
+}
+
+// Open starts a session, and returns when its sandbox is ready. The first use
+// on a machine builds the default image, which takes a minute or two.
+func Open(ctx context.Context, opts Options) (*Session, error) {
+	if err := opts.Limits.Validate(); err != nil {
+		return nil, err
+	}
+	folder, info, err := opts.locate()
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{info: info}
+	s.close = sync.OnceValue(s.unwind)
+	if err := s.open(ctx, folder, opts); err != nil {
+		err = errors.Join(err, s.Close())
+		if opts.Resume == "" {
+			err = errors.Join(err, os.RemoveAll(string(folder))) // nothing has run in it
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
+	store, err := folder.openStore()
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, store.Close)
+	if err := folder.save(s.info); err != nil {
+		return err
+	}
+
+	// The coordinator and the node are separate clients, as in a cluster.
+	coordinatorConn, err := s.connect(store)
+	if err != nil {
+		return err
+	}
+	nodeConn, err := s.connect(store)
+	if err != nil {
+		return err
+	}
+	log, err := eventlog.Open(ctx, coordinatorConn, s.info.ID)
+	if err != nil {
+		return err
+	}
+	s.log = &summarized{Log: log, folder: folder, info: s.info}
+
+	node, err := sandbox.NewNode(ctx, nodeConn, sandbox.NodeOptions{
+		Installation: filepath.Dir(string(folder)), Runner: opts.Runner, Progress: opts.Progress,
+	})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, node.Close)
+
+	spec := sandbox.Spec{Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir, Container: opts.Container}
+	settings := bus.Settings{Shell: opts.Shell, Env: opts.Env, Limits: opts.Limits}
+	if len(settings.Shell) == 0 {
+		settings.Shell = []string{"bash"}
+	}
+	s.executor = dispatch.New(coordinatorConn, sessionNode{node, spec}, settings)
+	s.closers = append(s.closers, s.executor.Close)
+	return s.executor.Start(ctx)
+}
+
+func (s *Session) connect(store *embedded.Store) (*nats.Conn, error) {
+	conn, err := store.Connect()
+	if err == nil {
+		s.closers = append(s.closers, func() error { conn.Close(); return nil })
+	}
+	return conn, err
+}
+
+// ID returns the id to resume the session with.
+func (s *Session) ID() string { return s.info.ID }
+
+// Log returns the session's log, for [coordinator.Options]. One agent at a time
+// may use it.
+func (s *Session) Log() coordinator.Log { return s.log }
+
+// Execute implements [coordinator.Executor]. A sandbox that has died is
+// replaced, with its files.
+func (s *Session) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return s.executor.Execute(ctx, job)
+}
+
+// Close removes the container, with all that runs in it, and releases the
+// session. Its log and files stay. Close may be called twice.
+func (s *Session) Close() error { return s.close() }
+
+func (s *Session) unwind() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
+
+// sessionNode is a node that starts one session's sandboxes.
+type sessionNode struct {
+	*sandbox.Node
+	spec sandbox.Spec
+}
+
+func (n sessionNode) Start(ctx context.Context, id bus.SandboxID) error {
+	return n.Node.Start(ctx, id, n.spec)
+}

@@ -1,0 +1,69 @@
+package coordinator
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+)
+
+const (
+	// eventBuffer is how far a reader may fall behind before it misses deltas
+	// and holds up stored events.
+	eventBuffer = 4096
+
+	appendTimeout = 30 * time.Second
+)
+
+// A recorder is where one task's events go: to the journal, and then to the
+// reader. A task that can't be recorded must not go on, so the first failure
+// cancels it, and later events are dropped.
+type recorder struct {
+	journal *journal
+	events  chan Event
+	cancel  context.CancelCauseFunc
+
+	mu  sync.Mutex // keeps the reader's order the same as the log's
+	err error
+}
+
+func newRecorder(journal *journal, cancel context.CancelCauseFunc) *recorder {
+	return &recorder{journal: journal, events: make(chan Event, eventBuffer), cancel: cancel}
+}
+
+// record stores an event. It takes no context, because the last events of a
+// task are written after it has been cancelled.
+func (r *recorder) record(event Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), appendTimeout)
+	defer cancel()
+	if r.err = r.journal.append(ctx, stamp(event)); r.err != nil {
+		r.cancel(r.err)
+		return
+	}
+	r.events <- event
+}
+
+// show passes on a delta, unless the reader is too far behind.
+func (r *recorder) show(delta Event) {
+	select {
+	case r.events <- stamp(delta):
+	default:
+	}
+}
+
+func (r *recorder) failure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.err
+}
+
+func stamp(event Event) Event {
+	h := event.header()
+	h.Type, h.Time = eventTypes[reflect.TypeOf(event).Elem()], time.Now().UTC()
+	return event
+}

@@ -1,0 +1,2 @@
+// Reports how the workspace's files differ from what mark.js noted.
+await report(await __workspaceChanges());

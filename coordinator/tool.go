@@ -1,0 +1,92 @@
+package coordinator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/provider"
+)
+
+// toolArgs are the arguments of the execute tool.
+type toolArgs struct {
+	Script string            `json:"script"`
+	Text   map[string]string `json:"text"`
+}
+
+// runCalls answers a reply's calls in order, and reports whether any succeeded.
+func (t *task) runCalls(ctx context.Context, reply provider.Reply) (succeeded bool, err error) {
+	calls := reply.Message.Calls
+	for i, call := range calls {
+		if ctx.Err() != nil {
+			return false, ctx.Err()
+		}
+		args, err := parseCall(call)
+		if reply.Cut && i == len(calls)-1 {
+			err = errors.New(prompt.CallCut)
+		}
+		if err != nil {
+			t.out.record(&CallRefused{Call: call.ID, Error: "Not run: " + err.Error()})
+			continue
+		}
+		status, err := t.execute(ctx, call.ID, args)
+		if err != nil {
+			return false, err
+		}
+		succeeded = succeeded || status == StatusOK
+	}
+	return succeeded, ctx.Err()
+}
+
+func parseCall(call provider.Call) (toolArgs, error) {
+	const shape = `{"script": string, "text"?: {[name]: string}}`
+	var args toolArgs
+	if call.Name != prompt.ToolName {
+		return args, fmt.Errorf("there is no tool %.64q. The only tool is %s: call helpers from its script", call.Name, prompt.ToolName)
+	}
+	err := json.Unmarshal([]byte(call.Arguments), &args)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return args, fmt.Errorf("the arguments have a misplaced %s. They must be %s", mismatch.Value, shape)
+	}
+	switch {
+	case err != nil:
+		return args, fmt.Errorf("the arguments are not valid JSON (%w). They must be %s", err, shape)
+	case strings.TrimSpace(args.Script) == "":
+		return args, fmt.Errorf(`"script" is missing or empty. The arguments must be %s`, shape)
+	}
+	return args, nil
+}
+
+// execute runs a script between its two events. The call is "" for a script
+// that the model didn't ask for.
+func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status, error) {
+	job := id.New()
+	t.out.record(&ScriptStart{Job: job, Call: call, Script: args.Script, Text: maps.Clone(args.Text)})
+	if err := t.out.failure(); err != nil {
+		return "", err
+	}
+
+	host := newHost(t.out)
+	result, err := t.executor.Execute(ctx, Job{
+		ID: job, Script: args.Script, Text: args.Text,
+		Output:  func(text string) { t.out.show(&OutputDelta{Job: job, Text: text}) },
+		Helpers: host.names(),
+		Call:    host.call,
+	})
+	switch {
+	case err != nil:
+		result = Result{Status: StatusError, Output: fmt.Sprintf("[The script did not start: %v]\n", err)}
+	case host.summary != nil && result.Status == StatusOK:
+		t.summary = host.summary
+	}
+	if call != "" && result.Output == "" {
+		result.Output = prompt.NoOutput
+	}
+	t.out.record(&ScriptResult{Job: job, Call: call, Result: result})
+	return result.Status, err
+}

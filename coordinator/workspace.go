@@ -1,0 +1,113 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/size"
+)
+
+// The coordinator never touches the workspace. It looks at it with these
+// scripts, which go the same way as the model's.
+var (
+	//go:embed scripts/instructions.js
+	instructionsScript string
+	//go:embed scripts/mark.js
+	markScript string
+	//go:embed scripts/changes.js
+	changesScript string
+)
+
+const (
+	maxInstructions = 64 * size.KiB
+	maxReport       = size.MiB
+
+	// changesTimeout bounds the look at the workspace after a cancel.
+	changesTimeout = 10 * time.Second
+)
+
+// inspectWorkspace builds the system prompt, and notes the state of the files.
+// Of what can go wrong, only the lack of a sandbox stops the task.
+func (t *task) inspectWorkspace(ctx context.Context, before state) error {
+	instructions, problem, err := query[string](ctx, t.executor, instructionsScript)
+	if err != nil {
+		return err
+	}
+	if len(instructions) > maxInstructions {
+		problem = fmt.Sprintf("only its first %s are in the prompt", size.Format(maxInstructions))
+		instructions = plain.Head(instructions, maxInstructions) + "\n" + prompt.InstructionsCut
+	}
+	t.warn(ctx, "AGENTS.md was not read in full", problem)
+	t.system = prompt.System(prompt.Settings{Conversation: t.opts.Conversation, Extra: t.opts.System, Instructions: instructions})
+
+	// What a crashed task changed was never reported, so its mark still stands.
+	if t.marked = before.taskOpen; !t.marked {
+		_, problem, err = query[bool](ctx, t.executor, markScript)
+		t.marked = problem == "" && err == nil
+		t.warn(ctx, "The changed files can't be listed", problem)
+	}
+	return err
+}
+
+// reportChanges records what the task did to the files, even after a cancel.
+func (t *task) reportChanges(ctx context.Context) {
+	if !t.marked {
+		return
+	}
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
+		defer cancel()
+	}
+	changes, problem, err := query[helper.Changes](ctx, t.executor, changesScript)
+	if err != nil {
+		problem = err.Error()
+	}
+	t.warn(context.WithoutCancel(ctx), "The changed files can't be listed", problem)
+	if len(changes.Files)+len(changes.Git) == 0 {
+		return
+	}
+	event := &FilesChanged{Files: []FileChange{}, More: changes.More, Git: changes.Git}
+	for _, change := range changes.Files {
+		event.Files = append(event.Files, FileChange(change))
+	}
+	t.out.record(event)
+}
+
+// warn records a problem, unless there is none or a cancel caused it.
+func (t *task) warn(ctx context.Context, what, problem string) {
+	if problem != "" && ctx.Err() == nil {
+		t.out.record(&Warning{Text: what + ": " + problem})
+	}
+}
+
+// query runs one of the coordinator's scripts, and returns the value that it
+// passes to report, or else what its problem was. The error is the executor's.
+func query[T any](ctx context.Context, executor Executor, script string) (value T, problem string, err error) {
+	var reported json.RawMessage
+	result, err := executor.Execute(ctx, Job{
+		Script:  script,
+		Helpers: []string{"report"},
+		Call: func(_ context.Context, call Call) {
+			reported = call.Args
+			call.Reply(nil, nil)
+		},
+	})
+	if err != nil {
+		return value, "", err
+	}
+	var args [1]T
+	if result.Status != StatusOK || len(reported) > maxReport || json.Unmarshal(reported, &args) != nil {
+		headline, _, _ := strings.Cut(result.Output, "\n")
+		return value, cmp.Or(strings.TrimPrefix(headline, "Uncaught Error: "), "the sandbox gave no usable answer"), nil
+	}
+	return args[0], "", nil
+}

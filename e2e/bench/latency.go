@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os/exec"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/client"
+
+	"github.com/berth/berth/coordinator"
+)
+
+// latency times the trip from the coordinator to the runner and back.
+func (b *bench) latency(ctx context.Context) error {
+	docker, err := client.NewClientWithOpts(client.FromEnv, client.WithAPIVersionNegotiation())
+	if err != nil {
+		return err
+	}
+	defer docker.Close()
+	bash, err := exec.LookPath("bash")
+	if err != nil {
+		return err
+	}
+
+	spawn := &work{times: 100, run: func() error { return exec.Command(bash, "-c", "true").Run() }}
+	trivial := &work{times: 200, run: b.script(ctx, coordinator.Job{Script: `return 1 + 1`}, "2")}
+	command := &work{times: 100, run: b.script(ctx, coordinator.Job{Script: `await bash("true")`}, "")}
+	viaExec := &work{times: 3, run: func() error { return dockerExec(ctx, docker, b.container()) }}
+	if err := measure(spawn, trivial, command, viaExec); err != nil {
+		return err
+	}
+	b.report.atMost("Trivial script", trivial, "B", spawn, 0.3)
+	b.report.atMost(`bash("true")`, command, "B", spawn, 1.5)
+	b.report.faster(`bash("true")`, command, "Docker's exec API", viaExec, 20)
+	return nil
+}
+
+// dockerExec runs `bash -c true` in a container, and reads its output and status.
+func dockerExec(ctx context.Context, docker *client.Client, name string) error {
+	created, err := docker.ContainerExecCreate(ctx, name, container.ExecOptions{
+		Cmd: []string{"bash", "-c", "true"}, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return err
+	}
+	attached, err := docker.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	if err != nil {
+		return err
+	}
+	defer attached.Close()
+	if _, err := io.Copy(io.Discard, attached.Reader); err != nil {
+		return err
+	}
+	_, err = docker.ContainerExecInspect(ctx, created.ID)
+	return err
+}

@@ -1,0 +1,92 @@
+// Command bench measures Berth, and prints each figure beside a baseline from
+// the same run. Its argument is the folder that holds the built programs; a
+// second argument picks the groups whose names contain it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/local"
+)
+
+// groups are the measurements, in the order they run.
+var groups = []struct {
+	name string
+	run  func(*bench, context.Context) error
+}{
+	{"memory", (*bench).memory}, // first, while this process is at its smallest
+	{"latency", (*bench).latency},
+}
+
+// A bench is one session, and the report on it.
+type bench struct {
+	session   *local.Session
+	workspace string
+	report    report
+}
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	if len(os.Args) < 2 {
+		return errors.New("usage: bench BIN [GROUP]")
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dir, err := os.MkdirTemp("", "berth-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	b := &bench{workspace: filepath.Join(dir, "workspace")}
+	if err := os.Mkdir(b.workspace, 0o755); err != nil {
+		return err
+	}
+	b.session, err = local.Open(ctx, local.Options{
+		Dir: b.workspace, DataDir: local.DataDir(filepath.Join(dir, "data")),
+		Runner: filepath.Join(os.Args[1], "runner"), Progress: os.Stderr,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.session.Close()) }()
+
+	fmt.Printf("%s, %d processors. Times are medians. B is `bash -c true` spawned from Go on the host.\n\n", runtime.Version(), runtime.NumCPU())
+	for _, group := range groups {
+		if len(os.Args) > 2 && !strings.Contains(group.name, os.Args[2]) {
+			continue
+		}
+		if err := group.run(b, ctx); err != nil {
+			return fmt.Errorf("%s: %w", group.name, err)
+		}
+	}
+	return b.report.print(os.Stdout)
+}
+
+// script returns work that runs a script, and checks that it printed want.
+func (b *bench) script(ctx context.Context, job coordinator.Job, want string) func() error {
+	return func() error {
+		result, err := b.session.Execute(ctx, job)
+		if err == nil && (result.Status != coordinator.StatusOK || result.Output != want) {
+			err = fmt.Errorf("%.60q gave %s, %.300q; want %q", job.Script, result.Status, result.Output, want)
+		}
+		return err
+	}
+}
+
+// container returns the name of the session's container.
+func (b *bench) container() string { return "berth-" + b.session.ID() }

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// rounds is how often each piece of work gets a turn. Taking turns makes a
+// change in the machine's load fall on a figure and its baseline alike.
+const rounds = 10
+
+// work is something to time, and how many times to run it in each round.
+type work struct {
+	run   func() error
+	times int
+	took  []time.Duration
+}
+
+// measure times each piece of work.
+func measure(all ...*work) error {
+	for range rounds {
+		for _, w := range all {
+			for range w.times {
+				start := time.Now()
+				if err := w.run(); err != nil {
+					return err
+				}
+				w.took = append(w.took, time.Since(start))
+			}
+		}
+	}
+	return nil
+}
+
+func (w *work) median() time.Duration {
+	slices.Sort(w.took)
+	return w.took[len(w.took)/2]
+}
+
+func (w *work) String() string { return fmt.Sprintf("%.3f ms", w.median().Seconds()*1000) }
+
+// A report is a table of figures.
+type report struct {
+	rows []row
+}
+
+type row struct {
+	what, figure, baseline, result, target string
+	met                                    bool
+}
+
+// atMost adds a figure whose target is a multiple of its baseline.
+func (r *report) atMost(what string, w *work, baselineName string, baseline *work, target float64) {
+	ratio := float64(w.median()) / float64(baseline.median())
+	r.rows = append(r.rows, row{
+		what, w.String(), baselineName + " " + baseline.String(),
+		fmt.Sprintf("%.2f times", ratio), fmt.Sprintf("at most %v", target), ratio <= target,
+	})
+}
+
+// faster adds a figure whose target is to beat its baseline some times over.
+func (r *report) faster(what string, w *work, baselineName string, baseline *work, target float64) {
+	ratio := float64(baseline.median()) / float64(w.median())
+	r.rows = append(r.rows, row{
+		what, w.String(), baselineName + " " + baseline.String(),
+		fmt.Sprintf("%.1f times faster", ratio), fmt.Sprintf("at least %v", target), ratio >= target,
+	})
+}
+
+func (r *report) print(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WORK\tFIGURE\tBASELINE\tRESULT\tTARGET\t")
+	for _, row := range r.rows {
+		verdict := "met"
+		if !row.met {
+			verdict = "MISSED"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", row.what, row.figure, row.baseline, row.result, row.target, verdict)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,145 @@
+// Package testbed gives tests the real thing: Berth's programs, built from this
+// checkout, and sessions in Docker.
+package testbed
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/berth/berth/coordinator/local"
+)
+
+const (
+	module = "github.com/berth/berth"
+
+	// patience bounds a wait for a condition. It is long because only a failing
+	// test waits for all of it.
+	patience = time.Minute
+)
+
+var (
+	coordinator = sync.OnceValues(func() (string, error) { return build("coordinator", "cmd/coordinator") })
+	runner      = sync.OnceValues(func() (string, error) { return build("runner", "cmd/runner") })
+)
+
+// Coordinator returns the path of the coordinator, which has the runner beside it.
+func Coordinator(t testing.TB) string {
+	t.Helper()
+	Runner(t)
+	path, err := coordinator()
+	must(t, err)
+	return path
+}
+
+// Runner returns the path of the runner.
+func Runner(t testing.TB) string {
+	t.Helper()
+	path, err := runner()
+	must(t, err)
+	return path
+}
+
+// Build builds a package of this module as the program name, and returns its path.
+func Build(t testing.TB, name, pkg string, flags ...string) string {
+	t.Helper()
+	path, err := build(name, pkg, flags...)
+	must(t, err)
+	return path
+}
+
+// build keeps programs in the user's cache, where every package's tests find
+// them, and where go build links them again only after a change.
+func build(name, pkg string, flags ...string) (string, error) {
+	gomod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "berth-test", fmt.Sprintf("%.6x", sha256.Sum256(gomod)))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, name)
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+
+	args := append(append([]string{"build", "-o", path}, flags...), module+"/"+pkg)
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, out)
+	}
+	return path, nil
+}
+
+// Workspace returns a new directory with the given files, by relative path.
+func Workspace(t testing.TB, files map[string]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for name, content := range files {
+		path := filepath.Join(dir, name)
+		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		must(t, os.WriteFile(path, []byte(content), 0o644))
+	}
+	return dir
+}
+
+// Open opens a session that is closed when the test ends. Where opts doesn't
+// say, it has an empty workspace, a data directory of its own and this
+// checkout's runner.
+func Open(t testing.TB, opts local.Options) *local.Session {
+	t.Helper()
+	if opts.Dir == "" && opts.Resume == "" {
+		opts.Dir = t.TempDir()
+	}
+	if opts.DataDir == "" {
+		opts.DataDir = local.DataDir(t.TempDir())
+	}
+	if opts.Runner == "" {
+		opts.Runner = Runner(t)
+	}
+	if opts.Progress == nil {
+		opts.Progress = t.Output()
+	}
+	session, err := local.Open(context.WithoutCancel(t.Context()), opts)
+	must(t, err)
+	t.Cleanup(func() {
+		if err := session.Close(); err != nil {
+			t.Errorf("close the session: %v", err)
+		}
+	})
+	return session
+}
+
+// Eventually waits until done reports true, and fails the test if it never does.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for !done() {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

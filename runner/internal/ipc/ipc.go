@@ -1,0 +1,131 @@
+// Package ipc owns what the runner and its script workers say to each other.
+package ipc
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	// WorkerArg is the argument that makes the runner's binary a worker.
+	WorkerArg = "worker"
+
+	// ExitStuck is a worker's exit code when its script has used up its
+	// computing time somewhere that can't be interrupted.
+	ExitStuck = 3
+
+	// MaxCalls is how many calls a worker has open at once. The rest wait.
+	MaxCalls = 64
+
+	// MaxPrint is the longest body that a worker sends.
+	MaxPrint = 256 * size.KiB
+
+	maxHead = 128 * size.MiB
+	maxBody = 256 * size.MiB
+)
+
+// A Message has one field set, and maybe a body. With only a body, it is
+// something that the script printed.
+type Message struct {
+	Start *Start `json:"start,omitempty"` // to the worker
+	Reply *Reply `json:"reply,omitempty"` // to the worker
+	Call  *Call  `json:"call,omitempty"`  // to the runner
+	Done  *Done  `json:"done,omitempty"`  // to the runner
+
+	// Body travels as it is, which spares large text the cost of JSON.
+	Body []byte `json:"-"`
+}
+
+// Start gives an idle worker a job.
+type Start struct {
+	Job    bus.Job    `json:"job"`
+	Limits bus.Limits `json:"limits"`
+}
+
+// A Call asks for a helper that the worker doesn't run itself.
+type Call struct {
+	ID     int             `json:"id"`
+	Helper string          `json:"helper"`
+	Args   json.RawMessage `json:"args"`
+}
+
+// A Reply settles a [Call].
+type Reply struct {
+	ID int `json:"id"`
+
+	// Value is the result, unless Text says that the message's body is.
+	Value json.RawMessage `json:"value,omitempty"`
+	Text  bool            `json:"text,omitempty"`
+
+	// Error fails the call. With an ExitCode, the body is the command's output.
+	Error    string `json:"error,omitempty"`
+	ExitCode int    `json:"exit_code,omitempty"`
+}
+
+// Done ends a job. The body is the last of its output.
+type Done struct {
+	Status bus.Status `json:"status"`
+
+	// Retire asks for the worker to be replaced rather than kept.
+	Retire bool `json:"retire,omitempty"`
+}
+
+// A Conn carries messages over a stream: two lengths, the JSON, then the body.
+type Conn struct {
+	r *bufio.Reader
+
+	mu sync.Mutex
+	w  *bufio.Writer
+}
+
+// NewConn returns a connection that reads from r and writes to w.
+func NewConn(r io.Reader, w io.Writer) *Conn {
+	return &Conn{r: bufio.NewReaderSize(r, 16*size.KiB), w: bufio.NewWriterSize(w, 16*size.KiB)}
+}
+
+// Send writes m. It is safe for concurrent use.
+func (c *Conn) Send(m Message) error {
+	head, err := json.Marshal(m)
+	if err != nil {
+		return fmt.Errorf("encode message: %w", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	frame := binary.BigEndian.AppendUint32(c.w.AvailableBuffer(), uint32(len(head)))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(m.Body)))
+	for _, part := range [][]byte{frame, head, m.Body} {
+		if _, err := c.w.Write(part); err != nil {
+			return err
+		}
+	}
+	return c.w.Flush()
+}
+
+// Receive reads the next message. One goroutine may call it at a time.
+func (c *Conn) Receive() (Message, error) {
+	var lengths [8]byte
+	if _, err := io.ReadFull(c.r, lengths[:]); err != nil {
+		return Message{}, err
+	}
+	head, body := binary.BigEndian.Uint32(lengths[:]), binary.BigEndian.Uint32(lengths[4:])
+	if head > maxHead || body > maxBody {
+		return Message{}, errors.New("the message is too long")
+	}
+	data := make([]byte, head+body)
+	if _, err := io.ReadFull(c.r, data); err != nil {
+		return Message{}, err
+	}
+	m := Message{Body: data[head:]}
+	if err := json.Unmarshal(data[:head], &m); err != nil {
+		return Message{}, fmt.Errorf("decode message: %w", err)
+	}
+	return m, nil
+}

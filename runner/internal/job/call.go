@@ -1,0 +1,153 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/output"
+	"github.com/berth/berth/runner/internal/proc"
+	"github.com/berth/berth/runner/internal/shell"
+)
+
+// exitTimedOut is what timeout(1) exits with.
+const exitTimedOut = 124
+
+var errCommandTime = errors.New("command time is up")
+
+// An answer is the reply to a call, and its body.
+type answer struct {
+	ipc.Reply
+	body []byte
+}
+
+func failure(err error) answer { return answer{Reply: ipc.Reply{Error: err.Error()}} }
+
+// call starts a helper call that the worker passed on, and answers it later.
+func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
+	var wait func() answer
+	switch call.Helper {
+	case helper.Bash.Name:
+		wait = func() answer { return j.bash(ctx, call) }
+	default:
+		wait = j.callUp(ctx, call)
+	}
+	j.calls.Go(func() {
+		a := wait()
+		a.ID = call.ID
+		if ctx.Err() == nil {
+			_ = w.Send(ipc.Message{Reply: &a.Reply, Body: a.body}) // converse notices a dead worker
+		}
+	})
+}
+
+// callUp sends a call to the coordinator at once, which keeps calls in order,
+// and returns a function that waits for the reply.
+func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
+	replies := make(chan bus.Reply, 1)
+	j.mu.Lock()
+	j.upward[call.ID] = replies
+	j.mu.Unlock()
+
+	if err := j.env.Send(bus.Up{Call: &bus.Call{Job: j.spec.ID, ID: call.ID, Helper: call.Helper, Args: call.Args}}); err != nil {
+		j.Reply(bus.Reply{ID: call.ID, Error: err.Error()})
+	}
+	return func() answer {
+		select {
+		case reply := <-replies:
+			return answer{Reply: ipc.Reply{Value: reply.Value, Error: reply.Error}}
+		case <-ctx.Done():
+			return failure(ctx.Err())
+		}
+	}
+}
+
+// Reply delivers the coordinator's answer to a call. Only the first counts.
+func (j *Job) Reply(reply bus.Reply) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if replies, ok := j.upward[reply.ID]; ok {
+		delete(j.upward, reply.ID)
+		replies <- reply
+	}
+}
+
+// Reconnected fails the calls that wait for the coordinator. The call or its
+// reply may have been lost, and a call is never made twice.
+func (j *Job) Reconnected() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, replies := range j.upward {
+		replies <- bus.Reply{Error: "interrupted: the connection to the coordinator broke, so the call may or may not have taken effect"}
+	}
+	clear(j.upward)
+}
+
+func (j *Job) bash(jobCtx context.Context, call ipc.Call) answer {
+	args, err := helper.Bash.Parse(call.Args)
+	if err != nil {
+		return failure(err)
+	}
+	timeout, advice := j.commandTime(args.TimeoutMS)
+	ctx, cancel := context.WithTimeoutCause(jobCtx, timeout, errCommandTime)
+	defer cancel()
+
+	j.relieve()
+	spool := j.commandSpool()
+	cmd := shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}
+	code, err := j.env.Shell.Run(ctx, cmd, io.MultiWriter(spool, j.live.Source()))
+	out := j.keep(spool)
+
+	a := answer{Reply: ipc.Reply{Text: true, ExitCode: code}, body: out}
+	switch {
+	case jobCtx.Err() != nil:
+		// The script won't see this output, so the result has to show it.
+		if len(out) > 0 {
+			j.noteWith("Output of a command that was stopped:", out)
+		}
+	case errors.Is(err, errCommandTime):
+		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the command timed out after %s and was killed; %s", timeout, advice)
+	case err != nil:
+		return failure(err)
+	case code == proc.ExitKilled && j.env.Procs.OutOfMemory():
+		a.Error = fmt.Sprintf("the command ran out of memory (--memory) and was killed, with exit code %d", code)
+	case code != 0:
+		a.Error = fmt.Sprintf("the command failed with exit code %d", code)
+	}
+	return a
+}
+
+// commandTime returns how long a command may run, and how to get more.
+func (j *Job) commandTime(requestedMS float64) (timeout time.Duration, advice string) {
+	limits := j.env.Limits
+	if requestedMS <= 0 {
+		requestedMS = float64(limits.CommandTime.Milliseconds())
+	}
+	if requestedMS >= float64(limits.MaxCommandTime.Milliseconds()) {
+		return limits.MaxCommandTime, "no command gets longer (--max-command-timeout), so run it in the background with &"
+	}
+	return time.Duration(requestedMS * float64(time.Millisecond)), "pass a larger timeoutMs, or run it in the background with &"
+}
+
+func (j *Job) commandSpool() *output.Spool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.commands++
+	return output.NewSpool(int(j.env.Limits.Bash), j.artifactPath(fmt.Sprintf("-%d", j.commands)), j.env.Limits.Artifact)
+}
+
+// keep ends a command's spool, and remembers its artifact for the job's notice.
+func (j *Job) keep(spool *output.Spool) []byte {
+	value := spool.Value(int(j.env.Limits.Result))
+	if value.Stored != "" {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.stored = append(j.stored, value.Stored)
+	}
+	return value.Bytes
+}

@@ -1,0 +1,219 @@
+// Package job owns the life of one script in the runner.
+//
+// A job settles three things, once each and in this order, however it ends: its
+// processes, its stored output, and its result. They are the last statements of
+// [Job.Run], and nothing else does any of them.
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/output"
+	"github.com/berth/berth/runner/internal/proc"
+	"github.com/berth/berth/runner/internal/shell"
+)
+
+// rawFactor is how many times the result's size a job holds in memory. Colours
+// and progress bars make raw output much longer than its text.
+const rawFactor = 8
+
+var errScriptTime = errors.New("script time is up")
+
+// Env is what jobs run with.
+type Env struct {
+	Procs   *proc.Table
+	Workers *Pool
+	Shell   *shell.Shell
+	Limits  bus.Limits
+
+	// Send publishes a message to the coordinator.
+	Send func(bus.Up) error
+}
+
+// A Job is one script, from its start to its result.
+type Job struct {
+	env  Env
+	spec bus.Job
+
+	live    *output.Live
+	console io.Writer      // the script's own source of live output
+	calls   sync.WaitGroup // helper calls in progress
+
+	mu       sync.Mutex
+	spool    *output.Spool
+	midLine  bool
+	commands int                    // commands started
+	stored   []string               // what commands left in artifacts
+	upward   map[int]chan bus.Reply // calls that wait for the coordinator
+}
+
+// New prepares a job.
+func New(env Env, spec bus.Job) *Job {
+	j := &Job{env: env, spec: spec, upward: map[int]chan bus.Reply{}}
+	j.spool = output.NewSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
+	j.live = output.NewLive(env.Limits.Live, func(text string) {
+		_ = env.Send(bus.Up{Output: &bus.Output{Job: spec.ID, Text: text}}) // live output may be lost
+	})
+	j.console = j.live.Source()
+	return j
+}
+
+// Run runs the script until it ends, its time is up or ctx is cancelled.
+func (j *Job) Run(ctx context.Context) bus.Result {
+	ctx, stopCalls := context.WithTimeoutCause(ctx, j.env.Limits.ScriptTime, errScriptTime)
+	j.relieve()
+	end := j.runScript(ctx)
+
+	stopCalls()
+	j.calls.Wait()
+
+	j.note(end.why)
+	live := j.live.Close()
+	text := j.spool.Text(int(j.env.Limits.Result), j.stored)
+
+	return bus.Result{
+		Job: j.spec.ID, Status: end.status, Live: live,
+		Output: text.Text, Truncated: text.Truncated, Artifact: text.Artifact,
+	}
+}
+
+// An ending is a job's status, and what the script could not say itself.
+type ending struct {
+	status bus.Status
+	why    string
+}
+
+// runScript has a worker run the script. Afterwards the worker is idle or dead.
+func (j *Job) runScript(ctx context.Context) ending {
+	w, err := j.env.Workers.get()
+	if err != nil {
+		return ending{bus.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
+	}
+	killed := make(chan struct{})
+	keep := context.AfterFunc(ctx, func() {
+		defer close(killed)
+		w.process.Kill()
+		// What it printed is still read, unless a stray holder keeps the pipe open.
+		_ = w.stdout.SetReadDeadline(time.Now().Add(time.Second))
+	})
+	done, err := j.converse(ctx, w)
+	spared := keep()
+	if !spared {
+		<-killed
+	}
+	if spared && err == nil && !done.Retire {
+		j.env.Workers.put(w)
+	} else {
+		defer w.close()
+	}
+
+	switch {
+	case err == nil && done.Status == bus.StatusTimeout:
+		return j.outOfComputeTime()
+	case err == nil:
+		return ending{status: done.Status}
+	case errors.Is(context.Cause(ctx), errScriptTime):
+		return ending{bus.StatusTimeout, fmt.Sprintf("The script timed out after %s (--script-timeout).", j.env.Limits.ScriptTime)}
+	case ctx.Err() != nil:
+		return ending{bus.StatusCancelled, "The script was cancelled."}
+	}
+	return j.postMortem(w)
+}
+
+// converse serves the worker until its script is done, or it stops answering.
+func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
+	if err := w.Send(ipc.Message{Start: &ipc.Start{Job: j.spec, Limits: j.env.Limits}}); err != nil {
+		return ipc.Done{}, err
+	}
+	for {
+		m, err := w.Receive()
+		if err != nil {
+			return ipc.Done{}, err
+		}
+		j.print(m.Body)
+		switch {
+		case m.Done != nil:
+			return *m.Done, nil
+		case m.Call != nil:
+			j.call(ctx, w, *m.Call)
+		}
+	}
+}
+
+// postMortem explains a worker that went away by itself.
+func (j *Job) postMortem(w *worker) ending {
+	select {
+	case <-w.process.Done():
+	case <-time.After(time.Second):
+		return ending{bus.StatusError, "The script's process stopped making sense, and was killed."}
+	}
+	code := w.process.ExitCode()
+	_ = w.stderr.SetReadDeadline(time.Now().Add(time.Second)) // bounds w.crash
+	switch {
+	case code == ipc.ExitStuck:
+		return j.outOfComputeTime()
+	case code == proc.ExitKilled && j.env.Procs.OutOfMemory():
+		return ending{bus.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
+	case w.crash() != "":
+		return ending{bus.StatusError, "The script crashed its process: " + w.crash()}
+	}
+	return ending{bus.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
+}
+
+func (j *Job) outOfComputeTime() ending {
+	return ending{bus.StatusTimeout, fmt.Sprintf(
+		"The script timed out after %s of its own computing (--compute-timeout). "+
+			"Look for an endless loop or a slow regular expression, or move heavy work to a command.",
+		j.env.Limits.ComputeTime)}
+}
+
+// relieve frees a sandbox that earlier commands have filled with processes.
+func (j *Job) relieve() {
+	if killed := j.env.Procs.Relieve(); killed > 0 {
+		j.note(fmt.Sprintf("The sandbox was running out of processes (--pids), so %d that an earlier command left behind were killed.", killed))
+	}
+}
+
+// print adds to the job's output.
+func (j *Job) print(p []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.write(io.MultiWriter(j.spool, j.console), p)
+}
+
+// note adds a line in Berth's own voice to the job's output.
+func (j *Job) note(text string) {
+	if text != "" {
+		j.noteWith(text, nil)
+	}
+}
+
+// noteWith adds a note and, below it, output that has already been streamed.
+func (j *Job) noteWith(text string, streamed []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.midLine {
+		j.write(j.spool, []byte("\n"))
+	}
+	j.write(j.spool, []byte("["+text+"]\n"))
+	j.write(j.spool, streamed)
+}
+
+func (j *Job) write(w io.Writer, p []byte) {
+	if len(p) > 0 {
+		_, _ = w.Write(p) // neither the spool nor live output fails
+		j.midLine = p[len(p)-1] != '\n'
+	}
+}
+
+func (j *Job) artifactPath(suffix string) string {
+	return filepath.Join(bus.ArtifactDir, j.spec.ID+suffix+".log")
+}

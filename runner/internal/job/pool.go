@@ -1,0 +1,121 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/proc"
+)
+
+// A Pool lends out worker processes. Each running job has its own, so that
+// killing one harms no other, and one is kept ready between jobs.
+type Pool struct {
+	procs *proc.Table
+
+	mu   sync.Mutex
+	idle *worker
+}
+
+// NewPool returns a pool with a worker warming up.
+func NewPool(procs *proc.Table) *Pool {
+	p := &Pool{procs: procs}
+	p.Warm()
+	return p
+}
+
+// Warm starts a worker for the next job, unless one is ready. If that fails,
+// the job tries again and reports why.
+func (p *Pool) Warm() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.idle == nil {
+		p.idle, _ = startWorker(p.procs)
+	}
+}
+
+func (p *Pool) get() (*worker, error) {
+	p.mu.Lock()
+	w := p.idle
+	p.idle = nil
+	p.mu.Unlock()
+
+	if w != nil {
+		select {
+		case <-w.process.Done(): // a command killed it while it waited
+			w.close()
+		default:
+			return w, nil
+		}
+	}
+	return startWorker(p.procs)
+}
+
+func (p *Pool) put(w *worker) {
+	p.mu.Lock()
+	w, p.idle = p.idle, w
+	p.mu.Unlock()
+	if w != nil {
+		w.close()
+	}
+}
+
+// A worker is the runner's end of a worker process.
+type worker struct {
+	*ipc.Conn
+	process               *proc.Process
+	stdin, stdout, stderr *os.File
+
+	crash func() string // waits for the end of stderr, and returns how it began
+}
+
+func startWorker(procs *proc.Table) (*worker, error) {
+	inR, inW, inErr := os.Pipe()
+	outR, outW, outErr := os.Pipe()
+	errR, errW, errErr := os.Pipe()
+	defer closeAll(inR, outW, errW)
+
+	w := &worker{Conn: ipc.NewConn(outR, inW), stdin: inW, stdout: outR, stderr: errR}
+	err := errors.Join(inErr, outErr, errErr)
+	if err == nil {
+		w.process, err = procs.Start(proc.Spec{
+			Path:  "/proc/self/exe",
+			Args:  []string{"runner", ipc.WorkerArg},
+			Env:   os.Environ(),
+			Dir:   bus.WorkspaceDir,
+			Files: []*os.File{inR, outW, errW},
+		})
+	}
+	if err != nil {
+		closeAll(inW, outR, errR)
+		return nil, fmt.Errorf("start a script worker: %w", err)
+	}
+
+	firstLine := make(chan string, 1)
+	go func() {
+		start, _ := io.ReadAll(io.LimitReader(errR, size.KiB))
+		_, _ = io.Copy(io.Discard, errR)
+		line, _, _ := strings.Cut(strings.TrimLeft(string(start), "=\n"), "\n")
+		firstLine <- line
+	}()
+	w.crash = sync.OnceValue(func() string { return <-firstLine })
+	return w, nil
+}
+
+// close kills the worker, with anything that it started.
+func (w *worker) close() {
+	w.process.Kill()
+	closeAll(w.stdin, w.stdout, w.stderr)
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}

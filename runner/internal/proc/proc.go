@@ -1,0 +1,149 @@
+// Package proc owns the processes of a sandbox. It starts them, reaps them and
+// the orphans that fall to PID 1, and kills a process with all that came of it.
+//
+// A sandbox has no cgroups to give out, and process groups don't survive
+// setsid. So each started process gets a tag that its descendants inherit
+// through fork, exec, setsid and an emptied environment: a unique value of
+// RLIMIT_LOCKS, a limit that Linux keeps and no longer enforces.
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// firstTag is far from any limit that someone would set. Tags count down from it.
+const firstTag = 1 << 40
+
+// A Table is the only starter and reaper of its program's children.
+type Table struct {
+	maxTag   uint64
+	signals  chan os.Signal
+	reaper   sync.WaitGroup
+	pids     pidsController
+	oomKills atomic.Int64
+
+	mu      sync.Mutex // held across a start, so no child is reaped before it is known
+	lastTag uint64
+	running map[int]*Process
+}
+
+// A Spec says how to start a process.
+type Spec struct {
+	Path  string
+	Args  []string // including the program's name
+	Env   []string
+	Dir   string
+	Files []*os.File // descriptors 0, 1, 2 and on
+}
+
+// A Process is a started program.
+type Process struct {
+	pid    int
+	tag    uint64
+	done   chan struct{}
+	status syscall.WaitStatus
+}
+
+// NewTable starts reaping.
+func NewTable() (*Table, error) {
+	t := &Table{signals: make(chan os.Signal, 1), running: map[int]*Process{}, pids: openPidsController()}
+	var untagged unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &untagged); err != nil {
+		return nil, fmt.Errorf("read RLIMIT_LOCKS: %w", err)
+	}
+	t.lastTag, t.maxTag = min(untagged.Cur, firstTag), untagged.Max
+	signal.Notify(t.signals, syscall.SIGCHLD)
+	t.reaper.Go(func() {
+		for range t.signals {
+			t.reap()
+		}
+	})
+	return t, nil
+}
+
+// Close stops reaping. Processes keep running.
+func (t *Table) Close() {
+	signal.Stop(t.signals)
+	close(t.signals)
+	t.reaper.Wait()
+}
+
+// Start starts a process in a session of its own, without a terminal.
+func (t *Table) Start(spec Spec) (*Process, error) {
+	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	for _, f := range spec.Files {
+		attr.Files = append(attr.Files, f.Fd())
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastTag--
+	p := &Process{tag: t.lastTag, done: make(chan struct{})}
+
+	// The child can only inherit its tag, so this process takes it first.
+	err := unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: p.tag, Max: t.maxTag})
+	if err == nil {
+		p.pid, err = syscall.ForkExec(spec.Path, spec.Args, attr)
+	}
+	if errors.Is(err, syscall.EAGAIN) {
+		err = errors.New("the sandbox is at its limit of processes (--pids)")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("start %s: %w", spec.Path, err)
+	}
+	t.running[p.pid] = p
+	preferForOOM(p.pid)
+	return p, nil
+}
+
+func (t *Table) reap() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if err != nil || pid <= 0 {
+			return
+		}
+		if p := t.running[pid]; p != nil {
+			delete(t.running, pid)
+			p.status = status
+			close(p.done)
+		}
+	}
+}
+
+// preferForOOM makes the kernel kill pid or its descendants, rather than the
+// runner, when the sandbox runs out of memory. It fails only for a process
+// that has already ended.
+func preferForOOM(pid int) {
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, _ = unix.Write(fd, []byte("1000"))
+		_ = unix.Close(fd)
+	}
+}
+
+// Done is closed when the process itself has ended. Its descendants may live on.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// ExitCode returns the process's status as a shell reports it: 128 plus the
+// signal, if one killed it. It is valid once Done is closed.
+func (p *Process) ExitCode() int {
+	if p.status.Signaled() {
+		return 128 + int(p.status.Signal())
+	}
+	return p.status.ExitStatus()
+}
+
+// ExitKilled is the exit code of a process that got SIGKILL.
+const ExitKilled = 128 + int(syscall.SIGKILL)

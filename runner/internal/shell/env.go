@@ -1,0 +1,87 @@
+package shell
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/bus"
+)
+
+// An environment is a set of variables. It is never changed once made.
+type environment map[string]string
+
+// imageEnv returns the image's variables, which the runner inherits from
+// Docker, over settings that keep programs from prompting, paging or buffering.
+func imageEnv() environment {
+	env := environment{
+		"LANG":                "C.UTF-8",
+		"TERM":                "dumb",
+		"PAGER":               "cat",
+		"GIT_PAGER":           "cat",
+		"EDITOR":              "true",
+		"GIT_EDITOR":          "true",
+		"GIT_TERMINAL_PROMPT": "0",
+		"GIT_OPTIONAL_LOCKS":  "0",
+		"DEBIAN_FRONTEND":     "noninteractive",
+		"PYTHONUNBUFFERED":    "1",
+	}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	env["HOME"] = bus.HomeDir
+	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin") + ":" + bus.HomeDir + "/.local/bin"
+	return env
+}
+
+// with returns e with more variables set.
+func (e environment) with(more map[string]string) (environment, error) {
+	if len(more) == 0 {
+		return e, nil
+	}
+	env := maps.Clone(e)
+	for name, value := range more {
+		switch {
+		case name == "" || strings.ContainsAny(name, "=\x00"):
+			return nil, fmt.Errorf("%q can't be the name of an environment variable", name)
+		case strings.ContainsRune(value, 0) || len(name)+len(value) > maxArgument:
+			return nil, fmt.Errorf("the environment variable %s has a NUL or is too long: pass it in a file", name)
+		}
+		env[name] = value
+	}
+	return env, nil
+}
+
+func (e environment) list() []string {
+	list := make([]string, 0, len(e))
+	for name, value := range e {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// lookPath finds a program on e's PATH.
+func (e environment) lookPath(name string) (string, bool) {
+	if strings.Contains(name, "/") {
+		return name, isProgram(name)
+	}
+	for _, dir := range filepath.SplitList(e["PATH"]) {
+		if path := filepath.Join(dir, name); isProgram(path) {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && unix.Access(path, unix.X_OK) == nil
+}

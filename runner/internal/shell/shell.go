@@ -1,0 +1,151 @@
+// Package shell owns how a script's commands start and end.
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/runner/internal/proc"
+)
+
+// maxArgument is below the 128 KiB that Linux allows one argument.
+const maxArgument = 120 * size.KiB
+
+// A Shell runs commands with a session's settings.
+type Shell struct {
+	procs *proc.Table
+	path  string
+	args  []string
+	env   environment
+}
+
+// New finds the session's shell in the image.
+func New(procs *proc.Table, settings bus.Settings) (*Shell, error) {
+	if len(settings.Shell) == 0 {
+		return nil, errors.New("no shell is set")
+	}
+	image := imageEnv()
+	path, ok := image.lookPath(settings.Shell[0])
+	if !ok {
+		return nil, fmt.Errorf("the image has no %s: choose an --image that has it, or another --shell", settings.Shell[0])
+	}
+	env, err := image.with(settings.Env)
+	if err != nil {
+		return nil, err
+	}
+	return &Shell{procs: procs, path: path, args: settings.Shell, env: env}, nil
+}
+
+// A Command is what to run, and where.
+type Command struct {
+	Text string
+	Dir  string // relative to the workspace
+	Env  map[string]string
+}
+
+// Run runs cmd with an empty standard input, and writes all that it prints to
+// out. It returns when the shell exits, and leaves background processes
+// running. If ctx ends first, it kills the command's whole tree and returns
+// the context's cause.
+func (s *Shell) Run(ctx context.Context, cmd Command, out io.Writer) (exitCode int, err error) {
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
+	r, w, err := newPipe()
+	if err != nil {
+		return 0, err
+	}
+	process, err := s.start(cmd, w)
+	w.Close()
+	if err != nil {
+		r.Close()
+		return 0, err
+	}
+	defer collect(r, out).stop()
+
+	select {
+	case <-process.Done():
+		return process.ExitCode(), nil
+	case <-ctx.Done():
+		process.Kill()
+		return proc.ExitKilled, context.Cause(ctx)
+	}
+}
+
+func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
+	if strings.ContainsRune(cmd.Text, 0) {
+		return nil, errors.New(`the command contains a NUL character: write \\0 in the script to give the shell \0`)
+	}
+	dir, err := workingDir(cmd.Dir)
+	if err != nil {
+		return nil, err
+	}
+	env, err := s.env.with(cmd.Env)
+	if err != nil {
+		return nil, err
+	}
+	stdin, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, err
+	}
+	defer stdin.Close()
+
+	files := []*os.File{stdin, out, out}
+	text := cmd.Text
+	switch {
+	case len(text) > maxArgument:
+		source, err := memoryFile(text)
+		if err != nil {
+			return nil, err
+		}
+		defer source.Close()
+		files, text = append(files, source), ". /dev/fd/3"
+	case strings.HasPrefix(text, "-"), strings.HasPrefix(text, "+"):
+		text = " " + text // or the shell would take it for an option
+	}
+	return s.procs.Start(proc.Spec{
+		Path:  s.path,
+		Args:  slices.Concat(s.args, []string{"-c", text}),
+		Env:   env.list(),
+		Dir:   dir,
+		Files: files,
+	})
+}
+
+func workingDir(cwd string) (string, error) {
+	if cwd == "" {
+		return bus.WorkspaceDir, nil
+	}
+	dir := cwd
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(bus.WorkspaceDir, dir)
+	}
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return "", fmt.Errorf("cwd %q is not a directory", cwd)
+	}
+	return dir, nil
+}
+
+// memoryFile returns a file with the given text that needs no room on a disk.
+func memoryFile(text string) (*os.File, error) {
+	fd, err := unix.MemfdCreate("command", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("store a long command: %w", err)
+	}
+	f := os.NewFile(uintptr(fd), "command")
+	if _, err := f.WriteAt([]byte(text), 0); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("store a long command: %w", err)
+	}
+	return f, nil
+}

@@ -1,0 +1,182 @@
+package worker
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/dop251/goja"
+
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/script"
+)
+
+const (
+	// maxLocal bounds the threads that file helpers occupy.
+	maxLocal = 8
+
+	// callerDepth is enough frames to get from a helper, through built-ins such
+	// as map, to the script.
+	callerDepth = 4
+)
+
+// calls tracks a script's helper calls.
+type calls struct {
+	open int // made, and not yet settled
+
+	slots    chan struct{}
+	finished chan func() // settles a local call
+
+	lastID int
+	sent   map[int]*call // remote calls that wait for a reply
+	queued []*call       // remote calls that wait for room in sent
+
+	// Taken before the script runs, since it may replace them.
+	vm               *goja.Runtime
+	stringify, parse goja.Callable
+	errorClass       goja.Value
+}
+
+// A call is one use of a helper, and its promise.
+type call struct {
+	calls           *calls
+	helper          string
+	args            json.RawMessage
+	caller          []goja.StackFrame
+	resolve, reject func(any) error
+}
+
+func newCalls(vm *goja.Runtime) calls {
+	codec := vm.Get("JSON").ToObject(vm)
+	cs := calls{
+		slots: make(chan struct{}, maxLocal), finished: make(chan func(), ipc.MaxCalls),
+		sent: map[int]*call{}, vm: vm, errorClass: vm.Get("Error"),
+	}
+	cs.stringify, _ = goja.AssertFunction(codec.Get("stringify"))
+	cs.parse, _ = goja.AssertFunction(codec.Get("parse"))
+	return cs
+}
+
+// define sets a global function.
+func (r *run) define(name string, f func(goja.FunctionCall) goja.Value) {
+	check(r.vm.Set(name, f))
+}
+
+// defineHelper sets a global function that returns a promise, and leaves it to
+// start to settle that.
+func (r *run) defineHelper(name string, start func(*call)) {
+	r.define(name, func(js goja.FunctionCall) goja.Value {
+		promise, resolve, reject := r.vm.NewPromise()
+		c := &call{
+			calls: &r.calls, helper: name, resolve: resolve, reject: reject,
+			caller: r.vm.CaptureCallStack(callerDepth, nil),
+		}
+		if problem := c.encode(js.Arguments); problem != "" {
+			c.fail(problem)
+		} else {
+			start(c)
+		}
+		return r.vm.ToValue(promise)
+	})
+}
+
+// encode sets the call's arguments, or says why it can't.
+func (c *call) encode(args []goja.Value) (problem string) {
+	// paths.map(readFile) also passes the index and the array.
+	if len(args) == 3 && goja.IsNumber(args[1]) && isArray(args[2]) {
+		args = args[:1]
+	}
+	list := make([]any, len(args))
+	for i, arg := range args {
+		if object, ok := arg.(*goja.Object); ok && object.ExportType() == promiseType {
+			return "an argument is a promise; await it first"
+		}
+		list[i] = arg
+	}
+	text, err := c.calls.stringify(goja.Undefined(), c.calls.vm.NewArray(list...))
+	if thrown, ok := err.(*goja.Exception); ok { //nolint:errorlint // uncatchable errors wrap an Exception too
+		return "the arguments must be plain data: " + thrown.Value().String()
+	}
+	c.args = json.RawMessage(must(text, err).String())
+	return ""
+}
+
+func (c *call) succeed(value goja.Value) { check(c.resolve(value)) }
+
+func (c *call) fail(message string) { check(c.reject(c.newError(message))) }
+
+// newError returns an Error whose stack is the line that made the call.
+func (c *call) newError(message string) *goja.Object {
+	message = c.helper + ": " + message
+	err := must(c.calls.vm.New(c.calls.errorClass, c.calls.vm.ToValue(message)))
+	headline, _, _ := strings.Cut(message, "\n")
+	stack := "Error: " + headline + "\n"
+	if at, ok := innermost(c.caller); ok {
+		stack += fmt.Sprintf("\tat %s:%d:%d(0)\n", script.Name, at.Line, at.Column)
+	}
+	check(err.DefineDataProperty("stack", c.calls.vm.ToValue(stack), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_FALSE))
+	return err
+}
+
+// startLocal runs work on another goroutine, and then its result on the loop.
+func (cs *calls) startLocal(work func() (settle func())) {
+	cs.open++
+	go func() {
+		cs.slots <- struct{}{}
+		defer func() { <-cs.slots }()
+		cs.finished <- work()
+	}()
+}
+
+// callRemote passes a call to the runner, in order, once there is room.
+func (r *run) callRemote(c *call) {
+	r.calls.open++
+	r.calls.queued = append(r.calls.queued, c)
+	r.sendQueued()
+}
+
+func (r *run) sendQueued() {
+	cs := &r.calls
+	for len(cs.queued) > 0 && len(cs.sent) < ipc.MaxCalls {
+		c := cs.queued[0]
+		cs.queued = cs.queued[1:]
+		cs.lastID++
+		cs.sent[cs.lastID] = c
+		if r.conn.Send(ipc.Message{Call: &ipc.Call{ID: cs.lastID, Helper: c.helper, Args: c.args}}) != nil {
+			r.fatal = errRunnerGone
+		}
+	}
+}
+
+func (r *run) settleRemote(reply ipc.Reply, body []byte) {
+	c, ok := r.calls.sent[reply.ID]
+	if !ok {
+		return
+	}
+	delete(r.calls.sent, reply.ID)
+	r.calls.open--
+	r.sendQueued()
+
+	switch {
+	case reply.Error != "" && reply.ExitCode != 0:
+		// The output is in the message too, so that an uncaught failure shows it.
+		message := reply.Error + "\n" + string(body)
+		err := c.newError(message)
+		check(err.Set("exitCode", reply.ExitCode))
+		check(err.Set("output", message[len(reply.Error)+1:]))
+		check(c.reject(err))
+	case reply.Error != "":
+		c.fail(reply.Error)
+	case reply.Text:
+		c.succeed(r.vm.ToValue(string(body)))
+	default:
+		c.succeed(r.calls.fromJSON(reply.Value))
+	}
+}
+
+func (cs *calls) fromJSON(data json.RawMessage) goja.Value {
+	if len(data) == 0 {
+		return goja.Undefined()
+	}
+	return must(cs.parse(goja.Undefined(), cs.vm.ToValue(string(data))))
+}

@@ -1,0 +1,123 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dop251/goja"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/runner/internal/script"
+)
+
+// maxReported bounds the failures of unawaited promises that a result lists.
+const maxReported = 5
+
+var nodeOnly = regexp.MustCompile(`\b(require|process|module|exports|Buffer|fs|path|__dirname|Deno|Bun) is not defined|Dynamic require of`)
+
+// outcome returns the script's status and the end of its output.
+func (r *run) outcome() (bus.Status, string) {
+	var status bus.Status
+	var out strings.Builder
+	if r.fatal == nil {
+		thrown := r.thrown
+		r.thrown = nil
+		// Formatting runs the script's getters, so it too is on the clock.
+		r.enter(func() { status = r.report(&out, thrown) })
+		if len(r.thrown) > 0 {
+			return bus.StatusError, out.String() + "Error: printing the script's result threw an exception\n"
+		}
+	}
+
+	if overflow, ok := errors.AsType[*goja.StackOverflowError](r.fatal); ok {
+		return bus.StatusError, "RangeError: Maximum call stack size exceeded\n" + at(overflow.Stack())
+	}
+	if stopped, ok := errors.AsType[*goja.InterruptedError](r.fatal); ok {
+		return bus.StatusTimeout, "Stopped\n" + at(stopped.Stack())
+	}
+	switch {
+	case errors.Is(r.fatal, errComputeTime):
+		return bus.StatusTimeout, ""
+	case r.fatal != nil:
+		return bus.StatusError, line(r.fatal.Error())
+	}
+	return status, out.String()
+}
+
+// report writes the script's value, and all that went wrong.
+func (r *run) report(out *strings.Builder, thrown []goja.Value) bus.Status {
+	var failures []string
+	for _, value := range thrown {
+		failures = append(failures, "Uncaught "+r.globals.Format(value))
+	}
+	switch {
+	case r.body == nil:
+	case r.body.State() == goja.PromiseStateRejected:
+		failures = append(failures, "Uncaught "+r.globals.Format(r.body.Result()))
+	case r.body.State() == goja.PromiseStateFulfilled:
+		if value := r.body.Result(); !goja.IsUndefined(value) {
+			out.WriteString(r.globals.Format(value))
+		}
+	case len(failures) == 0:
+		failures = append(failures, "Error: the script awaits a promise that nothing can settle")
+	}
+
+	unawaited := slices.DeleteFunc(slices.Clone(r.unhandled), func(p *goja.Promise) bool { return p == r.body })
+	for _, p := range unawaited[:min(len(unawaited), maxReported)] {
+		failures = append(failures, "Uncaught (in a promise that was not awaited) "+r.globals.Format(p.Result()))
+	}
+	if more := len(unawaited) - maxReported; more > 0 {
+		failures = append(failures, fmt.Sprintf("[%d more promises failed.]", more))
+	}
+
+	if len(failures) == 0 {
+		return bus.StatusOK
+	}
+	if out.Len() > 0 {
+		out.WriteString("\n")
+	}
+	for _, failure := range failures {
+		out.WriteString(line(failure))
+	}
+	return bus.StatusError
+}
+
+// at names the script's innermost line in stack.
+func at(stack []goja.StackFrame) string {
+	if position, ok := innermost(stack); ok {
+		return fmt.Sprintf("    at %s:%d\n", script.Name, position.Line)
+	}
+	return ""
+}
+
+func describeSyntaxError(err error, source string) string {
+	text := line(err.Error())
+	if syntax, ok := errors.AsType[*script.SyntaxError](err); ok && syntax.Module {
+		return text + line(notNode())
+	}
+	if strings.Contains(source, "`") {
+		text += "If a template literal holds backticks or ${…} that are meant as text, pass that content in " +
+			"the tool's `text` argument instead, and use it as text.name.\n"
+	}
+	return text
+}
+
+// hint follows an error that shows the script was written for Node.
+func hint(message string) string {
+	if nodeOnly.MatchString(message) {
+		return notNode()
+	}
+	return ""
+}
+
+func notNode() string {
+	var names []string
+	for _, decl := range helper.Builtin() {
+		names = append(names, decl.Name)
+	}
+	return "This is not Node: there is no require, import or process. Use the global helpers: " + strings.Join(names, ", ") + "."
+}

@@ -1,0 +1,72 @@
+// Package worker is the process that runs scripts, one at a time, each in a new
+// goja runtime. goja can't bound its memory or interrupt a regular expression,
+// so it lives where the runner can kill it.
+package worker
+
+import (
+	"errors"
+	"io"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"syscall"
+
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/runner/internal/ipc"
+)
+
+const (
+	// maxStack ends runaway recursion in Go, as in JSON.stringify, before it
+	// takes the sandbox's memory.
+	maxStack = 256 * size.MiB
+
+	// retireAbove is the memory past which a worker is not worth keeping.
+	retireAbove = 64 * size.MiB
+)
+
+// Main serves the runner on standard input and output, until that hangs up.
+func Main() error {
+	debug.SetMaxStack(maxStack)
+	// Reading through the poller frees the thread for the script.
+	if err := syscall.SetNonblock(syscall.Stdin, true); err != nil {
+		return err
+	}
+	conn := ipc.NewConn(os.NewFile(uintptr(syscall.Stdin), "runner"), os.Stdout)
+
+	// The buffer holds a reply to every open call, so the runner's writes never
+	// wait for a busy script.
+	inbox := make(chan ipc.Message, ipc.MaxCalls)
+	var readErr error
+	go func() {
+		defer close(inbox)
+		for readErr == nil {
+			var m ipc.Message
+			if m, readErr = conn.Receive(); readErr == nil {
+				inbox <- m
+			}
+		}
+	}()
+
+	for {
+		next := newRun(conn, inbox) // ready before the job comes
+		m, ok := <-inbox
+		switch {
+		case !ok && errors.Is(readErr, io.EOF):
+			return nil
+		case !ok:
+			return readErr
+		case m.Start == nil:
+			return errors.New("the runner sent a reply with no job running")
+		}
+		if err := conn.Send(next.execute(*m.Start)); err != nil {
+			return err
+		}
+	}
+}
+
+// bloated reports whether the process has grown large.
+func bloated() bool {
+	sample := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64() > retireAbove
+}

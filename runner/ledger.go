@@ -1,0 +1,42 @@
+package runner
+
+import "github.com/berth/berth/bus"
+
+// A coordinator asks again only for jobs that it has not recorded, and it has
+// few of those at a time. So keeping the newest results does the work of an
+// acknowledgement, without a message for each job.
+const (
+	keptResults = 64
+	keptIDs     = 16384
+)
+
+// A ledger remembers finished jobs, so that none runs twice. The zero value is
+// ready to use.
+type ledger struct {
+	results map[string]*bus.Result // nil once only the id is kept
+	order   []string               // oldest first
+}
+
+func (l *ledger) add(result bus.Result) {
+	if l.results == nil {
+		l.results = map[string]*bus.Result{}
+	}
+	result.Live = ""
+	l.results[result.Job] = &result
+	l.order = append(l.order, result.Job)
+	if n := len(l.order); n > keptResults {
+		l.results[l.order[n-keptResults-1]] = nil
+	}
+	if len(l.order) > keptIDs {
+		delete(l.results, l.order[0])
+		l.order = l.order[1:]
+	}
+}
+
+func (l *ledger) find(jobID string) (bus.Result, bool) {
+	result, ok := l.results[jobID]
+	if result == nil {
+		return bus.Result{Job: jobID, Status: bus.StatusInterrupted, Output: "[The script ran, but its result is no longer kept.]\n"}, ok
+	}
+	return *result, true
+}

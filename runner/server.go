@@ -1,0 +1,112 @@
+package runner
+
+import (
+	"context"
+	"sync"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/runner/internal/job"
+	"github.com/berth/berth/runner/internal/proc"
+	"github.com/berth/berth/runner/internal/shell"
+)
+
+// A server answers the coordinator's messages.
+type server struct {
+	link *bus.Link[bus.Up] // set before the first greeting
+
+	mu       sync.Mutex
+	env      job.Env
+	running  map[string]runningJob
+	finished ledger
+}
+
+type runningJob struct {
+	*job.Job
+	cancel context.CancelFunc
+}
+
+func newServer(procs *proc.Table, workers *job.Pool) *server {
+	return &server{env: job.Env{Procs: procs, Workers: workers}, running: map[string]runningJob{}}
+}
+
+// greet opens a new connection.
+func (s *server) greet() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.env.Send = s.link.Send
+	for _, j := range s.running {
+		j.Reconnected()
+	}
+	s.send(bus.Up{Hello: true})
+}
+
+func (s *server) receive(msg bus.Down) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case msg.Configure != nil:
+		s.configure(*msg.Configure)
+	case msg.Run != nil:
+		s.run(*msg.Run)
+	case msg.Reply != nil:
+		if j, ok := s.running[msg.Reply.Job]; ok {
+			j.Reply(*msg.Reply)
+		}
+	case msg.Cancel != "":
+		s.cancel(msg.Cancel)
+	}
+}
+
+func (s *server) configure(settings bus.Settings) {
+	sh, err := shell.New(s.env.Procs, settings)
+	if err != nil {
+		s.send(bus.Up{Ready: &bus.Ready{Error: err.Error()}})
+		return
+	}
+	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
+	s.send(bus.Up{Ready: &bus.Ready{}})
+}
+
+// run starts a job, unless it is known.
+func (s *server) run(spec bus.Job) {
+	if _, ok := s.running[spec.ID]; ok || s.env.Shell == nil || !id.Valid(spec.ID) {
+		return
+	}
+	if result, ok := s.finished.find(spec.ID); ok {
+		s.send(bus.Up{Result: &result})
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	j, workers := job.New(s.env, spec), s.env.Workers
+	s.running[spec.ID] = runningJob{j, cancel}
+	go func() {
+		defer cancel()
+		result := j.Run(ctx)
+		s.mu.Lock()
+		s.finish(result)
+		s.mu.Unlock()
+		workers.Warm()
+	}()
+}
+
+// cancel stops a job. One that never arrived is finished, so that it never starts.
+func (s *server) cancel(jobID string) {
+	if j, ok := s.running[jobID]; ok {
+		j.cancel()
+	} else if result, ok := s.finished.find(jobID); ok {
+		s.send(bus.Up{Result: &result})
+	} else {
+		s.finish(bus.Result{Job: jobID, Status: bus.StatusCancelled, Output: "[The script was cancelled before it started.]\n"})
+	}
+}
+
+func (s *server) finish(result bus.Result) {
+	delete(s.running, result.Job)
+	s.finished.add(result)
+	s.send(bus.Up{Result: &result})
+}
+
+// send drops a message that can't be sent: that happens only while the
+// connection is down, and the next greeting makes the coordinator ask again.
+func (s *server) send(msg bus.Up) { _ = s.link.Send(msg) }

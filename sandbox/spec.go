@@ -1,0 +1,106 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox/internal/docker"
+)
+
+// Below these, the runner and one worker don't fit.
+const (
+	minMemory = 32 * size.MiB
+	minCPUs   = 0.01
+	minPids   = 64
+)
+
+// A Spec describes one session's sandbox.
+type Spec struct {
+	// Session names the container. A session has one at a time.
+	Session string
+
+	// Dir is the host folder for the sandbox's own files, which outlive its
+	// containers. Workspace is the host folder to work on. Both are absolute
+	// and free of symbolic links.
+	Dir, Workspace string
+
+	Container
+}
+
+// Container holds the choices that users make about a sandbox. The zero value
+// is the defaults.
+type Container struct {
+	// Image is any Linux image with the shell. The default is [DefaultImage],
+	// which is built on first use.
+	Image string
+
+	// Runtime is a Docker runtime, such as gVisor's "runsc".
+	Runtime string
+
+	Memory int64   // in bytes; the default is 2 GiB
+	CPUs   float64 // the default is 2, or as many as the host has
+	Pids   int64   // processes and threads; the default is 1,024
+
+	// GitWrite lets the sandbox write to the workspace's .git, and so plant
+	// hooks or configuration that the host runs at its next Git command.
+	GitWrite bool
+}
+
+// resolve fills in the defaults and checks the rest.
+func (s Spec) resolve() (Spec, error) {
+	s.Image = cmp.Or(s.Image, DefaultImage)
+	s.Memory = cmp.Or(s.Memory, 2*size.GiB)
+	s.CPUs = cmp.Or(s.CPUs, min(2, float64(runtime.NumCPU())))
+	s.Pids = cmp.Or(s.Pids, 1024)
+	switch {
+	case s.Memory < minMemory:
+		return s, fmt.Errorf("--memory must be at least %s, written like 512m or 2g", size.Format(minMemory))
+	case !(s.CPUs >= minCPUs):
+		return s, fmt.Errorf("--cpus must be at least %v", minCPUs)
+	case s.Pids < minPids:
+		return s, fmt.Errorf("--pids must be at least %d", minPids)
+	}
+	return s, nil
+}
+
+// A user is who a sandbox's processes run as.
+type user struct{ uid, gid int }
+
+// workspaceMounts returns the workspace's mounts, and the user to run as. That
+// is the workspace's owner, so files keep theirs; but someone other than root
+// gets no rights that they don't have outside.
+func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
+	info, err := os.Stat(spec.Workspace)
+	if err != nil {
+		return nil, user{}, fmt.Errorf("open the workspace: %w", err)
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	owner := user{int(stat.Uid), int(stat.Gid)}
+	if self := os.Geteuid(); self != 0 && self != owner.uid {
+		owner = user{self, os.Getegid()}
+	}
+
+	mounts := []docker.Mount{{Source: spec.Workspace, Target: bus.WorkspaceDir}}
+	if spec.GitWrite {
+		return mounts, owner, nil
+	}
+	git := filepath.Join(spec.Workspace, ".git")
+	switch info, err := os.Lstat(git); {
+	case errors.Is(err, fs.ErrNotExist):
+		return mounts, owner, nil
+	case err != nil:
+		return nil, user{}, fmt.Errorf("protect .git: %w", err)
+	case !info.IsDir() && !info.Mode().IsRegular():
+		// Docker would mount whatever a link points to, anywhere on the host.
+		return nil, user{}, fmt.Errorf("%s is a link or a special file, which can't be made read-only: replace it, or pass --git-write", git)
+	}
+	return append(mounts, docker.Mount{Source: git, Target: bus.WorkspaceDir + "/.git", ReadOnly: true}), owner, nil
+}
