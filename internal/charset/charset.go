@@ -159,22 +159,24 @@ func hasNULUnit(data []byte) bool {
 	return false
 }
 
-// looksUTF16 recognises UTF-16 that has no byte order mark: it has no odd
-// control character, and most of it is in the alphabets from Latin to Arabic.
+// looksUTF16 recognises UTF-16 that has no byte order mark: it has some ASCII
+// and no odd control character, and is mostly in alphabets from Latin to Arabic.
 func looksUTF16(data []byte, order binary.ByteOrder) bool {
 	const alphabetsEnd = 0x700
-	var alphabetic, others int
+	var ascii, alphabetic, others int
 	for ; len(data) >= 2; data = data[2:] {
 		switch r := rune(order.Uint16(data)); {
 		case isOddControl(r):
 			return false
+		case r < utf8.RuneSelf:
+			ascii++
 		case r < alphabetsEnd:
 			alphabetic++
 		case !utf16.IsSurrogate(r):
 			others++
 		}
 	}
-	return alphabetic > others
+	return ascii > 0 && ascii+alphabetic > others
 }
 
 // isOddControl reports whether r is a control character that text, even a

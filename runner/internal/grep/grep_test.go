@@ -1,0 +1,149 @@
+package grep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/treetest"
+)
+
+type (
+	tree = treetest.Tree
+	args = helper.RgArgs
+)
+
+func ripgrepPath(t *testing.T) string {
+	t.Helper()
+	program, err := exec.LookPath("rg")
+	if err != nil {
+		t.Fatal("this test needs ripgrep on PATH: apt-get install ripgrep")
+	}
+	return program
+}
+
+func onBoth(t *testing.T, test func(t *testing.T, program string)) {
+	t.Helper()
+	t.Run("ripgrep", func(t *testing.T) { test(t, ripgrepPath(t)) })
+	t.Run("fallback", func(t *testing.T) { test(t, "") })
+}
+
+func TestSearch(t *testing.T) {
+	x := strings.Repeat
+	root := treetest.New(t, tree{
+		"a.go": "hit\nmiss\nhit again", "src/b.ts": "hit\n", "src/gen/c.go": "hit\n", ".hidden": "hit\n",
+		".gitignore": "out/\n*.log\n", "out/d.go": "hit\n", "src/e.log": "hit\n", ".git/config": "hit\n",
+		"bin": "hit\x00\x00\x00", "pipe": treetest.FIFO, "src/.gitignore": treetest.FIFO, "link": treetest.LinkTo + "a.go",
+		"-é x": "--flag a/b f() {\n", "two\nlines": "odd name\n", "long": x("a", 2000) + "needle" + x("b", 2000) + "\n",
+		"enc/crlf": "café\r\nx\r\n", "enc/bom": "\ufeffcafé\n", "enc/latin": "caf\xe9\n", "enc/mixed": "\xff é\ncafé\n",
+		"enc/le": "\xff\xfec\x00a\x00f\x00\xe9\x00\r\x00\n\x00", "enc/be": "\x00c\x00a\x00f\x00\xe9\x00\n",
+	})
+	outside := treetest.New(t, tree{"log": "\x00\x1b[31mFAIL\x1b[0m\r50%\n", "huge": x("a", 3*pieceSize) + "needle\nnext\n"})
+	const cut = "[cut at 2 lines; to see more, raise maxLines or narrow the pattern, path or glob]\n"
+	tests := []struct {
+		name string
+		args args
+		want string
+	}{
+		{"all", args{Pattern: "hit"}, ".hidden:1:hit\na.go:1:hit\na.go:3:hit again\nsrc/b.ts:1:hit\nsrc/gen/c.go:1:hit\n"},
+		{"none", args{Pattern: "absent"}, ""},
+		{"files only", args{Pattern: "(?i)HIT", FilesOnly: true, Glob: "*.go"}, "a.go\nsrc/gen/c.go\n"},
+		{"braces", args{Pattern: "hit", FilesOnly: true, Glob: "./src/**/*.{ts,go}"}, "src/b.ts\nsrc/gen/c.go\n"},
+		{"negated glob", args{Pattern: "hit", FilesOnly: true, Glob: "!src"}, ".hidden\na.go\n"},
+		{"directory", args{Pattern: "hit", Path: "./src/"}, "src/b.ts:1:hit\nsrc/gen/c.go:1:hit\n"},
+		{"glob below a path", args{Pattern: "hit", Path: "src", Glob: "gen/*"}, "src/gen/c.go:1:hit\n"},
+		{"ignored directory", args{Pattern: "hit", Path: "out"}, "out/d.go:1:hit\n"},
+		{"absolute", args{Pattern: "hit", Path: root + "/src/gen"}, root + "/src/gen/c.go:1:hit\n"},
+		{"outside", args{Pattern: "next", Path: outside}, outside + "/huge:2:next\n"},
+		{"cut", args{Pattern: "hit", MaxLines: 2}, ".hidden:1:hit\na.go:1:hit\n" + cut},
+		{"just fits", args{Pattern: "hit", Path: "a.go", MaxLines: 2}, "a.go:1:hit\na.go:3:hit again\n"},
+		{"dash", args{Pattern: "--flag", Path: "-é x"}, "-é x:1:--flag a/b f() {\n"},
+		{"lenient syntax", args{Pattern: `a\/b f\(\) {`}, "-é x:1:--flag a/b f() {\n"},
+		{"line feed in a name", args{Pattern: "odd name"}, `"two\nlines":1:odd name` + "\n"},
+		{"encodings", args{Pattern: "^café$"}, "enc/be:1:café\nenc/bom:1:café\nenc/crlf:1:café\nenc/latin:1:café\nenc/le:1:café\nenc/mixed:2:café\n"},
+		{"long line", args{Pattern: "needle"}, "long:1:[line cut…] " + x("a", 100) + "needle" + x("b", 394) + " […line cut]\n"},
+		{"artifact", args{Pattern: "FAIL", Path: outside + "/log"}, outside + "/log:1:␀FAIL 50%\n"},
+		{"huge line", args{Pattern: "needle$", Path: outside + "/huge"}, outside + "/huge:1:[line cut…] " + x("a", 100) + "needle\n"},
+		{"anchors in a huge line", args{Pattern: "aa$", Path: outside + "/huge"}, ""},
+		{"bad pattern", args{Pattern: "f("}, "error: error parsing regexp: missing closing ): `f(`; put a backslash"},
+		{"two lines", args{Pattern: `a\nb`}, "error: the pattern contains a line break"},
+		{"no pattern", args{}, "error: the pattern is empty"},
+		{"bad glob", args{Pattern: "a", Glob: "[a"}, "error: glob [a is not valid"},
+		{"missing", args{Pattern: "a", Path: "no"}, "error: no: no such file"},
+		{"FIFO", args{Pattern: "a", Path: "pipe"}, "error: pipe is neither"},
+	}
+	onBoth(t, func(t *testing.T, program string) {
+		t.Helper()
+		for _, tt := range tests {
+			got, err := searchWith(t.Context(), program, root, tt.args)
+			if err != nil && strings.HasPrefix("error: "+err.Error(), tt.want) && tt.want != "" {
+				continue
+			}
+			if err != nil || got != tt.want {
+				t.Errorf("%s:\ngot  %q, %v\nwant %q", tt.name, got, err, tt.want)
+			}
+		}
+	})
+}
+
+// Only ripgrep knows the flag x, so the fallback can't be what answers here.
+func TestSearchUsesRipgrep(t *testing.T) {
+	ripgrepPath(t)
+	root := treetest.New(t, tree{"a": "ab\n", "b": "\x00a\x00b", "c": "a\x00b\x00", "d": "ab\xe9"})
+	got, err := Search(t.Context(), root, args{Pattern: "(?x) a b"})
+	if want := "a:1:ab\nb:1:ab\nc:1:ab\nd:1:abé\n"; err != nil || got != want {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestManyFiles(t *testing.T) {
+	files := tree{}
+	for i := range maxBatchFiles + 10 {
+		files[fmt.Sprintf("%04d", i)] = "hit\n"
+	}
+	root := treetest.New(t, files)
+	readable := len(files)
+	if treetest.Deny(t, filepath.Join(root, "0007")) {
+		readable--
+	}
+	onBoth(t, func(t *testing.T, program string) {
+		t.Helper()
+		for maxLines, want := range map[uint]int{0: defaultMaxLines + 1, 5000: readable} {
+			got, err := searchWith(t.Context(), program, root, args{Pattern: "hit", MaxLines: maxLines})
+			if n := strings.Count(got, "\n"); err != nil || n != want {
+				t.Errorf("maxLines %d: got %d lines, %v; want %d", maxLines, n, err, want)
+			}
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, err := searchWith(ctx, program, root, args{Pattern: "hit", Path: "0001"}); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v, want cancellation", err)
+		}
+	})
+}
+
+func TestBackEndsAgree(t *testing.T) {
+	program, root, ctx := ripgrepPath(t), t.TempDir(), t.Context()
+	fragment := rapid.SampledFrom([]string{"a", "b", "é", " ", ":", "\n", "\r\n", strings.Repeat("é", 300)})
+	atom := rapid.SampledFrom([]string{"a", "b+", "é", ".", "a*", "[^a]", `\s`, "(a|b)", ":"})
+	proptest.Check(t, func(t *rapid.T) {
+		if err := (tree{"f": strings.Join(rapid.SliceOf(fragment).Draw(t, "text"), "")}).Write(root); err != nil {
+			t.Fatal(err)
+		}
+		pattern := rapid.SampledFrom([]string{"", "^"}).Draw(t, "start") +
+			strings.Join(rapid.SliceOfN(atom, 1, 3).Draw(t, "atoms"), "") + rapid.SampledFrom([]string{"", "$"}).Draw(t, "end")
+		want, wantErr := searchWith(ctx, program, root, args{Pattern: pattern})
+		got, err := searchWith(ctx, "", root, args{Pattern: pattern})
+		if err != nil || wantErr != nil || got != want {
+			t.Fatalf("%s: the fallback gave %q, %v; ripgrep %q, %v", pattern, got, err, want, wantErr)
+		}
+	})
+}
