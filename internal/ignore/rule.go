@@ -25,7 +25,7 @@ func parseRules(text string) []rule {
 		line, r.negated = strings.CutPrefix(line, "!")
 		line, r.dirOnly = strings.CutSuffix(line, "/")
 		r.anchored = strings.Contains(line, "/")
-		r.segments = strings.Split(strings.TrimPrefix(line, "/"), "/")
+		r.segments = splitSegments(strings.TrimPrefix(line, "/"))
 		if last := len(r.segments) - 1; r.anchored && isGlobstar(r.segments[last]) {
 			// "dir/**" matches what is inside dir, but not dir.
 			r.segments = append(r.segments, "*")
@@ -33,6 +33,21 @@ func parseRules(text string) []rule {
 		rules = append(rules, r)
 	}
 	return rules
+}
+
+// splitSegments splits a pattern at the slashes outside bracket expressions.
+func splitSegments(pattern string) []string {
+	var segments []string
+	start := 0
+	for i := 0; i < len(pattern); {
+		size, _ := matchByte(pattern[i:], '/')
+		end := i + max(size, 1)
+		if element := pattern[i:end]; element == "/" || element == `\/` {
+			segments, start = append(segments, pattern[start:i]), end
+		}
+		i = end
+	}
+	return append(segments, pattern[start:])
 }
 
 // trimSpaces drops trailing spaces that no backslash protects.

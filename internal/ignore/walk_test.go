@@ -93,7 +93,7 @@ func TestWalkAgreesWithGit(t *testing.T) {
 	}
 	segment := rapid.SampledFrom([]string{
 		"a", "b", "*", "**", "c", "a*", "*.o", "?", "??", "***", "**b", "é", "c ", `c\ `, "#c", `\#c`, `\!c`, `\*`, `c\`,
-		"[ab]", "[!a]", "[^a-b]", "[]]", "[c-]", "[c-a]", "[a", "[[:upper:]]", "[[:punct:]c]*", "{c}", "{a,b}", "",
+		"[ab]", "[!a]", "[^a-b]", "[]]", "[c-]", "[c-a]", "[a", "[a/c]", "[[:upper:]]", "[[:punct:]c]*", "{c}", "{a,b}", "",
 	})
 	line := rapid.Custom(func(t *rapid.T) string {
 		return rapid.SampledFrom([]string{"", "!", "/", "!/", "**/", "a/"}).Draw(t, "start") +

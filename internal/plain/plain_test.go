@@ -81,7 +81,7 @@ func TestStream(t *testing.T) {
 
 // noise draws terminal output, made of fragments and the extra ones given.
 func noise(t *rapid.T, extra ...string) string {
-	fragments := append(extra, "a", "m", "1", "[", "]", "\\", "\n", "\t", "\x1b", "\x1b[", "\x1b]", "\a", "\x00", "é", "😀", "\u009b", "\u202e", "\xff", "\xc2", "\x9b")
+	fragments := append([]string{"a", "m", "1", "[", "]", "\\", "\n", "\t", "\x1b", "\x1b[", "\x1b]", "\a", "\x00", "é", "😀", "\u009b", "\u202e", "\xff", "\xc2", "\x9b"}, extra...)
 	return strings.Join(rapid.SliceOf(rapid.SampledFrom(fragments)).Draw(t, "fragments"), "")
 }
 

@@ -69,12 +69,12 @@ func (w Workspace) rename(ctx context.Context, args helper.RenameFileArgs) error
 	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
 		return w.explain(args.To, err)
 	}
-	err = os.Rename(from, to)
-	if errors.Is(err, syscall.EXDEV) {
+	switch err := os.Rename(from, to); {
+	case errors.Is(err, syscall.EXDEV):
 		return w.moveAcross(ctx, args)
-	} else if errors.Is(err, syscall.EBUSY) {
+	case errors.Is(err, syscall.EBUSY):
 		return fmt.Errorf("%s or %s is a mount point, which can't be moved or replaced; copy instead", args.From, args.To)
-	} else if err != nil {
+	case err != nil:
 		return w.explain(args.To, err)
 	}
 	return nil

@@ -113,10 +113,11 @@ func readLines(r io.Reader, first, last uint, limit int64) (string, charset.Enco
 				return "", 0, errTooLarge
 			}
 		}
+		if errors.Is(err, io.EOF) {
+			break
+		}
 		if err == nil {
 			line++
-		} else if errors.Is(err, io.EOF) {
-			break
 		} else if !errors.Is(err, bufio.ErrBufferFull) {
 			return "", 0, err
 		}
