@@ -11,5 +11,4 @@ RUN mkdir -p /usr/share/man/man1 \
       -o APT::Cmd::Pattern-Only=true -o Dpkg::Use-Pty=false ${PACKAGES:?} \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 
-ENV LANG=C.UTF-8
 CMD ["bash"]

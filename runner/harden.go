@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// maxProcs is plenty for moving bytes, and keeps the threads few on a large host.
-	maxProcs     = 2
+	// The runner only moves bytes. On one processor it does so with fewer
+	// wake-ups, and its threads stay few on a large host.
+	maxProcs     = 1
 	spareThreads = 10
 )
 

@@ -21,7 +21,6 @@ type environment map[string]string
 // Docker, over settings that keep programs from prompting, paging or buffering.
 func imageEnv() environment {
 	env := environment{
-		"LANG":                "C.UTF-8",
 		"TERM":                "dumb",
 		"PAGER":               "cat",
 		"GIT_PAGER":           "cat",
@@ -38,6 +37,18 @@ func imageEnv() environment {
 	}
 	env["HOME"] = bus.HomeDir
 	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin") + ":" + bus.HomeDir + "/.local/bin"
+	return env
+}
+
+// completed returns e with the variables that depend on the rest.
+func (e environment) completed(shell string) environment {
+	env := maps.Clone(e)
+	env["SHELL"] = cmp.Or(env["SHELL"], shell) // or each bash asks the user database
+	// The other categories of C.UTF-8 behave as C does, and LANG would have
+	// every program open a file for each.
+	if cmp.Or(env["LANG"], env["LC_CTYPE"], env["LC_ALL"]) == "" {
+		env["LC_CTYPE"] = "C.UTF-8"
+	}
 	return env
 }
 

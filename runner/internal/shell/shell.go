@@ -43,7 +43,7 @@ func New(procs *proc.Table, settings bus.Settings) (*Shell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Shell{procs: procs, path: path, args: settings.Shell, env: env}, nil
+	return &Shell{procs: procs, path: path, args: settings.Shell, env: env.completed(path)}, nil
 }
 
 // A Command is what to run, and where.

@@ -65,7 +65,7 @@ func (b *builder) bootstrap(ctx context.Context, sources []source, r recipe) (er
 		Command:   []string{"/bin/sh", "-c", images.BootstrapScript()},
 		Output:    log,
 		Config: docker.ImageConfig{
-			Env:    map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"},
+			Env:    map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
 			Labels: r.labels,
 			Cmd:    "bash",
 		},
