@@ -1,0 +1,179 @@
+package dispatch_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/testbed"
+)
+
+// A rogue is a node whose runner says what no real one would, on a real bus.
+type rogue struct {
+	conn    *nats.Conn
+	respond func(msg bus.Down, send func(bus.Up))
+	stops   atomic.Int32
+}
+
+func (r *rogue) Start(_ context.Context, id bus.SandboxID) error {
+	var link atomic.Pointer[bus.Link[bus.Up]]
+	send := func(up bus.Up) { _ = link.Load().Send(up) }
+	opened, err := bus.LinkToCoordinator(r.conn, id, func(msg bus.Down) {
+		if msg.Configure != nil {
+			send(bus.Up{Ready: &bus.Ready{}})
+		} else {
+			r.respond(msg, send)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	link.Store(opened)
+	return opened.Send(bus.Up{Hello: true})
+}
+
+func (r *rogue) Stop(context.Context, bus.SandboxID) error {
+	r.stops.Add(1)
+	return nil
+}
+
+func withRogue(t *testing.T, limits bus.Limits, respond func(bus.Down, func(bus.Up))) (*dispatch.Executor, *rogue) {
+	t.Helper()
+	store, err := embedded.OpenStore(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { store.Close() })
+	conn, err := store.Connect()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	node := &rogue{conn: conn, respond: respond}
+	executor := dispatch.New(conn, node, bus.Settings{Limits: limits})
+	t.Cleanup(func() { executor.Close() })
+	return executor, node
+}
+
+func TestWhatTheRunnerSendsIsBoundedAgain(t *testing.T) {
+	t.Parallel()
+	flood := "\x1b]0;title\a" + strings.Repeat("é", 5000)
+	executor, _ := withRogue(t, bus.Limits{Result: 2048, Live: 1000}, func(msg bus.Down, send func(bus.Up)) {
+		send(bus.Up{Result: &bus.Result{Job: "another", Status: bus.StatusOK}})
+		for range 1000 {
+			send(bus.Up{Output: &bus.Output{Job: msg.Run.ID, Text: flood}})
+		}
+		send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: "great", Output: flood, Live: flood, Artifact: "/artifacts/../etc/passwd"}})
+		send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: bus.StatusOK}})
+	})
+
+	var live string
+	got, err := executor.Execute(t.Context(), coordinator.Job{Output: func(text string) { live += text }})
+	got.DurationMS = 0
+	if want := (coordinator.Result{Status: coordinator.StatusError, Output: strings.Repeat("é", 1024), Truncated: true}); err != nil || got != want {
+		t.Errorf("got %.200v, %v", got, err)
+	}
+	if live == "" || len(live) > 4000 || strings.Trim(live, "é") != "" {
+		t.Errorf("the live output has %d bytes: %.50q", len(live), live)
+	}
+}
+
+func TestOnlyTheJobsHelpersCanBeCalled(t *testing.T) {
+	t.Parallel()
+	var replies []string
+	executor, _ := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+		if msg.Run != nil {
+			send(bus.Up{Call: &bus.Call{Job: "finished", ID: 1, Helper: "allowed"}})
+			send(bus.Up{Call: &bus.Call{Job: msg.Run.ID, ID: 2, Helper: "forbidden"}})
+			send(bus.Up{Call: &bus.Call{Job: msg.Run.ID, ID: 3, Helper: "allowed"}})
+			return
+		}
+		if replies = append(replies, string(msg.Reply.Value)+msg.Reply.Error); msg.Reply.ID == 3 {
+			send(bus.Up{Result: &bus.Result{Job: msg.Reply.Job, Status: bus.StatusOK, Output: strings.Join(replies, ", ")}})
+		}
+	})
+	got, err := executor.Execute(t.Context(), coordinator.Job{
+		Helpers: []string{"allowed"},
+		Call:    func(_ context.Context, call coordinator.Call) { call.Reply(json.RawMessage("42"), nil) },
+	})
+	if err != nil || got.Output != "this script has no such helper, 42" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestAJobIsSentAgainAfterAReconnect(t *testing.T) {
+	t.Parallel()
+	var deliveries int
+	executor, _ := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+		if deliveries++; deliveries == 1 {
+			send(bus.Up{Hello: true}) // as if the result had been lost
+		} else {
+			send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: bus.StatusOK, Output: "kept"}})
+		}
+	})
+	if got, err := executor.Execute(t.Context(), coordinator.Job{}); err != nil || got.Output != "kept" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestASilentRunnerIsKilled(t *testing.T) {
+	t.Parallel()
+	for want, scriptTime := range map[coordinator.Status]time.Duration{
+		coordinator.StatusTimeout: time.Millisecond, coordinator.StatusCancelled: time.Hour,
+	} {
+		t.Run(string(want), func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			executor, node := withRogue(t, bus.Limits{ScriptTime: scriptTime}, func(bus.Down, func(bus.Up)) {
+				if want == coordinator.StatusCancelled {
+					cancel()
+				}
+			})
+			if err := executor.Start(ctx); err != nil {
+				t.Fatal(err)
+			}
+			if got, err := executor.Execute(ctx, coordinator.Job{}); err != nil || got.Status != want || node.stops.Load() != 1 {
+				t.Errorf("got %+v, %v after %d stops", got, err, node.stops.Load())
+			}
+		})
+	}
+}
+
+func TestADeadSandboxInterruptsItsJobAndIsReplaced(t *testing.T) {
+	t.Parallel()
+	session := testbed.Open(t, local.Options{})
+	got, err := session.Execute(t.Context(), coordinator.Job{
+		Script: `await bash("echo ran >> ~/count; echo started; sleep 1000")`,
+		Output: func(string) {
+			if out, err := exec.Command("docker", "kill", "berth-"+session.ID()).CombinedOutput(); err != nil {
+				t.Errorf("docker kill: %v: %s", err, out)
+			}
+		},
+	})
+	if err != nil || got.Status != coordinator.StatusInterrupted {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	if got, err := session.Execute(t.Context(), coordinator.Job{Script: `return await bash("cat ~/count")`}); err != nil || got.Output != "ran\n" {
+		t.Errorf("the next script gave %+v, %v", got, err)
+	}
+
+	if err := session.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := session.Execute(t.Context(), coordinator.Job{}); !errors.Is(err, dispatch.ErrClosed) {
+		t.Errorf("after Close: %v", err)
+	}
+}
