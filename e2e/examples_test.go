@@ -1,0 +1,38 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/berth/berth/internal/fakemodel"
+	"github.com/berth/berth/internal/testbed"
+)
+
+func TestDemoGoesFromRedToGreen(t *testing.T) {
+	t.Parallel()
+	demo := exec.Command(testbed.Build(t, "demo", "examples/demo"), testbed.Coordinator(t))
+	demo.Env = append(os.Environ(), "OPENAI_API_KEY=", "OPENAI_BASE_URL=", "BERTH_BASE_URL=")
+	out, err := demo.CombinedOutput()
+	if want := `(?s)FAILED.*RED.*scripted stand-in.*M +tides\.py.*OK.*GREEN`; err != nil || !regexp.MustCompile(want).Match(out) {
+		t.Errorf("got %v, and output that doesn't match %s:\n%s", err, want, out)
+	}
+}
+
+func TestAgentExample(t *testing.T) {
+	t.Parallel()
+	model := fakemodel.Start(fakemodel.Script(`await writeFile("made", "yes"); await taskComplete("Done."); return 42`))
+	defer model.Close()
+	example := exec.Command(testbed.Build(t, "agent", "examples/agent"), "make", "a", "file")
+	example.Dir = t.TempDir()
+	example.Env = append(os.Environ(), "OPENAI_BASE_URL="+model.URL(), "OPENAI_API_KEY=", "BERTH_MODEL=stand-in",
+		"XDG_DATA_HOME="+t.TempDir(), "BERTH_RUNNER="+testbed.Runner(t))
+	if out, err := example.Output(); err != nil || string(out) != "script ok:\n42\ntask completed: \"Done.\"\n" {
+		t.Errorf("got %v:\n%s", err, out)
+	}
+	if made, err := os.ReadFile(filepath.Join(example.Dir, "made")); string(made) != "yes" {
+		t.Errorf("the file has %q, %v", made, err)
+	}
+}

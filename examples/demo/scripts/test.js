@@ -1,0 +1,1 @@
+return await bash("python3 -m unittest");
