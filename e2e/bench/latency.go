@@ -2,14 +2,21 @@ package main
 
 import (
 	"context"
+	_ "embed"
+	"fmt"
 	"io"
 	"os/exec"
+	"strings"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
 
 	"github.com/berth/berth/coordinator"
 )
+
+//go:embed spawn.py
+var spawnProgram string
 
 // latency times the trip from the coordinator to the runner and back.
 func (b *bench) latency(ctx context.Context) error {
@@ -33,6 +40,20 @@ func (b *bench) latency(ctx context.Context) error {
 	b.report.atMost("Trivial script", trivial, "B", spawn, 0.3)
 	b.report.atMost(`bash("true")`, command, "B", spawn, 1.5)
 	b.report.faster(`bash("true")`, command, "Docker's exec API", viaExec, 20)
+
+	// No command can beat the spawn itself, which a FUSE storage driver slows.
+	result, err := b.session.Execute(ctx, coordinator.Job{
+		Script: `return await bash({command: 'python3 -c "$P"', env: {P: text.program}})`,
+		Text:   map[string]string{"program": spawnProgram},
+	})
+	if err != nil {
+		return err
+	}
+	floor, err := time.ParseDuration(strings.TrimSpace(result.Output))
+	if err != nil {
+		return fmt.Errorf("time a spawn in the container: %s", result.Output)
+	}
+	b.report.beside("The same spawn as B, in the container", &work{took: []time.Duration{floor}}, "B", spawn)
 	return nil
 }
 

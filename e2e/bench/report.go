@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"text/tabwriter"
 	"time"
@@ -61,6 +62,12 @@ func (r *report) atMost(what string, w *work, baselineName string, baseline *wor
 	})
 }
 
+// beside adds a figure that has no target.
+func (r *report) beside(what string, w *work, baselineName string, baseline *work) {
+	r.atMost(what, w, baselineName, baseline, math.Inf(1))
+	r.rows[len(r.rows)-1].target = ""
+}
+
 // faster adds a figure whose target is to beat its baseline some times over.
 func (r *report) faster(what string, w *work, baselineName string, baseline *work, target float64) {
 	ratio := float64(baseline.median()) / float64(w.median())
@@ -74,9 +81,11 @@ func (r *report) print(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tFIGURE\tBASELINE\tRESULT\tTARGET\t")
 	for _, row := range r.rows {
-		verdict := "met"
+		var verdict string
 		if !row.met {
 			verdict = "MISSED"
+		} else if row.target != "" {
+			verdict = "met"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", row.what, row.figure, row.baseline, row.result, row.target, verdict)
 	}
