@@ -33,27 +33,27 @@ var (
 )
 
 // Coordinator returns the path of the coordinator, which has the runner beside it.
-func Coordinator(t testing.TB) string {
-	t.Helper()
-	Runner(t)
+func Coordinator(tb testing.TB) string {
+	tb.Helper()
+	Runner(tb)
 	path, err := coordinator()
-	must(t, err)
+	must(tb, err)
 	return path
 }
 
 // Runner returns the path of the runner.
-func Runner(t testing.TB) string {
-	t.Helper()
+func Runner(tb testing.TB) string {
+	tb.Helper()
 	path, err := runner()
-	must(t, err)
+	must(tb, err)
 	return path
 }
 
 // Build builds a package of this module as the program name, and returns its path.
-func Build(t testing.TB, name, pkg string, flags ...string) string {
-	t.Helper()
+func Build(tb testing.TB, name, pkg string, flags ...string) string {
+	tb.Helper()
 	path, err := build(name, pkg, flags...)
-	must(t, err)
+	must(tb, err)
 	return path
 }
 
@@ -87,13 +87,13 @@ func build(name, pkg string, flags ...string) (string, error) {
 }
 
 // Workspace returns a new directory with the given files, by relative path.
-func Workspace(t testing.TB, files map[string]string) string {
-	t.Helper()
-	dir := t.TempDir()
+func Workspace(tb testing.TB, files map[string]string) string {
+	tb.Helper()
+	dir := tb.TempDir()
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		must(t, os.WriteFile(path, []byte(content), 0o644))
+		must(tb, os.MkdirAll(filepath.Dir(path), 0o755))
+		must(tb, os.WriteFile(path, []byte(content), 0o644))
 	}
 	return dir
 }
@@ -101,45 +101,45 @@ func Workspace(t testing.TB, files map[string]string) string {
 // Open opens a session that is closed when the test ends. Where opts doesn't
 // say, it has an empty workspace, a data directory of its own and this
 // checkout's runner.
-func Open(t testing.TB, opts local.Options) *local.Session {
-	t.Helper()
+func Open(tb testing.TB, opts local.Options) *local.Session {
+	tb.Helper()
 	if opts.Dir == "" && opts.Resume == "" {
-		opts.Dir = t.TempDir()
+		opts.Dir = tb.TempDir()
 	}
 	if opts.DataDir == "" {
-		opts.DataDir = local.DataDir(t.TempDir())
+		opts.DataDir = local.DataDir(tb.TempDir())
 	}
 	if opts.Runner == "" {
-		opts.Runner = Runner(t)
+		opts.Runner = Runner(tb)
 	}
 	if opts.Progress == nil {
-		opts.Progress = t.Output()
+		opts.Progress = tb.Output()
 	}
-	session, err := local.Open(context.WithoutCancel(t.Context()), opts)
-	must(t, err)
-	t.Cleanup(func() {
+	session, err := local.Open(context.WithoutCancel(tb.Context()), opts)
+	must(tb, err)
+	tb.Cleanup(func() {
 		if err := session.Close(); err != nil {
-			t.Errorf("close the session: %v", err)
+			tb.Errorf("close the session: %v", err)
 		}
 	})
 	return session
 }
 
 // Eventually waits until done reports true, and fails the test if it never does.
-func Eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
+func Eventually(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
 	deadline := time.Now().Add(patience)
 	for !done() {
 		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
+			tb.Fatalf("gave up waiting until %s", what)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
+func must(tb testing.TB, err error) {
+	tb.Helper()
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 }

@@ -63,10 +63,12 @@ func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinato
 	}
 
 	s, err := e.sandbox(ctx)
-	switch {
-	case ctx.Err() != nil:
+	select {
+	case <-ctx.Done():
 		return ended(coordinator.StatusCancelled, "The script was cancelled before it started."), nil
-	case err != nil:
+	default:
+	}
+	if err != nil {
 		return coordinator.Result{}, err
 	}
 	start := time.Now()
