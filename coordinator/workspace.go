@@ -62,12 +62,12 @@ func (t *task) reportChanges(ctx context.Context) {
 	if !t.marked {
 		return
 	}
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
-		defer cancel()
-	}
 	changes, problem, err := query[helper.Changes](ctx, t.executor, changesScript)
+	if ctx.Err() != nil && (problem != "" || err != nil) {
+		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
+		defer cancel()
+		changes, problem, err = query[helper.Changes](brief, t.executor, changesScript)
+	}
 	if err != nil {
 		problem = err.Error()
 	}

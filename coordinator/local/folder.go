@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -70,9 +71,14 @@ func (f folder) load() (Info, error) {
 	if err == nil {
 		err = json.Unmarshal(data, &stored)
 	}
+	if err == nil && stored.Format < 1 {
+		err = errors.New("its session.json names no format")
+	}
 	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return Info{}, fmt.Errorf("read session %s: %w", f.id(), err)
 	case err != nil:
-		return Info{}, fmt.Errorf("session %s is damaged: %w", f.id(), err)
+		return Info{}, fmt.Errorf("session %s is damaged (%w): `coordinator sessions rm %[1]s` removes it", f.id(), err)
 	case stored.Format != format:
 		return Info{}, fmt.Errorf("session %s has format %d, and this Berth reads format %d: upgrade Berth", f.id(), stored.Format, format)
 	}

@@ -8,6 +8,12 @@ const maxLength = 66 * 1024;
 const names = (await ls(".")).filter((name) => name.toLowerCase() === "agents.md");
 
 /** @type {string | null} */
-const content = names.length > 0 ? await readFile(names[0]) : null;
+const content = names.length > 0 ? await readFile(names[0]) : "";
+if (content === null) {
+  throw new Error("it is a link that leads nowhere in the sandbox");
+}
 
-await report((content ?? "").slice(0, maxLength).replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n"));
+// Twice as much is enough for maxLength to be left when every line ends in CRLF.
+const head = content.slice(0, 2 * maxLength);
+
+await report(head.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n").slice(0, maxLength));
