@@ -45,6 +45,7 @@ func (f *execFlags) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	script = strings.TrimPrefix(script, byteOrderMark)
 	session, err := f.session.open(c)
 	if err != nil {
 		return err

@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -69,9 +71,18 @@ func (p positive[T]) Set(text string) error {
 	return err
 }
 
-func parseNumber[T int | int64 | float64](text string) (n T, err error) {
-	if _, err := fmt.Sscanln(text, &n); err != nil {
-		return 0, errors.New("it must be a number")
+func parseCount[T int | int64](text string) (T, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil {
+		return 0, errors.New("it must be a whole number")
+	}
+	return T(n), nil
+}
+
+func parseNumber(text string) (float64, error) {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsInf(n, 0) {
+		return 0, errors.New("it must be a number, such as 2 or 0.5")
 	}
 	return n, nil
 }
@@ -129,7 +140,7 @@ func (s *sessionFlags) list() []cli.Flag {
 		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &container.GitWrite),
 		amountFlag(groupSandbox, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
 		amountFlag(groupSandbox, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
-		amountFlag(groupSandbox, "pids", "`N` processes and threads", "1024", &container.Pids, parseNumber),
+		amountFlag(groupSandbox, "pids", "`N` processes and threads", "1024", &container.Pids, parseCount),
 
 		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
 		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
@@ -153,11 +164,13 @@ func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
 		if !ok {
 			value, ok = os.LookupEnv(name)
 		}
-		if !ok && name != "" {
+		switch {
+		case name == "":
+			return nil, errors.New("--env needs a name: write --env NAME or --env NAME=VALUE")
+		case !ok:
 			return nil, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
-		} else if entry != "" {
-			opts.Env[name] = value
 		}
+		opts.Env[name] = value
 	}
 	return local.Open(c.Context, opts)
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
+const byteOrderMark = "\ufeff"
+
 // maxInput is past any --script-limit, which gives the better message.
 const maxInput = 64 * size.MiB
 

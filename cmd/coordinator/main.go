@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -38,6 +39,7 @@ func main() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	app := newApp()
+	unsetEmptyVariables(app)
 	err := app.RunContext(ctx, flagsFirst(app, os.Args))
 	if err == nil {
 		return
@@ -50,7 +52,10 @@ func main() {
 		exit = exitError{exitUsage, err}
 	}
 	if exit.cause != nil {
-		fmt.Fprintln(os.Stderr, "coordinator:", plain.Text(exit.cause.Error()))
+		// Joined errors have a line each.
+		for line := range strings.SplitSeq(strings.TrimSpace(plain.Text(exit.cause.Error())), "\n") {
+			fmt.Fprintln(os.Stderr, "coordinator:", line)
+		}
 	}
 	os.Exit(exit.status)
 }

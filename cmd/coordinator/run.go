@@ -28,14 +28,15 @@ func runCommand() *cli.Command {
 		Name:      "run",
 		Usage:     "have the agent do a task on a directory",
 		ArgsUsage: "[PROMPT]",
-		Description: "The prompt may also come on standard input. With --resume and no prompt, an unfinished task goes on.\n" +
+		Description: "A PROMPT of - is read from standard input, and so is a missing one in a new session.\n" +
+			"With --resume and no PROMPT, the unfinished task goes on.\n" +
 			"The model's key is read from OPENAI_API_KEY.",
 		Flags: slices.Concat(f.session.list(), f.model.list(), []cli.Flag{
 			boolFlag("", "json", "print one event a line", &f.json),
 			stringFlag(groupModel, "system", "add `TEXT` to the system prompt", &f.agent.System),
 			boolFlag(groupModel, "conversation", "end when the model answers without running a script", &f.agent.Conversation),
-			amountFlag(groupModel, "max-turns", "stop after `N` turns", "200", &f.agent.MaxTurns, parseNumber),
-			amountFlag(groupModel, "max-attempts", "try each turn `N` times", "6", &f.agent.MaxAttempts, parseNumber),
+			amountFlag(groupModel, "max-turns", "stop after `N` turns", "200", &f.agent.MaxTurns, parseCount),
+			amountFlag(groupModel, "max-attempts", "try each turn `N` times", "6", &f.agent.MaxAttempts, parseCount),
 		}),
 		Action: f.run,
 	}
@@ -71,13 +72,16 @@ func (f *runFlags) run(c *cli.Context) error {
 	}
 
 	exit := exitError{exitFailed, err}
-	if finished, ok := last.(*coordinator.TaskFinished); ok && !f.json && finished.Error == err.Error() {
+	finished, ok := last.(*coordinator.TaskFinished)
+	if ok && !f.json && finished.Error == err.Error() {
 		exit.cause = nil // the view has shown it
 	}
 	if errors.Is(err, context.Canceled) {
 		exit = exitError{status: exitInterrupted}
 	}
-	fmt.Fprintf(os.Stderr, "To continue, run again with --resume %s\n", session.ID())
+	if !ok || finished.Status != coordinator.TaskCompleted {
+		fmt.Fprintf(os.Stderr, "To continue, run again with --resume %s\n", session.ID())
+	}
 	return exit
 }
 
@@ -89,7 +93,7 @@ func (f *runFlags) prompt(c *cli.Context) (string, error) {
 		if prompt, err = readText(c.Context, "-"); err != nil {
 			return "", err
 		}
-		prompt = strings.ReplaceAll(strings.TrimPrefix(prompt, "\ufeff"), "\r\n", "\n")
+		prompt = strings.ReplaceAll(strings.TrimPrefix(prompt, byteOrderMark), "\r\n", "\n")
 	}
 	if prompt = strings.TrimSpace(prompt); prompt == "" && !resuming {
 		return "", errors.New(`there is no task: give one, as in coordinator run "fix the failing test"`)

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestFlagsFirst(t *testing.T) {
+	// Arguments are parted by "|".
+	tests := []struct{ name, line, want string }{
+		{"already in order", "run|--json|fix", "run|--json|--|fix"},
+		{"flag after the prompt", "run|fix|--model|m|it", "run|--model|m|--|fix|it"},
+		{"flag before the command", "-C|dir|run|fix", "run|-C|dir|--|fix"},
+		{"value that names a command", "-C|run|exec|a.js", "exec|-C|run|--|a.js"},
+		{"prompt that names a command", "run|exec|sessions", "run|--|exec|sessions"},
+		{"value joined by =", "run|fix|--system=a b", "run|--system=a b|--|fix"},
+		{"value that looks like a flag", "run|--system|--json|fix", "run|--system|--json|--|fix"},
+		{"value that is --", "run|--system|--|fix", "run|--system|--|--|fix"},
+		{"after --", "run|a|--json|--|--model|b", "run|--json|--|a|--model|b"},
+		{"standard input", "exec|-|--json", "exec|--json|--|-"},
+		{"Markdown list", "run|- one\n- two", "run|--|- one\n- two"},
+		{"unknown flag stays a flag", "run|fix|--nope", "run|--nope|--|fix"},
+		{"missing value comes last", "run|fix|--model", "run|--model"},
+		{"subcommand and alias", "sessions|--data-dir|d|remove|a|b", "sessions|remove|--data-dir|d|--|a|b"},
+		{"misspelt command", "-C|dir|rnu|fix", "--|rnu|fix"},
+		{"help after the prompt", "run|fix|--help|it", "run|--help"},
+		{"help topic", "help|run", "--|help|run"},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			got := flagsFirst(newApp(), strings.Split("coordinator|"+tt.line, "|"))
+			if want := strings.Split("coordinator|"+tt.want, "|"); !slices.Equal(got, want) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestEveryFlagHasItsVariable(t *testing.T) {
+	for _, flag := range allFlags(newApp().Commands) {
+		for _, name := range flag.Names() {
+			want := "BERTH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+			if !slices.Contains(flag.GetEnvVars(), want) {
+				t.Errorf("--%s reads %q, not %s", name, flag.GetEnvVars(), want)
+			}
+		}
+	}
+}
