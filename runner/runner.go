@@ -43,14 +43,14 @@ func Main(args []string) error {
 // serve takes jobs until the node has been away for longer than patience.
 // Returning ends the container, and every process in it.
 func serve(id bus.SandboxID, patience time.Duration) error {
-	if err := harden(); err != nil {
-		return err
-	}
 	procs, err := proc.NewTable()
 	if err != nil {
 		return err
 	}
 	defer procs.Close()
+	if err := harden(); err != nil {
+		return err
+	}
 
 	connected, lost := make(chan struct{}, 1), make(chan struct{})
 	announce := func(*nats.Conn) {

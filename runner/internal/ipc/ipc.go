@@ -109,7 +109,8 @@ func (c *Conn) Send(m Message) error {
 	return c.w.Flush()
 }
 
-// Receive reads the next message. One goroutine may call it at a time.
+// Receive reads the next message. One goroutine may call it at a time. The
+// error is [io.EOF] only if the stream ends between messages.
 func (c *Conn) Receive() (Message, error) {
 	var lengths [8]byte
 	if _, err := io.ReadFull(c.r, lengths[:]); err != nil {
@@ -120,7 +121,9 @@ func (c *Conn) Receive() (Message, error) {
 		return Message{}, errors.New("the message is too long")
 	}
 	data := make([]byte, head+body)
-	if _, err := io.ReadFull(c.r, data); err != nil {
+	if _, err := io.ReadFull(c.r, data); errors.Is(err, io.EOF) {
+		return Message{}, io.ErrUnexpectedEOF
+	} else if err != nil {
 		return Message{}, err
 	}
 	m := Message{Body: data[head:]}

@@ -98,7 +98,7 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call) answer {
 	defer cancel()
 
 	j.relieve()
-	spool := j.commandSpool()
+	spool, outOfMemory := j.commandSpool(), j.env.Procs.WatchMemory()
 	cmd := shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}
 	code, err := j.env.Shell.Run(ctx, cmd, io.MultiWriter(spool, j.live.Source()))
 	out := j.keep(spool)
@@ -114,7 +114,7 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call) answer {
 		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the command timed out after %s and was killed; %s", timeout, advice)
 	case err != nil:
 		return failure(err)
-	case code == proc.ExitKilled && j.env.Procs.OutOfMemory():
+	case code == proc.ExitKilled && outOfMemory():
 		a.Error = fmt.Sprintf("the command ran out of memory (--memory) and was killed, with exit code %d", code)
 	case code != 0:
 		a.Error = fmt.Sprintf("the command failed with exit code %d", code)

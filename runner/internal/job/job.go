@@ -97,6 +97,7 @@ func (j *Job) runScript(ctx context.Context) ending {
 	if err != nil {
 		return ending{bus.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
 	}
+	outOfMemory := j.env.Procs.WatchMemory()
 	killed := make(chan struct{})
 	keep := context.AfterFunc(ctx, func() {
 		defer close(killed)
@@ -125,7 +126,7 @@ func (j *Job) runScript(ctx context.Context) ending {
 	case ctx.Err() != nil:
 		return ending{bus.StatusCancelled, "The script was cancelled."}
 	}
-	return j.postMortem(w)
+	return j.postMortem(w, outOfMemory)
 }
 
 // converse serves the worker until its script is done, or it stops answering.
@@ -149,7 +150,7 @@ func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
 }
 
 // postMortem explains a worker that went away by itself.
-func (j *Job) postMortem(w *worker) ending {
+func (j *Job) postMortem(w *worker, outOfMemory func() bool) ending {
 	select {
 	case <-w.process.Done():
 	case <-time.After(time.Second):
@@ -160,7 +161,7 @@ func (j *Job) postMortem(w *worker) ending {
 	switch {
 	case code == ipc.ExitStuck:
 		return j.outOfComputeTime()
-	case code == proc.ExitKilled && j.env.Procs.OutOfMemory():
+	case code == proc.ExitKilled && outOfMemory():
 		return ending{bus.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
 	case w.crash() != "":
 		return ending{bus.StatusError, "The script crashed its process: " + w.crash()}

@@ -90,6 +90,8 @@ func startWorker(procs *proc.Table) (*worker, error) {
 			Env:   os.Environ(),
 			Dir:   bus.WorkspaceDir,
 			Files: []*os.File{inR, outW, errW},
+
+			Unstoppable: true, // or a command's stray signal would hang a job
 		})
 	}
 	if err != nil {

@@ -34,26 +34,6 @@ func (c pidsController) crowded() bool {
 	return number(buf[:n]) >= c.limit*3/4
 }
 
-// OutOfMemory reports whether the kernel has killed a process for lack of
-// memory since the last call. Where that can't be seen, it is the likely cause
-// of a SIGKILL, and the answer is true.
-func (t *Table) OutOfMemory() bool {
-	kills, known := oomKills()
-	return !known || int(t.oomKills.Swap(int64(kills))) < kills
-}
-
-func oomKills() (count int, known bool) {
-	for _, path := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"} { // v2, v1
-		data, _ := os.ReadFile(path)
-		for line := range bytes.Lines(data) {
-			if count, ok := bytes.CutPrefix(line, []byte("oom_kill ")); ok {
-				return number(count), true
-			}
-		}
-	}
-	return 0, false
-}
-
 // number returns 0 for anything else, such as "max".
 func number(text []byte) int {
 	n, _ := strconv.Atoi(string(bytes.TrimSpace(text)))

@@ -12,9 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -25,11 +23,11 @@ const firstTag = 1 << 40
 
 // A Table is the only starter and reaper of its program's children.
 type Table struct {
-	maxTag   uint64
-	signals  chan os.Signal
-	reaper   sync.WaitGroup
-	pids     pidsController
-	oomKills atomic.Int64
+	maxTag  uint64
+	signals chan os.Signal
+	reaper  sync.WaitGroup
+	pids    pidsController
+	oom     oomKiller
 
 	mu      sync.Mutex // held across a start, so no child is reaped before it is known
 	lastTag uint64
@@ -43,6 +41,9 @@ type Spec struct {
 	Env   []string
 	Dir   string
 	Files []*os.File // descriptors 0, 1, 2 and on
+
+	// Unstoppable has the process continued whenever a signal stops it.
+	Unstoppable bool
 }
 
 // A Process is a started program.
@@ -51,11 +52,14 @@ type Process struct {
 	tag    uint64
 	done   chan struct{}
 	status syscall.WaitStatus
+
+	unstoppable bool
 }
 
-// NewTable starts reaping.
+// NewTable starts reaping. The program must still be dumpable, or it can't open
+// its own files in /proc.
 func NewTable() (*Table, error) {
-	t := &Table{signals: make(chan os.Signal, 1), running: map[int]*Process{}, pids: openPidsController()}
+	t := &Table{signals: make(chan os.Signal, 1), running: map[int]*Process{}, pids: openPidsController(), oom: openOOMKiller()}
 	var untagged unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &untagged); err != nil {
 		return nil, fmt.Errorf("read RLIMIT_LOCKS: %w", err)
@@ -87,9 +91,12 @@ func (t *Table) Start(spec Spec) (*Process, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastTag--
-	p := &Process{tag: t.lastTag, done: make(chan struct{})}
+	p := &Process{tag: t.lastTag, done: make(chan struct{}), unstoppable: spec.Unstoppable}
 
-	// The child can only inherit its tag, so this process takes it first.
+	// The child must have its tag and its OOM score before it can fork, so this
+	// process takes them first, to be inherited.
+	t.oom.volunteer()
+	defer t.oom.withdraw()
 	err := unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: p.tag, Max: t.maxTag})
 	if err == nil {
 		p.pid, err = syscall.ForkExec(spec.Path, spec.Args, attr)
@@ -101,7 +108,6 @@ func (t *Table) Start(spec Spec) (*Process, error) {
 		return nil, fmt.Errorf("start %s: %w", spec.Path, err)
 	}
 	t.running[p.pid] = p
-	preferForOOM(p.pid)
 	return p, nil
 }
 
@@ -110,26 +116,19 @@ func (t *Table) reap() {
 	defer t.mu.Unlock()
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
 		if err != nil || pid <= 0 {
 			return
 		}
-		if p := t.running[pid]; p != nil {
+		switch p := t.running[pid]; {
+		case p == nil: // an orphan
+		case !status.Stopped():
 			delete(t.running, pid)
 			p.status = status
 			close(p.done)
+		case p.unstoppable:
+			_ = syscall.Kill(pid, syscall.SIGCONT)
 		}
-	}
-}
-
-// preferForOOM makes the kernel kill pid or its descendants, rather than the
-// runner, when the sandbox runs out of memory. It fails only for a process
-// that has already ended.
-func preferForOOM(pid int) {
-	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, _ = unix.Write(fd, []byte("1000"))
-		_ = unix.Close(fd)
 	}
 }
 

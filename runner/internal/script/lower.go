@@ -2,6 +2,7 @@ package script
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 
@@ -52,15 +53,22 @@ func lower(source string) (string, error) {
 }
 
 func syntaxError(source string, problem api.Message) *SyntaxError {
-	lines := strings.Split(strings.TrimRight(source, " \t\r\n"), "\n")
-	err := &SyntaxError{Message: problem.Text, Line: len(lines)}
-	if at := problem.Location; at != nil && at.Line <= len(lines) {
-		err.Line = at.Line
-	} else if !strings.HasPrefix(problem.Text, "Unterminated") {
+	line := math.MaxInt
+	if problem.Location != nil {
+		line = problem.Location.Line
+	}
+	err := newSyntaxError(source, problem.Text, line)
+	if err.Line < line && !strings.HasPrefix(problem.Text, "Unterminated") {
 		// The parser names a token of the epilogue, which the model never wrote.
 		err.Message = "the script ends unexpectedly; check that its brackets match"
 	}
-	line := lines[err.Line-1]
-	err.Source, err.Module = plain.Head(strings.TrimSpace(line), maxExcerpt), moduleSyntax.MatchString(line)
 	return err
+}
+
+// newSyntaxError quotes the line of source that is nearest to the given one.
+func newSyntaxError(source, message string, line int) *SyntaxError {
+	lines := strings.Split(strings.TrimRight(source, space), "\n")
+	line = min(max(line, 1), len(lines))
+	text := strings.TrimSpace(lines[line-1])
+	return &SyntaxError{Message: message, Line: line, Source: plain.Head(text, maxExcerpt), Module: moduleSyntax.MatchString(text)}
 }

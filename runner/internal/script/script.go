@@ -3,6 +3,8 @@
 package script
 
 import (
+	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/dop251/goja"
@@ -12,25 +14,41 @@ import (
 // Name is the script's file name in stack traces.
 const Name = "script"
 
+const space = " \t\r\n"
+
 // The script is the body of an async function, which opens on its first line.
 const (
 	prologue = "(async function () {"
 	epilogue = "\n})"
 )
 
+// typeArguments finds what may be f<T>(x). That is valid JavaScript too, but as
+// two comparisons, which nobody means.
+var typeArguments = regexp.MustCompile(`\w<[\w"'{[]([^()\n]*[^=()\n])?>\(`)
+
 // Compile returns a program whose value is the script's function.
 func Compile(source string) (*goja.Program, error) {
-	source = unwrap(source)
+	source = unfence(strings.TrimPrefix(source, "\ufeff"))
+	if strings.HasPrefix(strings.TrimLeft(source, space), "#!") {
+		source = strings.Replace(source, "#!", "//", 1)
+	}
 	// A script's own sourceMappingURL comment must not be followed.
 	program, err := compile(prologue+source+epilogue, parser.WithDisableSourceMaps)
-	if err == nil {
+	if err == nil && (!strings.Contains(source, ">(") || !typeArguments.MatchString(source)) {
 		return program, nil
 	}
 	lowered, lowerErr := lower(source)
-	if lowerErr != nil {
+	switch {
+	case lowerErr != nil && err == nil:
+		return program, nil
+	case lowerErr != nil:
 		return nil, lowerErr
 	}
-	return compile(lowered)
+	program, err = compile(lowered)
+	if refused, ok := errors.AsType[*goja.CompilerSyntaxError](err); ok && refused.File != nil {
+		return nil, newSyntaxError(source, refused.Message, refused.File.Position(refused.Offset).Line)
+	}
+	return program, err
 }
 
 func compile(code string, opts ...parser.Option) (*goja.Program, error) {
@@ -41,15 +59,11 @@ func compile(code string, opts ...parser.Option) (*goja.Program, error) {
 	return goja.CompileAST(tree, false)
 }
 
-// unwrap blanks what surrounds the code: a byte order mark, a #! line, or a
-// Markdown fence. It can't wait for the parser to object, because a fenced
-// script is valid JavaScript: three template literals in a row.
-func unwrap(source string) string {
-	source = strings.TrimPrefix(source, "\ufeff")
-	if strings.HasPrefix(source, "#!") {
-		return "//" + source
-	}
-	code := strings.TrimLeft(source, " \t\r\n")
+// unfence blanks a Markdown fence around the code. It can't wait for the parser
+// to object, because a fenced script is valid JavaScript: three template
+// literals in a row.
+func unfence(source string) string {
+	code := strings.TrimLeft(source, space)
 	if !strings.HasPrefix(code, "```") && !strings.HasPrefix(code, "~~~") {
 		return source
 	}
@@ -59,5 +73,5 @@ func unwrap(source string) string {
 	}
 	fence := opening[:len(opening)-len(strings.TrimLeft(opening, opening[:1]))]
 	before := source[:len(source)-len(code)]
-	return before + "\n" + strings.TrimSuffix(strings.TrimRight(body, " \t\r\n"), fence)
+	return before + "\n" + strings.TrimSuffix(strings.TrimRight(body, space), fence)
 }

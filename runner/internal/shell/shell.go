@@ -104,7 +104,7 @@ func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
 	text := cmd.Text
 	switch {
 	case len(text) > maxArgument:
-		source, err := memoryFile(text)
+		source, err := memoryFile("exec 3<&-; " + text) // the shell has opened its own by then
 		if err != nil {
 			return nil, err
 		}

@@ -88,7 +88,7 @@ func (c *call) encode(args []goja.Value) (problem string) {
 	}
 	list := make([]any, len(args))
 	for i, arg := range args {
-		if object, ok := arg.(*goja.Object); ok && object.ExportType() == promiseType {
+		if holdsPromise(arg) {
 			return "an argument is a promise; await it first"
 		}
 		list[i] = arg

@@ -35,9 +35,12 @@ func newComputeClock(vm *goja.Runtime) *computeClock {
 	return c
 }
 
-// run calls task within the runtime. Once the time is up it returns an error,
-// and the process exits shortly after.
+// run calls task within the runtime. Once the time is up it returns an error.
+// If that interrupts a task, the process exits shortly after.
 func (c *computeClock) run(task func()) error {
+	if c.left <= 0 {
+		return errComputeTime
+	}
 	start := time.Now()
 	alarm := time.AfterFunc(c.left, func() {
 		c.vm.Interrupt(errComputeTime)

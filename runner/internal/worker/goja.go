@@ -2,6 +2,7 @@ package worker
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/file"
@@ -28,6 +29,14 @@ func must[T any](value T, err error) T {
 func isArray(v goja.Value) bool {
 	object, ok := v.(*goja.Object)
 	return ok && object.ClassName() == "Array"
+}
+
+func isPromise(v goja.Value) bool { return v != nil && v.ExportType() == promiseType }
+
+// holdsPromise reports whether v or one of its fields is a promise.
+func holdsPromise(v goja.Value) bool {
+	object, ok := v.(*goja.Object)
+	return ok && (isPromise(v) || slices.ContainsFunc(object.Keys(), func(key string) bool { return isPromise(object.Get(key)) }))
 }
 
 // innermost returns the script's innermost position in stack.

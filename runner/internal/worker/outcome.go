@@ -106,10 +106,13 @@ func describeSyntaxError(err error, source string) string {
 	return text
 }
 
-// hint follows an error that shows the script was written for Node.
+// hint follows an error whose message doesn't name its cause.
 func hint(message string) string {
-	if nodeOnly.MatchString(message) {
+	switch {
+	case nodeOnly.MatchString(message):
 		return notNode()
+	case strings.Contains(message, "Invalid array or string length"):
+		return "The value may be too large to hold in memory. Work on less data at a time."
 	}
 	return ""
 }

@@ -149,8 +149,9 @@ func (r *run) done(status bus.Status, last string) ipc.Message {
 		r.print(last)
 		last = ""
 	}
-	// After a fatal error, helper calls may still be running.
-	retire := r.fatal != nil || bloated()
+	// Calls are left open by a fatal error, or by a getter of the script's value.
+	// They must not go on into the next job.
+	retire := r.fatal != nil || r.calls.open > 0 || bloated()
 	return ipc.Message{Done: &ipc.Done{Status: status, Retire: retire}, Body: []byte(last)}
 }
 

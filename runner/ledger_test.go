@@ -1,0 +1,36 @@
+package runner
+
+import (
+	"strconv"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/proptest"
+)
+
+func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
+	proptest.Check(t, func(t *rapid.T) {
+		jobs := rapid.SampledFrom([]int{0, keptResults, keptIDs}).Draw(t, "edge") + rapid.IntRange(0, 3).Draw(t, "more")
+		var l ledger
+		for age := jobs; age > 0; age-- {
+			id := strconv.Itoa(age)
+			l.add(bus.Result{Job: id, Status: bus.StatusOK, Output: id, Live: "sent once"})
+		}
+		if len(l.results) > keptIDs {
+			t.Fatalf("it holds %d jobs", len(l.results))
+		}
+		for _, age := range []int{1, 2, keptResults, keptResults + 1, keptIDs, keptIDs + 1} {
+			id := strconv.Itoa(age)
+			got, known := l.find(id)
+			switch {
+			case known != (age <= min(jobs, keptIDs)):
+				t.Fatalf("job %d of %d: known is %v", age, jobs, known)
+			case known && age <= keptResults && got != bus.Result{Job: id, Status: bus.StatusOK, Output: id},
+				known && age > keptResults && (got.Job != id || got.Status != bus.StatusInterrupted):
+				t.Fatalf("job %d of %d: got %+v", age, jobs, got)
+			}
+		}
+	})
+}
