@@ -124,7 +124,8 @@ func (a *Agent) stream(ctx context.Context, work func(context.Context, *recorder
 		}()
 		defer func() {
 			cancel(nil)
-			for range out.events { //nolint:revive // draining lets work finish
+			for range out.events {
+				continue // draining lets work finish
 			}
 		}()
 

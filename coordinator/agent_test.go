@@ -113,7 +113,8 @@ func TestAgent(t *testing.T) {
 
 	t.Run("one task at a time", func(t *testing.T) {
 		agent, _ := newAgent(t, session, coordinator.Options{}, fakemodel.Stall())
-		for range agent.Send(t.Context(), "first") {
+		for _, err := range agent.Send(t.Context(), "first") {
+			must(t, err)
 			if events, err := collect(agent.Send(t.Context(), "second")); len(events) > 0 || !errors.Is(err, coordinator.ErrBusy) {
 				t.Errorf("got %q and %v, want only ErrBusy", outline(events), err)
 			}

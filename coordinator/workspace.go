@@ -105,7 +105,8 @@ func query[T any](ctx context.Context, executor Executor, script string) (value 
 		return value, "", err
 	}
 	var args [1]T
-	if result.Status != StatusOK || len(reported) > maxReport || json.Unmarshal(reported, &args) != nil {
+	usable := result.Status == StatusOK && len(reported) <= maxReport && json.Unmarshal(reported, &args) == nil
+	if !usable {
 		headline, _, _ := strings.Cut(result.Output, "\n")
 		return value, cmp.Or(strings.TrimPrefix(headline, "Uncaught Error: "), "the sandbox gave no usable answer"), nil
 	}

@@ -64,7 +64,7 @@ func (p positive[T]) String() string { return "" }
 
 func (p positive[T]) Set(text string) error {
 	value, err := p.parse(strings.TrimSpace(text))
-	if err == nil && !(value > 0) {
+	if err == nil && value <= 0 {
 		err = errors.New("it must be above zero")
 	}
 	*p.value = value
@@ -81,7 +81,7 @@ func parseCount[T int | int64](text string) (T, error) {
 
 func parseNumber(text string) (float64, error) {
 	n, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsInf(n, 0) {
+	if err != nil || math.IsInf(n, 0) || math.IsNaN(n) {
 		return 0, errors.New("it must be a number, such as 2 or 0.5")
 	}
 	return n, nil
