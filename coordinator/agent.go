@@ -97,7 +97,7 @@ func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
 		t := &task{Agent: a, out: out}
-		t.closeCrashed()
+		t.answerCrashed() // its task stays open, for Send to continue
 		_, err := t.execute(ctx, "", toolArgs{Script: script, Text: text})
 		return err
 	})

@@ -140,7 +140,7 @@ func TestAgent(t *testing.T) {
 			`await addTodo("x".repeat(501))`:                              "1 to 500 bytes",
 			`await updateTodo({id: 1, text: "a"})`:                        "there is no todo 1",
 			`for (;;) await addTodo("a")`:                                 "full at 100",
-			`for (;;) await clearTodos()`:                                 "1000 times at most",
+			`for (;;) await clearTodos()`:                                 "too often",
 			`await taskComplete("x".repeat(70000))`:                       "write a shorter one",
 			`await addTodo("a"); await clearTodos(); return addTodo("b")`: "id: 1",
 		} {

@@ -15,10 +15,10 @@ import (
 
 // A script chooses what these helpers store, so they bound it.
 const (
-	maxTodos       = 100
-	maxTodoText    = 500
-	maxTodoChanges = 1000 // in one script
-	maxSummary     = 64 * size.KiB
+	maxTodos      = 100
+	maxTodoText   = 500
+	maxTodoWrites = size.MiB // what one script's changes may add to the log
+	maxSummary    = 64 * size.KiB
 )
 
 // A host serves one job's calls to the helpers that run in the coordinator.
@@ -26,8 +26,8 @@ type host struct {
 	out      *recorder
 	handlers map[string]handler
 
-	summary     *string // set by taskComplete
-	todoChanges int
+	summary    *string // set by taskComplete
+	todoWrites int
 }
 
 // A handler takes a call's unchecked arguments, and returns its value as JSON.
@@ -119,9 +119,12 @@ func (h *host) setTodos(todos []Todo) error {
 	if slices.ContainsFunc(todos, func(t Todo) bool { return strings.TrimSpace(t.Text) == "" || len(t.Text) > maxTodoText }) {
 		return fmt.Errorf("a todo's text must be 1 to %d bytes", maxTodoText)
 	}
-	if h.todoChanges++; h.todoChanges > maxTodoChanges {
-		return fmt.Errorf("a script may change the todos %d times at most", maxTodoChanges)
+	// Every change stores the whole list.
+	event := &TodosChanged{Todos: todos}
+	stored, err := json.Marshal(event)
+	if h.todoWrites += max(len(stored), size.KiB); err != nil || h.todoWrites > maxTodoWrites {
+		return errors.New("this script has changed the todos too often")
 	}
-	h.out.record(&TodosChanged{Todos: todos})
+	h.out.record(event)
 	return h.out.failure()
 }

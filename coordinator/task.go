@@ -32,7 +32,10 @@ func (t *task) run(ctx context.Context, text string) error {
 		return ErrNoPrompt
 	}
 
-	t.closeCrashed()
+	t.answerCrashed()
+	if before.taskOpen {
+		t.out.record(&TaskFinished{Status: TaskFailed, Error: "the task was interrupted when its coordinator died"})
+	}
 	info := t.model.Info()
 	t.out.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
 	if !continuing {
@@ -91,20 +94,16 @@ func isAnswer(reply provider.Reply) bool {
 	return len(reply.Message.Calls) == 0 && !reply.Cut && strings.TrimSpace(reply.Message.Text) != ""
 }
 
-// closeCrashed ends what a coordinator that died left open. A script that it
-// had started may have run, so it is never run again.
-func (t *task) closeCrashed() {
-	state := t.journal.now()
-	if script := state.running; script != nil {
+// answerCrashed answers the calls that a coordinator left open when it died. A
+// script that it had started may have run, so it is never run again.
+func (t *task) answerCrashed() {
+	if script := t.journal.now().running; script != nil {
 		t.out.record(&ScriptResult{
 			Job: script.Job, Call: script.Call,
 			Result: Result{Status: StatusInterrupted, Output: prompt.Interrupted},
 		})
 	}
 	t.refuseUnanswered()
-	if state.taskOpen {
-		t.out.record(&TaskFinished{Status: TaskFailed, Error: "the task was interrupted when its coordinator died"})
-	}
 }
 
 // refuseUnanswered gives a result to each call that the task never got to.

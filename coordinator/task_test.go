@@ -107,6 +107,11 @@ func TestLoop(t *testing.T) {
 			turns:   turns{fakemodel.Script(`await taskComplete("early"); throw new Error("late")`), fakemodel.Script("return 1"), done},
 			results: []string{"late", "1"}, summary: "done",
 		},
+		{
+			name:    "taskComplete before a call that fails",
+			turns:   turns{calling("", fakemodel.Execute(`await taskComplete("early")`), fakemodel.Execute(`throw 1`)), done},
+			summary: "done",
+		},
 		{name: "taskComplete without await", turns: turns{fakemodel.Script(`taskComplete("hasty")`)}, summary: "hasty"},
 		{
 			name: "conversation", opts: coordinator.Options{Conversation: true}, turns: turns{fakemodel.Script("return 1"), cut, fakemodel.Say("One.")},
@@ -157,7 +162,7 @@ func TestLoop(t *testing.T) {
 		agent, err := coordinator.NewAgent(t.Context(), model, session, coordinator.Options{MaxAttempts: 2, RetryWait: time.Millisecond})
 		must(t, err)
 		events, _ := collect(agent.Send(t.Context(), "go"))
-		wantEach(t, []string{only[*coordinator.Retry](t, events).Error, only[*coordinator.TaskFinished](t, events).Error}, "stalled", "attempt 2")
+		wantEach(t, []string{only[*coordinator.Retry](t, events).Error, only[*coordinator.TaskFinished](t, events).Error}, "--stall-timeout", "attempt 2")
 	})
 
 	t.Run("reasoning goes back as it came", func(t *testing.T) {

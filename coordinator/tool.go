@@ -32,13 +32,18 @@ func (t *task) runCalls(ctx context.Context, reply provider.Reply) (succeeded bo
 		}
 		if err != nil {
 			t.out.record(&CallRefused{Call: call.ID, Error: "Not run: " + err.Error()})
+			t.summary = nil
 			continue
 		}
 		status, err := t.execute(ctx, call.ID, args)
 		if err != nil {
 			return false, err
 		}
-		succeeded = succeeded || status == StatusOK
+		if status == StatusOK {
+			succeeded = true
+		} else {
+			t.summary = nil // the model must see a failure that follows taskComplete
+		}
 	}
 	return succeeded, ctx.Err()
 }

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -98,5 +100,28 @@ func TestFilesKeepTheirOwner(t *testing.T) {
 		if uid := int(info.Sys().(*syscall.Stat_t).Uid); uid != owner {
 			t.Errorf("%s belongs to %d, want %d", name, uid, owner)
 		}
+	}
+}
+
+func TestResumeRefusesAWorkspaceThatBecameALink(t *testing.T) {
+	dir := testbed.Workspace(t, map[string]string{"sub/file": "", "private/key": ""})
+	data, sub := local.DataDir(t.TempDir()), filepath.Join(dir, "sub")
+	session := testbed.Open(t, local.Options{Dir: sub, DataDir: data})
+	if err := errors.Join(session.Close(), os.RemoveAll(sub), os.Symlink("private", sub)); err != nil {
+		t.Fatal(err)
+	}
+	_, err := local.Open(t.Context(), local.Options{DataDir: data, Resume: session.ID(), Runner: testbed.Runner(t)})
+	if err == nil || !strings.Contains(err.Error(), "now leads to") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestManyLargeOutputsFitInASmallSandbox(t *testing.T) {
+	session := testbed.Open(t, local.Options{Container: sandbox.Container{Memory: 256 << 20}})
+	result, err := session.Execute(t.Context(), coordinator.Job{Script: `
+		const one = () => bash("yes | head -c 7000000; sleep 0.1").then((out) => out === "" ? 0 : 1);
+		return (await Promise.all(Array.from({length: 40}, one))).reduce((a, b) => a + b)`})
+	if err != nil || result.Output != "40" {
+		t.Errorf("got %+v, %v", result, err)
 	}
 }

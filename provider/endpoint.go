@@ -160,7 +160,7 @@ func (e *endpoint) stream(ctx context.Context, route string, body json.Marshaler
 		return known
 	}
 	if errors.Is(context.Cause(attempt), errStalled) {
-		return &Error{Message: fmt.Sprintf("the model at %s stalled: it sent nothing for %v", e.where, e.stall), Temporary: true, Err: errStalled}
+		return &Error{Message: fmt.Sprintf("the model at %s stalled: it sent nothing for %v (--stall-timeout)", e.where, e.stall), Temporary: true, Err: errStalled}
 	}
 	return e.transportError(err)
 }

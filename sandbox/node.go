@@ -33,6 +33,8 @@ const (
 	// patience is how long a runner outlives its node.
 	patience = 5 * time.Second
 
+	exitKilled = 128 + 9
+
 	// dockerTimeout bounds a step that must not be cancelled halfway.
 	dockerTimeout = time.Minute
 )
@@ -107,7 +109,9 @@ func (n *Node) supervise(id bus.SandboxID, s *sandbox) {
 	defer close(s.gone)
 	code, err := s.wait()
 	reason := fmt.Sprintf("its container exited with code %d", code)
-	if err != nil {
+	if code == exitKilled {
+		reason += ", as it does when it is killed or out of memory (--memory)"
+	} else if err != nil {
 		reason = fmt.Sprintf("Docker lost track of its container: %v", err)
 	}
 	s.relay.close()

@@ -82,6 +82,10 @@ func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
 	if err != nil {
 		return nil, user{}, fmt.Errorf("open the workspace: %w", err)
 	}
+	// Another sandbox, on a folder above, can put a link in the workspace's place.
+	if resolved, _ := filepath.EvalSymlinks(spec.Workspace); resolved != spec.Workspace {
+		return nil, user{}, fmt.Errorf("the workspace %s now leads to %s: if you mean that directory, name it with -C", spec.Workspace, resolved)
+	}
 	stat := info.Sys().(*syscall.Stat_t)
 	owner := user{int(stat.Uid), int(stat.Gid)}
 	if self := os.Geteuid(); self != 0 && self != owner.uid {

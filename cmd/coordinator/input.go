@@ -12,8 +12,8 @@ import (
 
 const byteOrderMark = "\ufeff"
 
-// maxInput is past any --script-limit, which gives the better message.
-const maxInput = 64 * size.MiB
+// maxInput is the highest --script-limit.
+const maxInput = 16 * size.MiB
 
 // readText returns the text of a file, or of standard input for "-", in
 // whatever encoding it was saved. It gives up when ctx ends, so that Ctrl-C

@@ -48,6 +48,8 @@ func main() {
 	switch {
 	case ctx.Err() != nil && (!ok || errors.Is(exit.cause, context.Canceled)):
 		exit = exitError{status: exitInterrupted}
+	case !ok && errors.Is(err, syscall.EPIPE): // a pager was closed
+		exit = exitError{status: exitFailed}
 	case !ok:
 		exit = exitError{exitUsage, err}
 	}

@@ -118,21 +118,27 @@ func (f folder) describe() (Info, error) {
 // Events returns a session's stored events, even while it is in use.
 func (d DataDir) Events(ctx context.Context, session string) iter.Seq2[coordinator.Event, error] {
 	return func(yield func(coordinator.Event, error) bool) {
-		err := d.withLog(ctx, session, func(log coordinator.Log) { log.Events(ctx)(yield) })
+		events, err := d.readLog(ctx, session)
+		for _, event := range events {
+			if !yield(event, nil) {
+				return
+			}
+		}
 		if err != nil {
 			yield(nil, err)
 		}
 	}
 }
 
-// withLog calls read with a session's log, which its holder serves if it has one.
-func (d DataDir) withLog(ctx context.Context, session string, read func(coordinator.Log)) error {
+// readLog reads a log whole, so that a slow reader doesn't keep the session
+// locked. A session that is in use serves its own.
+func (d DataDir) readLog(ctx context.Context, session string) (events []coordinator.Event, err error) {
 	f, err := d.find(session)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := f.load(); err != nil {
-		return err
+		return nil, err
 	}
 	var conn *nats.Conn
 	store, err := f.openStore()
@@ -144,14 +150,20 @@ func (d DataDir) withLog(ctx context.Context, session string, read func(coordina
 		conn, err = store.Connect()
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer conn.Close()
 	log, err := eventlog.Open(ctx, conn, f.id())
-	if err == nil {
-		read(log)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	for event, err := range log.Events(ctx) {
+		if err != nil {
+			return events, err
+		}
+		events = append(events, event)
+	}
+	return events, nil
 }
 
 // Remove deletes a session that is not in use: its log, its artifacts and its

@@ -22,6 +22,9 @@ import (
 	"github.com/berth/berth/sandbox"
 )
 
+// ErrClosed is returned by a [Session] that has been closed.
+var ErrClosed = dispatch.ErrClosed
+
 // Options configure a [Session]. The zero value is a new session on the current
 // directory, with the defaults.
 type Options struct {
@@ -94,7 +97,14 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 		return err
 	}
 	s.closers = append(s.closers, store.Close)
-	if err := folder.save(s.info); err != nil {
+	if opts.Resume == "" {
+		err = folder.save(s.info)
+	} else { // another run may have ended since the info was read
+		dir := s.info.Dir
+		s.info, err = folder.load()
+		s.info.Dir = dir
+	}
+	if err != nil {
 		return err
 	}
 
@@ -128,7 +138,10 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	}
 	s.executor = dispatch.New(coordinatorConn, sessionNode{node, spec}, settings)
 	s.closers = append(s.closers, s.executor.Close)
-	return s.executor.Start(ctx)
+	if err := s.executor.Start(ctx); err != nil || opts.Resume == "" {
+		return err
+	}
+	return folder.save(s.info) // only now does a session move to another directory
 }
 
 func (s *Session) connect(store *embedded.Store) (*nats.Conn, error) {

@@ -26,8 +26,13 @@ func (o Options) locate() (folder, Info, error) {
 			return "", Info{}, err
 		}
 	}
-	if info.Dir, err = resolveWorkspace(cmp.Or(o.Dir, info.Dir, ".")); err != nil {
+	dir, err := resolveWorkspace(cmp.Or(o.Dir, info.Dir, "."))
+	if err != nil {
 		return "", Info{}, err
+	}
+	// Links are followed only in a path that the user has just given.
+	if o.Dir != "" || info.Dir == "" {
+		info.Dir = dir
 	}
 	if root, err = resolveDataDir(root, info.Dir); err != nil {
 		return "", Info{}, err

@@ -1,8 +1,10 @@
 // Command agent has a model do a task on the current directory, through
-// Berth's Go API. The task is its arguments.
+// Berth's Go API. The task is its arguments. It needs OPENAI_API_KEY or
+// OPENAI_BASE_URL, and BERTH_RUNNER unless the runner is on PATH.
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -25,7 +27,9 @@ func main() {
 
 func run(ctx context.Context, task string) error {
 	model, err := provider.NewCompat(provider.Config{
-		BaseURL: os.Getenv("OPENAI_BASE_URL"), APIKey: os.Getenv("OPENAI_API_KEY"), Model: os.Getenv("BERTH_MODEL"),
+		BaseURL: cmp.Or(os.Getenv("OPENAI_BASE_URL"), "https://api.openai.com/v1"),
+		APIKey:  os.Getenv("OPENAI_API_KEY"),
+		Model:   cmp.Or(os.Getenv("BERTH_MODEL"), "gpt-5.5"),
 	})
 	if err != nil {
 		return err

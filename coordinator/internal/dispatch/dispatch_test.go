@@ -173,7 +173,7 @@ func TestADeadSandboxInterruptsItsJobAndIsReplaced(t *testing.T) {
 	if err := session.Close(); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := session.Execute(t.Context(), coordinator.Job{}); !errors.Is(err, dispatch.ErrClosed) {
+	if _, err := session.Execute(t.Context(), coordinator.Job{}); !errors.Is(err, local.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }

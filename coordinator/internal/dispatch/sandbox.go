@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/id"
@@ -17,6 +18,9 @@ import (
 const (
 	readyTimeout = 30 * time.Second
 	stopTimeout  = time.Minute
+
+	// greetingRate is the Hello and Ready messages that are taken each second.
+	greetingRate = 2
 
 	// maxReason bounds an error that comes from the sandbox.
 	maxReason = 500
@@ -36,6 +40,8 @@ type sandbox struct {
 	end   context.CancelCauseFunc
 	ready chan bus.Ready
 
+	greetings *rate.Limiter
+
 	mu   sync.Mutex
 	jobs map[string]*flight
 }
@@ -45,6 +51,7 @@ func startSandbox(ctx context.Context, conn *nats.Conn, node Node, settings bus.
 	s := &sandbox{
 		id: bus.SandboxID(id.New()), node: node, settings: settings,
 		ready: make(chan bus.Ready, 1), jobs: map[string]*flight{},
+		greetings: rate.NewLimiter(greetingRate, 2*greetingRate),
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.listen(conn); err != nil {
@@ -92,8 +99,12 @@ func (s *sandbox) awaitReady(ctx context.Context) error {
 	}
 }
 
-// receive sorts the runner's messages. It never blocks, whatever they are.
+// receive sorts the runner's messages. A greeting is a few bytes and costs the
+// coordinator every open job, so only that can make it wait.
 func (s *sandbox) receive(msg bus.Up) {
+	if (msg.Hello || msg.Ready != nil) && s.greetings.Wait(s.life) != nil {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {

@@ -22,13 +22,17 @@ const maxListed = 1000
 
 // Mark records the workspace at root in stateFile, replacing an earlier mark.
 func Mark(ctx context.Context, root, stateFile string) error {
-	m := mark{Time: time.Now().UnixNano(), Files: map[string]record{}, Unseen: pathSet{}, Git: map[string]digest{}}
+	m := mark{Time: time.Now().UnixNano(), Root: inode(root), Files: map[string]record{}, Unseen: pathSet{}, Git: map[string]digest{}}
 	budget := int64(hashBudget)
 	err := ignore.WalkAll(ctx, root, func(e ignore.Entry) error {
 		abs := filepath.Join(root, e.Path)
+		if repo, ok := repositoryOf(root, e); ok {
+			m.Git[repo] = gitDigest(ctx, filepath.Join(root, repo))
+		} else if e.Unreadable {
+			m.Git[e.Path] = ""
+		}
 		switch {
 		case ignore.IsGit(e.Name()):
-			m.Git[e.Path] = gitDigest(ctx, abs)
 		case e.Ignored || e.Unreadable:
 			m.Unseen.add(e.Path)
 		case !e.IsDir():
@@ -66,6 +70,9 @@ func Since(ctx context.Context, root, stateFile string) (helper.Changes, error) 
 	if err != nil {
 		return helper.Changes{}, err
 	}
+	if m.Root != inode(root) {
+		return helper.Changes{}, errors.New("changes are unknown: the task began in another directory")
+	}
 	result := helper.Changes{Files: []helper.Change{}}
 	report := func(path, change string) {
 		result.Files = append(result.Files, helper.Change{Path: path, Change: change})
@@ -73,11 +80,11 @@ func Since(ctx context.Context, root, stateFile string) (helper.Changes, error) 
 	unreadable := pathSet{}
 	err = ignore.WalkAll(ctx, root, func(e ignore.Entry) error {
 		abs := filepath.Join(root, e.Path)
+		if repo, ok := m.suspect(ctx, root, e); ok && len(result.Git) < maxListed {
+			result.Git = append(result.Git, repo)
+		}
 		switch {
 		case ignore.IsGit(e.Name()):
-			if old, ok := m.Git[e.Path]; len(result.Git) < maxListed && (!ok || old != gitDigest(ctx, abs)) {
-				result.Git = append(result.Git, e.Path)
-			}
 		case e.Unreadable:
 			unreadable.add(e.Path)
 		case !e.IsDir():
@@ -102,6 +109,19 @@ func Since(ctx context.Context, root, stateFile string) (helper.Changes, error) 
 		result.Files, result.More = result.Files[:maxListed], len(result.Files)-maxListed
 	}
 	return result, nil
+}
+
+// suspect returns the repository that e shows to be new or reconfigured. A
+// directory that can no longer be listed counts too, since Git can still use
+// one inside it.
+func (m mark) suspect(ctx context.Context, root string, e ignore.Entry) (string, bool) {
+	repo, ok := repositoryOf(root, e)
+	if !ok {
+		_, known := m.Git[e.Path]
+		return e.Path, e.Unreadable && !known
+	}
+	old, known := m.Git[repo]
+	return repo, !known || old != gitDigest(ctx, filepath.Join(root, repo))
 }
 
 // compare says what happened to a file that exists now, or "" if nothing did.

@@ -36,7 +36,7 @@ func TestSince(t *testing.T) {
 	before := tree{
 		"a": "one", "d/b": "two", "\xe9": "", "big": strings.Repeat("x", maxHashed+1), "link": treetest.LinkTo + "a", "pipe": treetest.FIFO,
 		".gitignore": "out/\n*.log\n", "out/o": "", "x.log": "", "out/dep/.git/config": "",
-		".git/config": "c", ".git/hooks/pre-push": "h", ".git/modules/lib/m/HEAD": "", ".git/modules/lib/m/config": "",
+		".git/config": "[core]\n\thooksPath = out/hooks\r\n[include] path = \"../out/more\"\n", ".git/hooks/pre-push": "h", ".git/modules/lib/m/HEAD": "", ".git/modules/lib/m/config": "",
 		"tree/.git": "gitdir: ../out/real\n", "out/real/config": "",
 	}
 	tests := []struct{ name, script, files, git string }{
@@ -60,6 +60,9 @@ func TestSince(t *testing.T) {
 		{"pointer", "echo 'gitdir: x' >tree/.git", "", "tree/.git"},
 		{"behind a pointer", "echo >out/real/config", "", "tree/.git"},
 		{"in an ignored directory", "echo >out/dep/.git/config", "", "out/dep/.git"},
+		{"hook in the work tree", "mkdir out/hooks; touch out/hooks/pre-commit", "", ".git"},
+		{"included config", "echo >out/more", "", ".git"},
+		{"bare repository", "mkdir -p out/b/objects out/b/refs; touch out/b/HEAD", "", "out/b"},
 		{"new entries", "mkdir d/.GiT; ln -s x out/.git; touch .GIT", "", ".GIT d/.GiT out/.git"},
 	}
 	for _, tt := range tests {
@@ -92,14 +95,17 @@ func TestManyChanges(t *testing.T) {
 	}
 }
 
-func TestUnreadableDirectoriesAreNoChange(t *testing.T) {
+func TestUnreadableDirectoriesAreNoChangeButSuspect(t *testing.T) {
 	root := treetest.New(t, tree{"opened/a": "", "shut/b": ""})
 	treetest.Deny(t, filepath.Join(root, "opened"))
+	var suspect string // root can list anything
 	got := during(t, root, func() {
 		must(t, os.Chmod(filepath.Join(root, "opened"), 0o755))
-		treetest.Deny(t, filepath.Join(root, "shut"))
+		if treetest.Deny(t, filepath.Join(root, "shut")) {
+			suspect = "shut"
+		}
 	})
-	if len(got.Files) != 0 {
+	if len(got.Files) != 0 || strings.Join(got.Git, " ") != suspect {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -114,5 +120,13 @@ func TestBadStateFile(t *testing.T) {
 		if _, err := Since(t.Context(), root, filepath.Join(dir, name)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)
 		}
+	}
+}
+
+func TestMarkOfAnotherDirectory(t *testing.T) {
+	state := filepath.Join(t.TempDir(), "mark")
+	must(t, Mark(t.Context(), t.TempDir(), state))
+	if _, err := Since(t.Context(), t.TempDir(), state); err == nil || !strings.Contains(err.Error(), "another directory") {
+		t.Errorf("got %v", err)
 	}
 }

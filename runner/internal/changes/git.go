@@ -7,14 +7,17 @@ import (
 	"hash"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+
+	"github.com/berth/berth/internal/ignore"
 )
 
 // gitDigest sums up all of a .git entry that can make git run code: where it
 // leads, and the configuration and hooks there, with those of its submodules and
 // worktrees. Commits, branches and the index don't count.
 func gitDigest(ctx context.Context, path string) digest {
-	g := gitHasher{sum: sha256.New(), seen: map[string]bool{}}
+	g := gitHasher{sum: sha256.New(), seen: map[string]bool{}, worktree: filepath.Dir(path)}
 	g.file(path)
 	g.repository(ctx, path)
 	g.pointer(ctx, path, "gitdir: ")
@@ -24,6 +27,25 @@ func gitDigest(ctx context.Context, path string) digest {
 type gitHasher struct {
 	sum  hash.Hash
 	seen map[string]bool // directories, as links and pointers can form cycles
+
+	worktree string
+}
+
+// pathSetting matches core.hooksPath and the path of an include.
+var pathSetting = regexp.MustCompile(`(?im)^\s*(?:\[.*\]\s*)?(hookspath|path)\s*=\s*"?([^"#;\r\n]*[^"#;\s])`)
+
+// repositoryOf returns the path of the repository that e shows to exist: a .git,
+// or a directory that Git takes for a bare one because of what it holds.
+func repositoryOf(root string, e ignore.Entry) (string, bool) {
+	if e.Name() != "HEAD" {
+		return e.Path, ignore.IsGit(e.Name())
+	}
+	dir := filepath.Dir(e.Path)
+	has := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(root, dir, name))
+		return err == nil
+	}
+	return dir, has("commondir") || has("objects") && has("refs")
 }
 
 func (g gitHasher) repository(ctx context.Context, dir string) {
@@ -31,18 +53,49 @@ func (g gitHasher) repository(ctx context.Context, dir string) {
 	if !ok {
 		return
 	}
-	for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
-		g.file(filepath.Join(dir, name))
-	}
-	hooks, _ := os.ReadDir(filepath.Join(dir, "hooks"))
-	for _, hook := range hooks {
-		if !strings.HasSuffix(hook.Name(), ".sample") {
-			g.file(filepath.Join(dir, "hooks", hook.Name()))
-		}
-	}
+	g.config(ctx, filepath.Join(dir, "config"))
+	g.config(ctx, filepath.Join(dir, "config.worktree"))
+	g.hooks(filepath.Join(dir, "hooks"))
+	g.file(filepath.Join(dir, "commondir"))
 	g.pointer(ctx, filepath.Join(dir, "commondir"), "")
 	g.nested(ctx, filepath.Join(dir, "modules"))
 	g.nested(ctx, filepath.Join(dir, "worktrees"))
+}
+
+// config adds a configuration file, and the hooks and other files that it
+// names. Those often lie in the work tree, where the sandbox can write.
+func (g gitHasher) config(ctx context.Context, path string) {
+	g.file(path)
+	info, err := os.Stat(path)
+	if _, fresh := g.enter(ctx, path); err != nil || !fresh {
+		return
+	}
+	data, _ := readSmall(path, info.Mode())
+	for _, setting := range pathSetting.FindAllStringSubmatch(string(data), -1) {
+		if strings.EqualFold(setting[1], "path") {
+			g.config(ctx, within(filepath.Dir(path), setting[2]))
+		} else {
+			g.hooks(within(g.worktree, setting[2]))
+		}
+	}
+}
+
+func (g gitHasher) hooks(dir string) {
+	g.file(dir)
+	hooks, _ := os.ReadDir(dir)
+	for _, hook := range hooks {
+		if !strings.HasSuffix(hook.Name(), ".sample") {
+			g.file(filepath.Join(dir, hook.Name()))
+		}
+	}
+}
+
+// within returns path as seen from dir. It is not cleaned, as ".." may follow a link.
+func within(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return dir + "/" + path
 }
 
 // nested adds the repositories below dir. A submodule's name may have slashes.
@@ -83,10 +136,7 @@ func (g gitHasher) pointer(ctx context.Context, path, prefix string) {
 	if !ok || target == "" {
 		return
 	}
-	if !filepath.IsAbs(target) {
-		target = filepath.Dir(path) + "/" + target
-	}
-	g.repository(ctx, target)
+	g.repository(ctx, within(filepath.Dir(path), target))
 }
 
 // file adds what is at path, and for a link also what that leads to.

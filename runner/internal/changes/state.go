@@ -9,12 +9,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // A mark is the content of a state file. It is stored as a gob, which keeps
 // names that are not UTF-8, followed by the SHA-256 sum of that.
 type mark struct {
-	Time   int64 // when it was begun, in nanoseconds
+	Time   int64  // when it was begun, in nanoseconds
+	Root   uint64 // the workspace's inode
 	Files  map[string]record
 	Unseen pathSet // what was ignored or unreadable, and so is not in Files
 	Git    map[string]digest
@@ -65,4 +67,11 @@ func load(stateFile string) (mark, error) {
 		return mark{}, fmt.Errorf("%w: %w", damaged, err)
 	}
 	return m, nil
+}
+
+// inode returns 0 for a path that can't be read.
+func inode(path string) uint64 {
+	var stat syscall.Stat_t
+	_ = syscall.Stat(path, &stat)
+	return stat.Ino
 }

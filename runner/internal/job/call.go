@@ -31,13 +31,15 @@ func failure(err error) answer { return answer{Reply: ipc.Reply{Error: err.Error
 // call starts a helper call that the worker passed on, and answers it later.
 func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 	var wait func() answer
+	room := &room{slots: j.large}
 	switch call.Helper {
 	case helper.Bash.Name:
-		wait = func() answer { return j.bash(ctx, call) }
+		wait = func() answer { return j.bash(ctx, call, room) }
 	default:
 		wait = j.callUp(ctx, call)
 	}
 	j.calls.Go(func() {
+		defer room.release()
 		a := wait()
 		a.ID = call.ID
 		if ctx.Err() == nil {
@@ -88,7 +90,7 @@ func (j *Job) Reconnected() {
 	clear(j.upward)
 }
 
-func (j *Job) bash(jobCtx context.Context, call ipc.Call) answer {
+func (j *Job) bash(jobCtx context.Context, call ipc.Call, room *room) answer {
 	args, err := helper.Bash.Parse(call.Args)
 	if err != nil {
 		return failure(err)
@@ -100,7 +102,7 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call) answer {
 	j.relieve()
 	spool, outOfMemory := j.commandSpool(), j.env.Procs.WatchMemory()
 	cmd := shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}
-	code, err := j.env.Shell.Run(ctx, cmd, io.MultiWriter(spool, j.live.Source()))
+	code, err := j.env.Shell.Run(ctx, cmd, io.MultiWriter(room.until(ctx), spool, j.live.Source()))
 	out := j.keep(spool)
 
 	a := answer{Reply: ipc.Reply{Text: true, ExitCode: code}, body: out}

@@ -46,6 +46,7 @@ type Job struct {
 	live    *output.Live
 	console io.Writer      // the script's own source of live output
 	calls   sync.WaitGroup // helper calls in progress
+	large   chan struct{}  // the slots of [room]
 
 	mu       sync.Mutex
 	spool    *output.Spool
@@ -57,7 +58,7 @@ type Job struct {
 
 // New prepares a job.
 func New(env Env, spec bus.Job) *Job {
-	j := &Job{env: env, spec: spec, upward: map[int]chan bus.Reply{}}
+	j := &Job{env: env, spec: spec, upward: map[int]chan bus.Reply{}, large: make(chan struct{}, maxLarge)}
 	j.spool = output.NewSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
 	j.live = output.NewLive(env.Limits.Live, func(text string) {
 		_ = env.Send(bus.Up{Output: &bus.Output{Job: spec.ID, Text: text}}) // live output may be lost
