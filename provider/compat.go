@@ -1,6 +1,10 @@
 package provider
 
-import "context"
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+)
 
 const (
 	compatName = "compat"
@@ -9,19 +13,41 @@ const (
 
 // NewCompat returns a provider that streams Chat Completions from any service
 // with an OpenAI-compatible API. It checks cfg, and makes no request.
+//
+// When the service refuses a request that has images, the provider repeats it
+// without them. If that succeeds, it sends no images from then on.
 func NewCompat(cfg Config) (Provider, error) {
 	e, err := newEndpoint(cfg)
 	if err != nil {
 		return nil, err
 	}
-	return compat{e}, nil
+	return &compat{endpoint: e}, nil
 }
 
-type compat struct{ endpoint *endpoint }
+type compat struct {
+	endpoint *endpoint
+	textOnly atomic.Bool // the service has refused images
+}
 
-func (c compat) Info() Info { return Info{Name: compatName, Model: c.endpoint.model} }
+func (c *compat) Info() Info { return Info{Name: compatName, Model: c.endpoint.model} }
 
-func (c compat) Complete(ctx context.Context, req Request, stream func(Delta)) (Reply, error) {
+func (c *compat) Complete(ctx context.Context, req Request, stream func(Delta)) (Reply, error) {
+	if !slices.ContainsFunc(req.Messages, hasImages) {
+		return c.attempt(ctx, req, stream)
+	}
+	if !c.textOnly.Load() {
+		if reply, err := c.attempt(ctx, req, stream); !mayRefuseImages(err) {
+			return reply, err
+		}
+	}
+	reply, err := c.attempt(ctx, withoutImages(req), stream)
+	if err == nil {
+		c.textOnly.Store(true)
+	}
+	return reply, err
+}
+
+func (c *compat) attempt(ctx context.Context, req Request, stream func(Delta)) (Reply, error) {
 	params, err := chatParams(c.endpoint.model, req)
 	if err != nil {
 		return Reply{}, &Error{Message: "build the request to the model: " + err.Error(), Err: err}

@@ -31,12 +31,19 @@ func chatParams(model string, req Request) (openai.ChatCompletionNewParams, erro
 	if req.System != "" {
 		params.Messages = append(params.Messages, openai.SystemMessage(req.System))
 	}
+	var images []openai.ChatCompletionContentPartUnionParam
 	for i, m := range req.Messages {
 		switch m.Role {
 		case RoleUser:
 			params.Messages = append(params.Messages, openai.UserMessage(m.Text))
 		case RoleTool:
 			params.Messages = append(params.Messages, openai.ToolMessage(m.Text, m.CallID))
+			images = append(images, imageParts(m)...)
+			// Nothing may come between the results of one turn's calls.
+			if last := i+1 == len(req.Messages) || req.Messages[i+1].Role != RoleTool; last && len(images) > 0 {
+				params.Messages = append(params.Messages, openai.UserMessage(images))
+				images = nil
+			}
 		case RoleAssistant:
 			params.Messages = append(params.Messages, assistantParam(model, m))
 		default:

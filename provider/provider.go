@@ -2,7 +2,8 @@
 //
 // A [Provider] turns a conversation into the model's next message. It makes one
 // attempt for each call and describes a failure with an [Error]; whether to try
-// again is the caller's decision.
+// again is the caller's decision. The one exception is a request whose images
+// are refused, which is repeated without them.
 package provider
 
 import (
@@ -64,12 +65,22 @@ type Message struct {
 	// Calls are an assistant's tool calls, in the order they are to run.
 	Calls []Call `json:"calls,omitempty"`
 
+	// Images are pictures that came with a tool's result. A model that doesn't
+	// accept them gets the text alone.
+	Images []Image `json:"images,omitempty"`
+
 	// CallID names the call that a tool message answers.
 	CallID string `json:"call_id,omitempty"`
 
 	// Replay holds what the service wants back on later turns, such as signed
 	// reasoning. Only the provider that wrote it reads it.
 	Replay json.RawMessage `json:"replay,omitempty"`
+}
+
+// An Image is a PNG, JPEG, GIF or WebP picture.
+type Image struct {
+	MediaType string `json:"media_type"`
+	Data      []byte `json:"data"`
 }
 
 // A Call is the model's request to run a tool.

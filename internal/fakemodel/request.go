@@ -19,7 +19,8 @@ type Request struct {
 // A Message is one entry of a request's history.
 type Message struct {
 	Role       string
-	Content    string
+	Content    string   // its text, or all its text parts
+	Images     []string // the URLs of its image parts
 	ToolCallID string
 	ToolCalls  []Call
 }
@@ -31,13 +32,42 @@ type Tool struct {
 	Parameters  json.RawMessage `json:"parameters"`
 }
 
+// content is a string or a list of parts.
+type content struct {
+	text   string
+	images []string
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		return json.Unmarshal(data, &c.text)
+	}
+	var parts []struct {
+		Type  string `json:"type"`
+		Text  string `json:"text"`
+		Image struct {
+			URL string `json:"url"`
+		} `json:"image_url"`
+	}
+	if err := json.Unmarshal(data, &parts); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		c.text += part.Text
+		if part.Type == "image_url" {
+			c.images = append(c.images, part.Image.URL)
+		}
+	}
+	return nil
+}
+
 // parseRequest returns as much as it could read, even with an error.
 func parseRequest(header http.Header, body []byte) (Request, error) {
 	var wire struct {
 		Model    string `json:"model"`
 		Messages []struct {
 			Role       string     `json:"role"`
-			Content    string     `json:"content"`
+			Content    content    `json:"content"`
 			ToolCallID string     `json:"tool_call_id"`
 			ToolCalls  []toolCall `json:"tool_calls"`
 		} `json:"messages"`
@@ -51,7 +81,7 @@ func parseRequest(header http.Header, body []byte) (Request, error) {
 	}
 	req.Model = wire.Model
 	for _, m := range wire.Messages {
-		message := Message{Role: m.Role, Content: m.Content, ToolCallID: m.ToolCallID}
+		message := Message{Role: m.Role, Content: m.Content.text, Images: m.Content.images, ToolCallID: m.ToolCallID}
 		for _, c := range m.ToolCalls {
 			message.ToolCalls = append(message.ToolCalls, Call{ID: c.ID, Name: c.Function.Name, Arguments: c.Function.Arguments})
 		}
@@ -63,10 +93,14 @@ func parseRequest(header http.Header, body []byte) (Request, error) {
 	return req, checkHistory(req.Messages)
 }
 
-// checkHistory requires one result for each call, before any other message.
+// checkHistory requires one result for each call, before any other message,
+// and allows images only from the user.
 func checkHistory(messages []Message) error {
 	var waiting []string
 	for i, m := range messages {
+		if len(m.Images) > 0 && m.Role != "user" {
+			return fmt.Errorf("messages[%d] has images, which only a user message may have", i)
+		}
 		if m.Role == "tool" {
 			at := slices.Index(waiting, m.ToolCallID)
 			if at < 0 {

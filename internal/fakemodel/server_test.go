@@ -82,12 +82,13 @@ func TestHistoryIsChecked(t *testing.T) {
 		history []string
 		status  int
 	}{
-		"answered":         {[]string{user, calls, b, a, user, calls, a, b}, 200},
-		"a missing result": {[]string{calls, a}, 400},
-		"a late result":    {[]string{calls, a, user, b}, 400},
-		"two results":      {[]string{calls, a, b, b}, 400},
-		"no call":          {[]string{user, a}, 400},
-		"a repeated id":    {[]string{strings.Replace(calls, `"b"`, `"a"`, 1), a, a}, 400},
+		"answered":             {[]string{user, calls, b, a, user, calls, a, b}, 200},
+		"a missing result":     {[]string{calls, a}, 400},
+		"a late result":        {[]string{calls, a, user, b}, 400},
+		"two results":          {[]string{calls, a, b, b}, 400},
+		"an image from a tool": {[]string{calls, a, strings.Replace(b, "}", `,"content":[{"type":"image_url"}]}`, 1)}, 400},
+		"no call":              {[]string{user, a}, 400},
+		"a repeated id":        {[]string{strings.Replace(calls, `"b"`, `"a"`, 1), a, a}, 400},
 	} {
 		if status, answer := post(t, s, `{"messages":[`+strings.Join(tt.history, ",")+`]}`); status != tt.status {
 			t.Errorf("%s: got %d %s, want %d", name, status, answer, tt.status)
