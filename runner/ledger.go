@@ -8,6 +8,10 @@ import "github.com/berth/berth/bus"
 const (
 	keptResults = 64
 	keptIDs     = 16384
+
+	// keptImages is how many results keep their images, which are large, and
+	// which the output names as artifacts anyway.
+	keptImages = 2
 )
 
 // A ledger remembers finished jobs, so that none runs twice. The zero value is
@@ -15,6 +19,8 @@ const (
 type ledger struct {
 	results map[string]*bus.Result // nil once only the id is kept
 	order   []string               // oldest first
+
+	illustrated []*bus.Result // those that have images, oldest first
 }
 
 func (l *ledger) add(result bus.Result) {
@@ -24,6 +30,13 @@ func (l *ledger) add(result bus.Result) {
 	result.Live = ""
 	l.results[result.Job] = &result
 	l.order = append(l.order, result.Job)
+	if len(result.Images) > 0 {
+		l.illustrated = append(l.illustrated, &result)
+	}
+	if len(l.illustrated) > keptImages {
+		l.illustrated[0].Images = nil
+		l.illustrated = l.illustrated[1:]
+	}
 	if n := len(l.order); n > keptResults {
 		l.results[l.order[n-keptResults-1]] = nil
 	}

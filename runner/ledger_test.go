@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"reflect"
 	"strconv"
 	"testing"
 
@@ -27,10 +28,22 @@ func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
 			switch {
 			case known != (age <= min(jobs, keptIDs)):
 				t.Fatalf("job %d of %d: known is %v", age, jobs, known)
-			case known && age <= keptResults && got != bus.Result{Job: id, Status: bus.StatusOK, Output: id},
+			case known && age <= keptResults && !reflect.DeepEqual(got, bus.Result{Job: id, Status: bus.StatusOK, Output: id}),
 				known && age > keptResults && (got.Job != id || got.Status != bus.StatusInterrupted):
 				t.Fatalf("job %d of %d: got %+v", age, jobs, got)
 			}
 		}
 	})
+}
+
+func TestLedgerKeepsOnlyTheNewestImages(t *testing.T) {
+	var l ledger
+	for age := keptResults; age > 0; age-- {
+		l.add(bus.Result{Job: strconv.Itoa(age), Output: "text", Images: make([]bus.Image, 1)})
+	}
+	for age := 1; age <= keptResults; age++ {
+		if got, _ := l.find(strconv.Itoa(age)); got.Output != "text" || (len(got.Images) > 0) != (age <= keptImages) {
+			t.Errorf("job %d: got %+v", age, got)
+		}
+	}
 }

@@ -35,6 +35,10 @@ func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 	switch call.Helper {
 	case helper.Bash.Name:
 		wait = func() answer { return j.bash(ctx, call, room) }
+	case helper.Python.Name:
+		wait = j.python(ctx, call, room)
+	case helper.MCP.Name:
+		wait = func() answer { return j.mcp(ctx, call) }
 	default:
 		wait = j.callUp(ctx, call)
 	}
@@ -96,24 +100,17 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call, room *room) answer {
 		return failure(err)
 	}
 	timeout, advice := j.commandTime(args.TimeoutMS)
-	ctx, cancel := context.WithTimeoutCause(jobCtx, timeout, errCommandTime)
-	defer cancel()
-
-	j.relieve()
-	spool, outOfMemory := j.commandSpool(), j.env.Procs.WatchMemory()
-	cmd := shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}
-	code, err := j.env.Shell.Run(ctx, cmd, io.MultiWriter(room.until(ctx), spool, j.live.Source()))
-	out := j.keep(spool)
+	outOfMemory := j.env.Procs.WatchMemory()
+	var code int
+	out, err := j.command(jobCtx, timeout, room, func(ctx context.Context, out io.Writer) (err error) {
+		code, err = j.env.Shell.Run(ctx, shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}, out)
+		return err
+	})
 
 	a := answer{Reply: ipc.Reply{Text: true, ExitCode: code}, body: out}
 	switch {
-	case jobCtx.Err() != nil:
-		// The script won't see this output, so the result has to show it.
-		if len(out) > 0 {
-			j.noteWith("Output of a command that was stopped:", out)
-		}
 	case errors.Is(err, errCommandTime):
-		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the command timed out after %s and was killed; %s", timeout, advice)
+		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the command timed out after %s and was killed; %s run it in the background with &", timeout, advice)
 	case err != nil:
 		return failure(err)
 	case code == proc.ExitKilled && outOfMemory():
@@ -124,16 +121,35 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call, room *room) answer {
 	return a
 }
 
-// commandTime returns how long a command may run, and how to get more.
+// command runs a shell command or a cell within the limits on time and output,
+// and returns what is kept of its output. When time is up, the cause of run's
+// context is errCommandTime.
+func (j *Job) command(jobCtx context.Context, timeout time.Duration, room *room, run func(context.Context, io.Writer) error) ([]byte, error) {
+	ctx, cancel := context.WithTimeoutCause(jobCtx, timeout, errCommandTime)
+	defer cancel()
+
+	j.relieve()
+	spool := j.commandSpool()
+	err := run(ctx, io.MultiWriter(room.until(ctx), spool, j.live.Source()))
+	out := j.keep(spool)
+	if jobCtx.Err() != nil && len(out) > 0 {
+		// The script won't see this output, so the result has to show it.
+		j.noteWith("Output of a command that was stopped:", out)
+	}
+	return out, err
+}
+
+// commandTime returns how long a command may run, and advice on getting more,
+// which the caller ends with another way to do the work.
 func (j *Job) commandTime(requestedMS float64) (timeout time.Duration, advice string) {
 	limits := j.env.Limits
 	if requestedMS <= 0 {
 		requestedMS = float64(limits.CommandTime.Milliseconds())
 	}
 	if requestedMS >= float64(limits.MaxCommandTime.Milliseconds()) {
-		return limits.MaxCommandTime, "no command gets longer (--max-command-timeout), so run it in the background with &"
+		return limits.MaxCommandTime, "no command gets longer (--max-command-timeout), so"
 	}
-	return time.Duration(requestedMS * float64(time.Millisecond)), "pass a larger timeoutMs, or run it in the background with &"
+	return time.Duration(requestedMS * float64(time.Millisecond)), "pass a larger timeoutMs, or"
 }
 
 func (j *Job) commandSpool() *output.Spool {

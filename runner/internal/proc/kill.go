@@ -12,6 +12,15 @@ import (
 // killPatience bounds the wait for killed processes, which may be stuck in the kernel.
 const killPatience = 3 * time.Second
 
+// Interrupt sends SIGINT to the process and its group, as Ctrl-C would.
+func (p *Process) Interrupt() {
+	select {
+	case <-p.done: // its pid may be someone else's by now
+	default:
+		_ = syscall.Kill(-p.pid, syscall.SIGINT) // it may have just ended
+	}
+}
+
 // Kill kills the process and everything that descends from it, and waits until
 // they are gone.
 func (p *Process) Kill() {

@@ -25,50 +25,62 @@ const (
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// newPipe returns a pipe whose read end takes deadlines, and whose write end
-// blocks as programs expect.
-func newPipe() (r, w *os.File, err error) {
+// A Capture copies what processes write to a pipe. It is not safe for
+// concurrent use.
+type Capture struct {
+	pipe *os.File
+	out  io.Writer
+	open chan bool // once the copying halts: whether the pipe still has writers
+}
+
+// NewCapture starts copying to out. It returns the pipe's write end, which
+// blocks as programs expect, and which the caller closes.
+func NewCapture(out io.Writer) (*Capture, *os.File, error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, nil, fmt.Errorf("make a pipe: %w", err)
 	}
 	_ = unix.SetNonblock(fds[0], true) // fails only for a bad descriptor
-	return os.NewFile(uintptr(fds[0]), "output"), os.NewFile(uintptr(fds[1]), "output"), nil
+	c := &Capture{pipe: os.NewFile(uintptr(fds[0]), "output"), out: out, open: make(chan bool, 1)}
+	go c.collect()
+	return c, os.NewFile(uintptr(fds[1]), "output"), nil
 }
 
-// A collector copies a command's output from its pipe.
-type collector struct {
-	pipe *os.File
-	done chan struct{}
+// Interject calls f, which may write to out, after all that is in the pipe has
+// been copied and before any more is.
+func (c *Capture) Interject(f func()) {
+	c.halt(0)
+	f()
+	go c.collect()
 }
 
-// collect copies from pipe to out until it is stopped. Then it discards what
-// background processes write, so that they neither block nor get SIGPIPE, and
-// closes pipe when the last of them is gone.
-func collect(pipe *os.File, out io.Writer) *collector {
-	c := &collector{pipe: pipe, done: make(chan struct{})}
+// Stop returns when nothing more will be written to out. What background
+// processes write from then on is discarded, so that they neither block nor get
+// SIGPIPE, and the pipe is closed when the last of them is gone.
+func (c *Capture) Stop() {
+	if open := c.halt(linger); !open {
+		c.pipe.Close()
+		return
+	}
 	go func() {
-		defer pipe.Close()
-		err := c.copy(out)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			close(c.done)
-			return
-		}
-		_ = pipe.SetReadDeadline(time.Time{})
-		_, _ = io.CopyN(out, pipe, c.unread()) // a busy machine may have left some
-		close(c.done)
-		_, _ = io.Copy(io.Discard, pipe)
+		defer c.pipe.Close()
+		_, _ = io.Copy(io.Discard, c.pipe)
 	}()
-	return c
 }
 
-// stop returns when nothing more will be written to out.
-func (c *collector) stop() {
-	_ = c.pipe.SetReadDeadline(time.Now().Add(linger)) // fails if the pipe has ended
-	<-c.done
+func (c *Capture) halt(after time.Duration) (open bool) {
+	_ = c.pipe.SetReadDeadline(time.Now().Add(after)) // every pipe takes deadlines
+	open = <-c.open
+	_ = c.pipe.SetReadDeadline(time.Time{})
+	if open {
+		_, _ = io.CopyN(c.out, c.pipe, c.unread()) // a busy machine may have left some
+	}
+	return open
 }
 
-func (c *collector) copy(out io.Writer) error {
+func (c *Capture) collect() { c.open <- errors.Is(c.copy(), os.ErrDeadlineExceeded) }
+
+func (c *Capture) copy() error {
 	buf := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buf)
 	for total := 0; ; {
@@ -76,7 +88,7 @@ func (c *collector) copy(out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if _, err := out.Write(buf[:n]); err != nil {
+		if _, err := c.out.Write(buf[:n]); err != nil {
 			return err
 		}
 		if total < floodPipeSize && total+n >= floodPipeSize {
@@ -87,13 +99,13 @@ func (c *collector) copy(out io.Writer) error {
 }
 
 // unread returns the number of bytes that wait in the pipe.
-func (c *collector) unread() int64 {
+func (c *Capture) unread() int64 {
 	var n int
 	c.control(func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) })
 	return int64(n)
 }
 
-func (c *collector) control(f func(fd int)) {
+func (c *Capture) control(f func(fd int)) {
 	if raw, err := c.pipe.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}

@@ -46,6 +46,15 @@ func New(procs *proc.Table, settings bus.Settings) (*Shell, error) {
 	return &Shell{procs: procs, path: path, args: settings.Shell, env: env.completed(path)}, nil
 }
 
+// Environ returns the environment of commands, with more variables set.
+func (s *Shell) Environ(more map[string]string) ([]string, error) {
+	env, err := s.env.with(more)
+	return env.list(), err
+}
+
+// LookPath finds a program as a command would.
+func (s *Shell) LookPath(name string) (path string, ok bool) { return s.env.lookPath(name) }
+
 // A Command is what to run, and where.
 type Command struct {
 	Text string
@@ -61,17 +70,16 @@ func (s *Shell) Run(ctx context.Context, cmd Command, out io.Writer) (exitCode i
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
-	r, w, err := newPipe()
+	capture, w, err := NewCapture(out)
 	if err != nil {
 		return 0, err
 	}
+	defer capture.Stop()
 	process, err := s.start(cmd, w)
 	w.Close()
 	if err != nil {
-		r.Close()
 		return 0, err
 	}
-	defer collect(r, out).stop()
 
 	select {
 	case <-process.Done():

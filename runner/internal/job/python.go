@@ -1,0 +1,134 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/runner/internal/bundle"
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/kernel"
+)
+
+// exitRaised is what Python exits with after an uncaught exception.
+const exitRaised = 1
+
+// modelImageTypes are the kinds of image that models take.
+var modelImageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+// python takes a place in the kernel's line at once, which keeps cells in
+// order, and returns a function that runs the cell.
+func (j *Job) python(ctx context.Context, call ipc.Call, room *room) func() answer {
+	args, err := helper.Python.Parse(call.Args)
+	if err == nil && args.Code == "" && !args.Reset {
+		err = errors.New("give code to run, or reset: true")
+	}
+	if err != nil {
+		return func() answer { return failure(err) }
+	}
+	turn := j.env.Kernel.Queue()
+	return func() answer {
+		defer turn.End()
+		if err := turn.Wait(ctx); err != nil {
+			return failure(err)
+		}
+		if args.Reset {
+			turn.Reset()
+		}
+		if err := turn.Start(ctx, j.note); err != nil {
+			return failure(err)
+		}
+		return j.cell(ctx, turn, args, room)
+	}
+}
+
+func (j *Job) cell(jobCtx context.Context, turn *kernel.Turn, args helper.PythonArgs, room *room) answer {
+	timeout, advice := j.commandTime(args.TimeoutMS)
+	images := gallery{job: j}
+	out, err := j.command(jobCtx, timeout, room, func(ctx context.Context, out io.Writer) error {
+		return turn.Run(ctx, kernel.Cell{Code: args.Code, Out: out, Show: images.add})
+	})
+
+	a := answer{Reply: ipc.Reply{Text: true}, body: out}
+	switch {
+	case errors.Is(err, errCommandTime):
+		fate := "was interrupted, with its variables kept"
+		if errors.Is(err, kernel.ErrKilled) {
+			fate = "ignored the interrupt, so the kernel was killed and its state is lost"
+		}
+		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the cell timed out after %s and %s; %s split the work", timeout, fate, advice)
+	case errors.Is(err, kernel.ErrKilled):
+		j.note("A Python cell ignored the interrupt, so the kernel was killed and its state is lost.")
+		return failure(err)
+	case err != nil:
+		a.ExitCode, a.Error = exitRaised, err.Error()
+	}
+	return a
+}
+
+// A gallery stores the images of one cell, which together count as one artifact.
+type gallery struct {
+	job    *Job
+	stored int64
+}
+
+// add saves an image and offers it to the model. It returns the line that
+// stands for the image in the cell's text.
+func (g *gallery) add(image bundle.Image) string {
+	line := "[Image "
+	if path, err := g.save(image); err != nil {
+		line += fmt.Sprintf("not saved: %v.", err)
+	} else {
+		line += "saved as " + path + "."
+	}
+	if err := g.job.attach(image); err != nil {
+		line += fmt.Sprintf(" It is not shown: %v.", err)
+	}
+	return line + "]"
+}
+
+func (g *gallery) save(image bundle.Image) (path string, err error) {
+	j := g.job
+	if g.stored += int64(len(image.Data)); g.stored > j.env.Limits.Artifact {
+		return "", fmt.Errorf("the cell's images are over %s (--artifact-limit)", size.Format(j.env.Limits.Artifact))
+	}
+	j.mu.Lock()
+	j.commands++ // artifacts share one numbering
+	path = filepath.Join(bus.ArtifactDir, fmt.Sprintf("%s-%d%s", j.spec.ID, j.commands, image.Extension))
+	j.mu.Unlock()
+
+	// A command may have put a FIFO at the path, and opening it must not block.
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o644)
+	if err != nil {
+		return "", err
+	}
+	_, err = f.Write(image.Data)
+	return path, errors.Join(err, f.Close())
+}
+
+// attach adds an image to the job's result, or says why it can't.
+func (j *Job) attach(image bundle.Image) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch {
+	case !slices.Contains(modelImageTypes, image.MediaType):
+		return errors.New("only PNG, JPEG, GIF and WebP are")
+	case http.DetectContentType(image.Data) != image.MediaType: // a provider would refuse the whole request
+		return fmt.Errorf("its data is not %s", image.MediaType)
+	case len(image.Data) > bus.MaxImageSize:
+		return fmt.Errorf("it is over %s", size.Format(bus.MaxImageSize))
+	case len(j.images) >= bus.MaxImages:
+		return fmt.Errorf("a script shows at most %d", bus.MaxImages)
+	}
+	j.images = append(j.images, bus.Image{MediaType: image.MediaType, Data: image.Data})
+	return nil
+}

@@ -1,0 +1,194 @@
+package kernel
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+	"github.com/go-zeromq/zmq4/security/null"
+)
+
+const (
+	protocolVersion = "5.3"
+	delimiter       = "<IDS|MSG>"
+
+	// Over ipc, a port is the end of a socket's name.
+	shellPort = 1
+	iopubPort = 2
+
+	dialInterval  = 10 * time.Millisecond
+	greetInterval = 100 * time.Millisecond
+)
+
+type header struct {
+	ID       string    `json:"msg_id"`
+	Type     string    `json:"msg_type"`
+	Session  string    `json:"session"`
+	Username string    `json:"username"`
+	Version  string    `json:"version"`
+	Date     time.Time `json:"date,omitzero"`
+}
+
+// A message comes from the kernel. If err is set, its connection has ended.
+type message struct {
+	header
+	parent  string // the id of the request that caused it
+	content json.RawMessage
+	err     error
+}
+
+// A client speaks the Jupyter protocol on a kernel's shell and iopub sockets.
+type client struct {
+	key, session string
+	prefix       string // of the sockets' paths
+
+	shell    *zmq4.Conn
+	messages chan message // from both sockets
+	life     context.Context
+	end      context.CancelFunc
+	readers  sync.WaitGroup
+}
+
+func newClient() *client {
+	life, end := context.WithCancel(context.Background())
+	return &client{key: rand.Text(), session: rand.Text(), messages: make(chan message), life: life, end: end}
+}
+
+// describe writes the connection file, which puts the sockets beside itself.
+func (c *client) describe(path string) error {
+	c.prefix = filepath.Join(filepath.Dir(path), "socket")
+	data, err := json.Marshal(struct {
+		Transport string `json:"transport"`
+		IP        string `json:"ip"`
+		Shell     int    `json:"shell_port"`
+		IOPub     int    `json:"iopub_port"`
+		Scheme    string `json:"signature_scheme"`
+		Key       string `json:"key"`
+	}{"ipc", c.prefix, shellPort, iopubPort, "hmac-sha256", c.key})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o600)
+}
+
+// connect returns once the kernel's broadcasts arrive. Until it has seen the
+// subscription it drops them, so it is asked again and again.
+func (c *client) connect(ctx context.Context, exited <-chan struct{}) (err error) {
+	defer context.AfterFunc(ctx, c.end)() // unblocks a handshake
+	if c.shell, err = c.dial(ctx, exited, shellPort, zmq4.Dealer); err != nil {
+		return err
+	}
+	iopub, err := c.dial(ctx, exited, iopubPort, zmq4.Sub)
+	if err != nil {
+		return err
+	}
+	if err := iopub.SendMsg(zmq4.NewMsg([]byte{1})); err != nil { // subscribes to everything
+		return err
+	}
+	for {
+		if err := c.send(rand.Text(), "kernel_info_request", json.RawMessage("{}")); err != nil {
+			return err
+		}
+		select {
+		case m := <-c.messages:
+			if m.err != nil || m.Type == "status" && m.parent != "" {
+				return m.err
+			}
+		case <-time.After(greetInterval):
+		case <-exited:
+			return errExited
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// dial waits for a socket to exist, and starts reading from it.
+func (c *client) dial(ctx context.Context, exited <-chan struct{}, port int, kind zmq4.SocketType) (*zmq4.Conn, error) {
+	for {
+		if socket, err := net.Dial("unix", fmt.Sprintf("%s-%d", c.prefix, port)); err == nil {
+			context.AfterFunc(c.life, func() { socket.Close() })
+			conn, err := zmq4.Open(bound(socket), null.Security(), kind, zmq4.SocketIdentity(c.session), false, nil)
+			if err == nil {
+				c.readers.Go(func() { c.read(conn) })
+			}
+			return conn, err
+		}
+		select {
+		case <-time.After(dialInterval):
+		case <-exited:
+			return nil, errExited
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (c *client) close() {
+	c.end()
+	c.readers.Wait()
+}
+
+func (c *client) send(id, kind string, content json.RawMessage) error {
+	head, err := json.Marshal(header{ID: id, Type: kind, Session: c.session, Version: protocolVersion, Date: time.Now().UTC()})
+	if err != nil {
+		return err
+	}
+	parts := [][]byte{head, []byte("{}"), []byte("{}"), content}
+	return c.shell.SendMsg(zmq4.NewMsgFrom(append([][]byte{[]byte(delimiter), c.sign(parts)}, parts...)...))
+}
+
+func (c *client) read(conn *zmq4.Conn) {
+	for {
+		var m message
+		raw, err := conn.RecvMsg()
+		if err == nil {
+			m, err = c.decode(raw.Frames)
+		}
+		m.err = err
+		select {
+		case c.messages <- m:
+		case <-c.life.Done():
+			return
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// decode reads routing frames, the delimiter, a signature and the four parts
+// that it covers: header, parent header, metadata and content.
+func (c *client) decode(frames [][]byte) (message, error) {
+	at := slices.IndexFunc(frames, func(frame []byte) bool { return string(frame) == delimiter })
+	if at < 0 || len(frames) < at+6 {
+		return message{}, errors.New("a message is incomplete")
+	}
+	parts := frames[at+2 : at+6]
+	if !hmac.Equal(frames[at+1], c.sign(parts)) {
+		return message{}, errors.New("a message has a wrong signature")
+	}
+	var own, parent header
+	err := errors.Join(json.Unmarshal(parts[0], &own), json.Unmarshal(parts[1], &parent))
+	return message{header: own, parent: parent.ID, content: parts[3]}, err
+}
+
+func (c *client) sign(parts [][]byte) []byte {
+	mac := hmac.New(sha256.New, []byte(c.key))
+	for _, part := range parts {
+		mac.Write(part)
+	}
+	return hex.AppendEncode(nil, mac.Sum(nil))
+}
