@@ -51,7 +51,7 @@ func (b Bundle) Text() string {
 	if bareObject().MatchString(plain) {
 		className, plain = plain, ""
 	}
-	text := cmp.Or(Lines(b["text/markdown"]), plain)
+	text := cmp.Or(withoutFiles(Lines(b["text/markdown"])), plain)
 	if text == "" {
 		text = cmp.Or(markdown(Lines(b["text/html"])), Lines(b["text/latex"]))
 	}

@@ -30,6 +30,7 @@ func TestText(t *testing.T) {
 		{"LaTeX", `"text/plain":"<IPython.core.display.Math object>","text/latex":"$x$"`, "$x$"},
 		{"a table", `"text/html":"<table><tr><th>a<th>b<tr><td>1<td>2</table>"`, "| a | b |\n|---|---|\n| 1 | 2 |"},
 		{"an embedded file", `"text/html":"<img alt=a src='data:image/png;base64,AAAA'>"`, "![a](data:image/png;base64,...)"},
+		{"one in Markdown", `"text/markdown":"![a](data:image/png;base64,AAAA)"`, "![a](data:image/png;base64,...)"},
 		{"HTML too deep to parse", `"text/html":"` + deep + `"`, deep},
 		{"HTML too long", `"text/html":"a` + strings.Repeat(" ", maxHTML) + `b"`, "a\n[HTML past the first 1 MiB is left out]"},
 		{"JSON besides", `"text/plain":"a","application/json":[ "<", 1.0 ],"application/x+json":{ }`, "a\n[\"<\",1.0]\n{}"},

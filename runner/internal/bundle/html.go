@@ -20,13 +20,15 @@ var dataURL = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(data:[\w/+.;=-]*;base64,)[\w+/=%\r\n]+`)
 })
 
-// markdown converts html, without the content of the files embedded in it. What
-// can't be converted stays HTML.
+// withoutFiles drops the content of the files embedded in markup.
+func withoutFiles(markup string) string { return dataURL().ReplaceAllString(markup, "${1}...") }
+
+// markdown converts html. What can't be converted stays HTML.
 func markdown(html string) string {
 	if html == "" {
 		return ""
 	}
-	html = dataURL().ReplaceAllString(html, "${1}...")
+	html = withoutFiles(html)
 	head := plain.Head(html, maxHTML)
 	text, err := converter.NewConverter(converter.WithPlugins(
 		base.NewBasePlugin(),
