@@ -1,8 +1,18 @@
 // Package patch applies patches to a workspace: all files or none.
+//
+// A patch is parsed (package syntax), carried out in memory (package edit), and
+// only then written. Errors are read by a model: they name the file and the
+// hunk, and say what to do.
 package patch
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/runner/internal/files"
@@ -10,15 +20,88 @@ import (
 
 // Apply carries out a patch, and returns a line for each file that it changed.
 func Apply(ws files.Workspace, text string) (summary string, err error) {
-	return "", errors.ErrUnsupported
+	p, err := newPlan(ws, text)
+	if err != nil {
+		return "", err
+	}
+	return p.commit()
 }
 
-// Preview returns what Apply would change, and writes nothing.
+// recordVersion is that of the records that Preview writes. Event logs keep
+// records for good, so ApplyPreview must go on reading every version.
+const recordVersion = 1
+
+// A record is the Data of a preview. It holds bytes because JSON strings are
+// UTF-8, and patches and file names need not be.
+type record struct {
+	Version int            `json:"version"`
+	Patch   []byte         `json:"patch"`
+	Files   []recordedFile `json:"files"`
+}
+
+type recordedFile struct {
+	Path []byte `json:"path"`
+	Hash string `json:"hash"`
+}
+
+func hash(s files.State) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%t %o\n%s", s.Exists, uint32(s.Mode), s.Content)))
+}
+
+// Preview returns what Apply would change, as a diff for git apply, and what
+// ApplyPreview needs to do so later. It writes nothing.
 func Preview(ws files.Workspace, text string) (diff string, preview helper.Preview, err error) {
-	return "", helper.Preview{}, errors.ErrUnsupported
+	p, err := newPlan(ws, text)
+	if err != nil {
+		return "", helper.Preview{}, err
+	}
+	r := record{Version: recordVersion, Patch: []byte(text)}
+	for _, f := range p.order {
+		r.Files = append(r.Files, recordedFile{[]byte(f.Path), hash(f.Before)})
+	}
+	data, err := json.Marshal(r)
+	if err != nil {
+		return "", helper.Preview{}, err
+	}
+	if diff, err = p.diff(); err != nil {
+		return "", helper.Preview{}, err
+	}
+	return diff, helper.Preview{Label: p.label(), Data: string(data)}, nil
 }
 
-// ApplyPreview carries out a preview, unless one of its files has changed since.
+// ApplyPreview carries out a preview, unless one of its files has changed,
+// appeared or vanished since.
 func ApplyPreview(ws files.Workspace, preview helper.Preview) (summary string, err error) {
-	return "", errors.ErrUnsupported
+	var r record
+	if err := json.Unmarshal([]byte(preview.Data), &r); err != nil || r.Version != recordVersion {
+		return "", errors.New("the preview is damaged, or from a newer version of Berth; discard it, and preview the patch again")
+	}
+	hashes := map[string]string{}
+	for _, f := range r.Files {
+		hashes[string(f.Path)] = f.Hash
+	}
+	p, err := newPlan(ws, string(r.Patch))
+	if err != nil {
+		// A change is the likely cause, and says more than a hunk that fails.
+		for _, path := range slices.Sorted(maps.Keys(hashes)) {
+			if now, err := ws.Load(path); err == nil && hash(now) != hashes[path] {
+				return "", stale(path)
+			}
+		}
+		return "", err
+	}
+	var changed []string
+	for _, f := range p.order {
+		if hash(f.Before) != hashes[f.Path] {
+			changed = append(changed, f.Path)
+		}
+	}
+	if len(changed) > 0 {
+		return "", stale(strings.Join(changed, ", "))
+	}
+	return p.commit()
+}
+
+func stale(paths string) error {
+	return fmt.Errorf("%s changed since the preview, so nothing was applied; discard it, read the file again, and make a new patch", paths)
 }
