@@ -11,15 +11,18 @@ all:
 demo: all
 	@$(GO) run ./examples/demo bin/coordinator
 
+# BERTH_CONFORMANCE_DATA names a folder of public test files, and adds the tests that read it.
+TEST_TAGS = $(if $(BERTH_CONFORMANCE_DATA),-tags conformance)
+
 # The packages' tests start containers and are heavy, so two run at a time.
 test:
-	$(GO) test -race -count=1 -p 2 -timeout 30m ./...
+	$(GO) test $(TEST_TAGS) -race -count=1 -p 2 -timeout 30m ./...
 
 bench: all
 	@$(GO) run ./e2e/bench bin
 
 lint:
-	$(GO) vet ./...
+	$(GO) vet -tags conformance ./...
 	golangci-lint run ./...
 
 clean:

@@ -22,6 +22,7 @@ type Limits struct {
 	MaxCommandTime time.Duration `json:"max_command_time"` // any command: 30 minutes
 	ScriptTime     time.Duration `json:"script_time"`      // the whole script: 35 minutes
 	ComputeTime    time.Duration `json:"compute_time"`     // the script's own computing: 60 seconds
+	KernelIdleTime time.Duration `json:"kernel_idle_time"` // an unused Python kernel: 30 minutes
 }
 
 // WithDefaults returns l with its zero fields filled in.
@@ -37,6 +38,7 @@ func (l Limits) WithDefaults() Limits {
 		MaxCommandTime: cmp.Or(l.MaxCommandTime, 30*time.Minute),
 		ScriptTime:     cmp.Or(l.ScriptTime, 35*time.Minute),
 		ComputeTime:    cmp.Or(l.ComputeTime, time.Minute),
+		KernelIdleTime: cmp.Or(l.KernelIdleTime, 30*time.Minute),
 	}
 }
 
@@ -59,7 +61,7 @@ func (l Limits) Validate() error {
 			return fmt.Errorf("%s must be between %s and %s", s.flag, size.Format(s.low), size.Format(s.high))
 		}
 	}
-	if min(l.CommandTime, l.MaxCommandTime, l.ScriptTime, l.ComputeTime) < 0 {
+	if min(l.CommandTime, l.MaxCommandTime, l.ScriptTime, l.ComputeTime, l.KernelIdleTime) < 0 {
 		return errors.New("a timeout can't be negative")
 	}
 	return nil

@@ -100,6 +100,21 @@ type Result struct {
 	Truncated bool   `json:"truncated,omitempty"`
 	Artifact  string `json:"artifact,omitempty"`
 
+	// Images are the pictures that the script's Python cells showed.
+	Images []Image `json:"images,omitempty"`
+
 	// Live is the end of the live output, which saves a quick job a message.
 	Live string `json:"live,omitempty"`
+}
+
+// A result carries at most this many images, of this many bytes each.
+const (
+	MaxImages    = 4
+	MaxImageSize = 2 << 20
+)
+
+// An Image is a picture for the model, which is also stored as an artifact.
+type Image struct {
+	MediaType string `json:"media_type"`
+	Data      []byte `json:"data"`
 }

@@ -10,8 +10,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/provider"
@@ -20,6 +21,7 @@ import (
 // Reasons that a task doesn't start, or stops early.
 var (
 	ErrBusy     = errors.New("the agent is already working")
+	ErrClosed   = errors.New("the agent is closed")
 	ErrNoPrompt = errors.New("there is no unfinished task to continue, so a prompt is needed")
 	ErrMaxTurns = errors.New("the task reached its limit of turns (--max-turns)")
 	ErrStuck    = errors.New("the model is stuck")
@@ -30,6 +32,9 @@ type Options struct {
 	// Log stores the session, and holds the history to continue from. Without
 	// one, the history lasts only as long as the agent.
 	Log Log
+
+	// Tools become helpers that scripts can call.
+	Tools []Tool
 
 	// System is added to Berth's own system prompt.
 	System string
@@ -55,7 +60,11 @@ type Agent struct {
 	executor Executor
 	opts     Options
 	journal  *journal
-	busy     atomic.Bool
+	tools    toolbox
+
+	mu      sync.Mutex
+	current *recorder // of the work in progress
+	closed  bool
 }
 
 // NewAgent returns an agent with the history that opts.Log holds. An agent that
@@ -70,11 +79,15 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 	opts.MaxTurns = cmp.Or(opts.MaxTurns, 200)
 	opts.MaxAttempts = cmp.Or(opts.MaxAttempts, 6)
 	opts.RetryWait = cmp.Or(opts.RetryWait, time.Second)
+	tools, err := newToolbox(opts.Tools)
+	if err != nil {
+		return nil, err
+	}
 	journal, err := openJournal(ctx, opts.Log)
 	if err != nil {
 		return nil, err
 	}
-	return &Agent{model: model, executor: executor, opts: opts, journal: journal}, nil
+	return &Agent{model: model, executor: executor, opts: opts, journal: journal, tools: tools}, nil
 }
 
 // Send runs a task, from when the sequence is ranged over. With an empty text,
@@ -107,19 +120,63 @@ func (a *Agent) Exec(ctx context.Context, script string, text map[string]string)
 // system prompt. It may be called at any time.
 func (a *Agent) History() []provider.Message { return a.journal.history() }
 
+// Close cancels any task, waits for it, and discards the pending decisions,
+// newest first. A program that means to resume the session later, with its
+// decisions, doesn't call it. Close may be called twice. It leaves the executor open.
+func (a *Agent) Close(ctx context.Context) error {
+	a.mu.Lock()
+	running, again := a.current, a.closed
+	a.closed = true
+	a.mu.Unlock()
+	if again {
+		return nil
+	}
+	if running != nil {
+		running.cancel(ErrClosed)
+		select {
+		case <-running.done:
+		case <-ctx.Done():
+			return fmt.Errorf("wait for the task to stop: %w", ctx.Err())
+		}
+	}
+	t := &task{Agent: a, out: &recorder{journal: a.journal, cancel: func(error) {}}}
+	return errors.Join(append(t.unwind(everyAction, nil), t.out.failure())...)
+}
+
+func (a *Agent) begin(out *recorder) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case a.closed:
+		return ErrClosed
+	case a.current != nil:
+		return ErrBusy
+	}
+	a.current = out
+	return nil
+}
+
+func (a *Agent) end(out *recorder) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.current = nil
+	close(out.events)
+	close(out.done)
+}
+
 // stream runs work on another goroutine, and yields what it records.
 func (a *Agent) stream(ctx context.Context, work func(context.Context, *recorder) error) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		if !a.busy.CompareAndSwap(false, true) {
-			yield(nil, ErrBusy)
-			return
-		}
 		ctx, cancel := context.WithCancelCause(ctx)
 		out := newRecorder(a.journal, cancel)
-		var err error
+		err := a.begin(out)
+		if err != nil {
+			cancel(nil)
+			yield(nil, err)
+			return
+		}
 		go func() {
-			defer close(out.events)
-			defer a.busy.Store(false)
+			defer a.end(out)
 			err = work(ctx, out)
 		}()
 		defer func() {

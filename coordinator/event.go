@@ -127,7 +127,7 @@ type CallRefused struct {
 	Error string `json:"error"` // what the model is told
 }
 
-// Nudge is a message from Berth to a model that has lost its way.
+// Nudge is a message from Berth to the model: a reminder, or a correction.
 type Nudge struct {
 	Header
 	Text string `json:"text"`
@@ -150,6 +150,56 @@ type Todo struct {
 	ID        int    `json:"id"`
 	Text      string `json:"text"`
 	Completed bool   `json:"completed"`
+}
+
+// ActionKind says which checkpoint owns a deferred action.
+type ActionKind string
+
+// The kinds of deferred action.
+const (
+	// ActionDecision waits for the model to call resolve.
+	ActionDecision ActionKind = "decision"
+
+	// ActionCleanup runs at the end of the script that caused it.
+	ActionCleanup ActionKind = "cleanup"
+)
+
+// ActionPending pushes a deferred action on the agent's stack.
+type ActionPending struct {
+	Header
+	ID    string     `json:"id"`
+	Label string     `json:"label"`
+	Kind  ActionKind `json:"kind"`
+
+	// Helper is the one that pushed the action, and Data is all that it needs
+	// to resolve a decision, even in another process.
+	Helper string `json:"helper"`
+	Data   string `json:"data,omitempty"`
+}
+
+// Outcome says what became of a deferred action.
+type Outcome string
+
+// The outcomes of a decision, and then those of a clean-up.
+const (
+	OutcomeApplied   Outcome = "applied"
+	OutcomeDiscarded Outcome = "discarded"
+
+	OutcomeDone   Outcome = "done"
+	OutcomeFailed Outcome = "failed"
+	OutcomeLost   Outcome = "lost" // its process died, so it may not have run
+)
+
+// ActionResolved takes a deferred action off the stack.
+type ActionResolved struct {
+	Header
+	ID      string  `json:"id"`
+	Label   string  `json:"label"`
+	Outcome Outcome `json:"outcome"`
+	Reason  string  `json:"reason,omitempty"`
+
+	// Error is what went wrong in a clean-up or a discard.
+	Error string `json:"error,omitempty"`
 }
 
 // FilesChanged lists what a task did to the workspace, leaving out files that

@@ -3,6 +3,8 @@ package coordinator
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/berth/berth/provider"
 )
 
 // An Executor runs scripts in a sandbox. It is safe for concurrent use.
@@ -75,6 +77,9 @@ type Result struct {
 	// then the path, in the sandbox, of the file that has the rest.
 	Truncated bool   `json:"truncated"`
 	Artifact  string `json:"artifact"`
+
+	// Images are the pictures that the script's Python cells showed.
+	Images []provider.Image `json:"images,omitempty"`
 
 	DurationMS int64 `json:"duration_ms"`
 }

@@ -7,124 +7,148 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
 
-// A script chooses what these helpers store, so they bound it.
+// A script chooses what these helpers do, so they bound it.
 const (
-	maxTodos      = 100
-	maxTodoText   = 500
-	maxTodoWrites = size.MiB // what one script's changes may add to the log
-	maxSummary    = 64 * size.KiB
+	maxSummary  = 64 * size.KiB
+	maxProgress = size.MiB
+	maxCalls    = 64 // slow ones at once
 )
 
+var errScriptEnded = errors.New("the script has ended")
+
 // A host serves one job's calls to the helpers that run in the coordinator.
+// Quick helpers run in the order they are called, on the task's goroutine. Slow
+// ones have their own, and share only what mu guards.
 type host struct {
-	out      *recorder
-	handlers map[string]handler
+	*task
+	job      string
+	handlers map[string]func(context.Context, Call)
 
 	summary    *string // set by taskComplete
 	todoWrites int
+
+	slots chan struct{}
+	slow  sync.WaitGroup
+
+	mu           sync.Mutex
+	ended        bool
+	shown        int // bytes of progress
+	actionWrites int
+	cleanups     map[string]cleanup // by action
 }
 
 // A handler takes a call's unchecked arguments, and returns its value as JSON.
-type handler func(args json.RawMessage) (json.RawMessage, error)
+type handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, error)
 
-func newHost(out *recorder) *host {
-	h := &host{out: out, handlers: map[string]handler{}}
+func newHost(t *task, job string) *host {
+	h := &host{
+		task: t, job: job, handlers: map[string]func(context.Context, Call){},
+		slots: make(chan struct{}, maxCalls), cleanups: map[string]cleanup{},
+	}
 	serve(h, helper.ListTodos, h.listTodos)
 	serve(h, helper.AddTodo, h.addTodo)
 	serve(h, helper.UpdateTodo, h.updateTodo)
 	serve(h, helper.ClearTodos, h.clearTodos)
 	serve(h, helper.TaskComplete, h.taskComplete)
+	serve(h, helper.ProposePatch, h.proposePatch)
+	serve(h, helper.Resolve, h.resolve)
+	for name, tool := range t.tools.byName {
+		h.serveSlow(name, func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
+			return tool.call(ctx, &ToolHost{host: h, tool: tool}, args)
+		})
+	}
 	return h
 }
 
-// serve implements a declared helper with f.
-func serve[A, R any](h *host, decl helper.Helper[A, R], f func(A) (R, error)) {
-	h.handlers[decl.Name] = func(raw json.RawMessage) (json.RawMessage, error) {
+// typed implements a declared helper with f.
+func typed[A, R any](decl helper.Helper[A, R], f func(context.Context, A) (R, error)) handler {
+	return func(ctx context.Context, raw json.RawMessage) (json.RawMessage, error) {
 		args, err := decl.Parse(raw)
 		if err != nil {
 			return nil, err
 		}
-		result, err := f(args)
-		if _, void := any(result).(helper.None); void || err != nil {
+		result, err := f(ctx, args)
+		if _, void := any(result).(struct{}); void || err != nil {
 			return nil, err
 		}
 		return json.Marshal(result)
 	}
 }
 
-func (h *host) names() []string { return slices.Sorted(maps.Keys(h.handlers)) }
+// serve adds a quick helper.
+func serve[A, R any](h *host, decl helper.Helper[A, R], f func(context.Context, A) (R, error)) {
+	handle := typed(decl, f)
+	h.handlers[decl.Name] = func(ctx context.Context, call Call) { call.Reply(handle(ctx, call.Args)) }
+}
 
-func (h *host) call(_ context.Context, call Call) {
-	if handle, ok := h.handlers[call.Helper]; ok {
-		call.Reply(handle(call.Args))
-	} else {
-		call.Reply(nil, errors.New("there is no such helper"))
+// serveSlow adds a helper that returns soon after its context ends.
+func (h *host) serveSlow(name string, handle handler) {
+	h.handlers[name] = func(ctx context.Context, call Call) {
+		select {
+		case h.slots <- struct{}{}:
+			h.slow.Go(func() {
+				value, err := handle(ctx, call.Args)
+				<-h.slots
+				call.Reply(value, err)
+			})
+		default:
+			call.Reply(nil, errors.New("too many calls at once"))
+		}
 	}
 }
 
-func (h *host) taskComplete(args helper.TaskCompleteArgs) (helper.None, error) {
+func (h *host) names() []string { return slices.Sorted(maps.Keys(h.handlers)) }
+
+func (h *host) call(ctx context.Context, call Call) {
+	switch handle, ok := h.handlers[call.Helper]; {
+	case !ok:
+		call.Reply(nil, errors.New("there is no such helper"))
+	case ctx.Err() != nil:
+		call.Reply(nil, errScriptEnded)
+	default:
+		handle(ctx, call)
+	}
+}
+
+// end is the checkpoint that owns the script's clean-ups. After a cancel it
+// takes the decisions too, so that the whole stack unwinds in one order.
+func (h *host) end(ctx context.Context) {
+	h.slow.Wait()
+	h.mu.Lock()
+	h.ended = true
+	h.mu.Unlock()
+
+	owned := isCleanup
+	if ctx.Err() != nil {
+		owned = everyAction
+	}
+	h.troubles = append(h.troubles, h.unwind(owned, h.cleanups)...)
+}
+
+// progress adds to the script's live output.
+func (h *host) progress(text string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if text = plain.Head(plain.Text(text), maxProgress-h.shown); text != "" && !h.ended {
+		h.shown += len(text)
+		h.out.show(&OutputDelta{Job: h.job, Text: text})
+	}
+}
+
+func (h *host) taskComplete(_ context.Context, args helper.TaskCompleteArgs) (helper.None, error) {
 	if len(args.Summary) > maxSummary {
 		return helper.None{}, fmt.Errorf("the summary is over %s; write a shorter one", size.Format(maxSummary))
 	}
+	if pending := h.decisions(); len(pending) > 0 {
+		return helper.None{}, fmt.Errorf("refused while actions are pending: %s. Apply or discard each with resolve first", labels(pending))
+	}
 	h.summary = &args.Summary
 	return helper.None{}, nil
-}
-
-func (h *host) listTodos(helper.None) ([]helper.Todo, error) {
-	list := []helper.Todo{}
-	for _, todo := range h.todos() {
-		list = append(list, helper.Todo(todo))
-	}
-	return list, nil
-}
-
-func (h *host) addTodo(args helper.AddTodoArgs) (helper.Todo, error) {
-	todos := h.todos()
-	if len(todos) >= maxTodos {
-		return helper.Todo{}, fmt.Errorf("the list is full at %d todos; call clearTodos first", maxTodos)
-	}
-	todo := Todo{ID: len(todos) + 1, Text: args.Text}
-	return helper.Todo(todo), h.setTodos(append(todos, todo))
-}
-
-func (h *host) updateTodo(args helper.UpdateTodoArgs) (helper.Todo, error) {
-	todos := h.todos()
-	if args.ID < 1 || args.ID > len(todos) {
-		return helper.Todo{}, fmt.Errorf("there is no todo %d; listTodos gives the ids", args.ID)
-	}
-	todo := &todos[args.ID-1]
-	if args.Text != nil {
-		todo.Text = *args.Text
-	}
-	if args.Completed != nil {
-		todo.Completed = *args.Completed
-	}
-	return helper.Todo(*todo), h.setTodos(todos)
-}
-
-func (h *host) clearTodos(helper.None) (helper.None, error) {
-	return helper.None{}, h.setTodos([]Todo{})
-}
-
-// todos returns a copy of the list.
-func (h *host) todos() []Todo { return slices.Clone(h.out.journal.now().todos) }
-
-func (h *host) setTodos(todos []Todo) error {
-	if slices.ContainsFunc(todos, func(t Todo) bool { return strings.TrimSpace(t.Text) == "" || len(t.Text) > maxTodoText }) {
-		return fmt.Errorf("a todo's text must be 1 to %d bytes", maxTodoText)
-	}
-	// Every change stores the whole list.
-	event := &TodosChanged{Todos: todos}
-	stored, err := json.Marshal(event)
-	if h.todoWrites += max(len(stored), size.KiB); err != nil || h.todoWrites > maxTodoWrites {
-		return errors.New("this script has changed the todos too often")
-	}
-	h.out.record(event)
-	return h.out.failure()
 }

@@ -25,6 +25,7 @@ type state struct {
 	seq      uint64
 	messages []provider.Message
 	todos    []Todo
+	actions  []ActionPending // the stack, oldest first
 
 	taskOpen   bool
 	lastStatus TaskStatus      // of the last task that finished
@@ -97,19 +98,23 @@ func (s *state) apply(event Event) {
 		s.running = &ScriptStart{Job: e.Job, Call: e.Call}
 	case *ScriptResult:
 		s.running = nil
-		s.answer(e.Call, e.Output)
+		s.answer(provider.Message{CallID: e.Call, Text: e.Output, Images: e.Images})
 	case *CallRefused:
-		s.answer(e.Call, e.Error)
+		s.answer(provider.Message{CallID: e.Call, Text: e.Error})
 	case *TodosChanged:
 		s.todos = slices.Clone(e.Todos)
+	case *ActionPending:
+		s.actions = append(slices.Clip(s.actions), *e)
+	case *ActionResolved:
+		s.actions = slices.DeleteFunc(slices.Clone(s.actions), func(a ActionPending) bool { return a.ID == e.ID })
 	}
 }
 
 // answer gives the next call its result. Calls are answered in order.
-func (s *state) answer(call, text string) {
-	if len(s.unanswered) > 0 && s.unanswered[0].ID == call {
-		s.unanswered = s.unanswered[1:]
-		s.messages = append(s.messages, provider.Message{Role: provider.RoleTool, CallID: call, Text: text})
+func (s *state) answer(result provider.Message) {
+	if len(s.unanswered) > 0 && s.unanswered[0].ID == result.CallID {
+		result.Role = provider.RoleTool
+		s.messages, s.unanswered = append(s.messages, cloneMessage(result)), s.unanswered[1:]
 	}
 }
 
@@ -117,6 +122,10 @@ func cloneMessage(m provider.Message) provider.Message {
 	m.Replay, m.Calls = slices.Clone(m.Replay), slices.Clone(m.Calls)
 	for i := range m.Calls {
 		m.Calls[i].Replay = slices.Clone(m.Calls[i].Replay)
+	}
+	m.Images = slices.Clone(m.Images)
+	for i := range m.Images {
+		m.Images[i].Data = slices.Clone(m.Images[i].Data)
 	}
 	return m
 }

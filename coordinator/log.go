@@ -39,6 +39,8 @@ var eventTypes = map[reflect.Type]string{
 	reflect.TypeFor[Nudge]():          "nudge",
 	reflect.TypeFor[Warning]():        "warning",
 	reflect.TypeFor[TodosChanged]():   "todos.changed",
+	reflect.TypeFor[ActionPending]():  "action.pending",
+	reflect.TypeFor[ActionResolved](): "action.resolved",
 	reflect.TypeFor[FilesChanged]():   "files.changed",
 	reflect.TypeFor[TaskFinished]():   "task.finished",
 }

@@ -20,7 +20,8 @@ const (
 // cancels it, and later events are dropped.
 type recorder struct {
 	journal *journal
-	events  chan Event
+	events  chan Event    // nil if nobody reads
+	done    chan struct{} // closed with events
 	cancel  context.CancelCauseFunc
 
 	mu  sync.Mutex // keeps the reader's order the same as the log's
@@ -28,7 +29,7 @@ type recorder struct {
 }
 
 func newRecorder(journal *journal, cancel context.CancelCauseFunc) *recorder {
-	return &recorder{journal: journal, events: make(chan Event, eventBuffer), cancel: cancel}
+	return &recorder{journal: journal, events: make(chan Event, eventBuffer), done: make(chan struct{}), cancel: cancel}
 }
 
 // record stores an event. It takes no context, because the last events of a
@@ -45,7 +46,9 @@ func (r *recorder) record(event Event) {
 		r.cancel(r.err)
 		return
 	}
-	r.events <- event
+	if r.events != nil {
+		r.events <- event
+	}
 }
 
 // show passes on a delta, unless the reader is too far behind.

@@ -19,6 +19,7 @@ type task struct {
 	marked   bool    // the workspace's state at the start is known
 	summary  *string // set by taskComplete
 	progress progress
+	troubles []error // failed clean-ups that the model has not been told of
 }
 
 // run brackets the loop with the task's first and last events.
@@ -56,6 +57,9 @@ func (t *task) run(ctx context.Context, text string) error {
 		finished.Status, finished.Error = TaskFailed, err.Error()
 	}
 	t.refuseUnanswered()
+	if finished.Status == TaskCancelled {
+		t.unwind(everyAction, nil)
+	}
 	t.reportChanges(ctx)
 	t.out.record(finished)
 	return err
@@ -64,6 +68,7 @@ func (t *task) run(ctx context.Context, text string) error {
 // loop asks the model and runs its scripts, until the task is complete.
 func (t *task) loop(ctx context.Context) (summary string, err error) {
 	for range t.opts.MaxTurns {
+		t.remind()
 		reply, err := t.ask(ctx)
 		if err != nil {
 			return "", err
@@ -104,6 +109,7 @@ func (t *task) answerCrashed() {
 		})
 	}
 	t.refuseUnanswered()
+	t.unwind(isCleanup, nil)
 }
 
 // refuseUnanswered gives a result to each call that the task never got to.

@@ -110,7 +110,7 @@ func TestLoop(t *testing.T) {
 		{
 			name:    "taskComplete before a call that fails",
 			turns:   turns{calling("", fakemodel.Execute(`await taskComplete("early")`), fakemodel.Execute(`throw 1`)), done},
-			summary: "done",
+			results: []string{"nothing", "Uncaught 1"}, summary: "done",
 		},
 		{name: "taskComplete without await", turns: turns{fakemodel.Script(`taskComplete("hasty")`)}, summary: "hasty"},
 		{

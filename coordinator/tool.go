@@ -76,18 +76,22 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 		return "", err
 	}
 
-	host := newHost(t.out)
+	host := newHost(t, job)
 	result, err := t.executor.Execute(ctx, Job{
 		ID: job, Script: args.Script, Text: args.Text,
 		Output:  func(text string) { t.out.show(&OutputDelta{Job: job, Text: text}) },
 		Helpers: host.names(),
 		Call:    host.call,
 	})
+	host.end(ctx)
 	switch {
 	case err != nil:
 		result = Result{Status: StatusError, Output: fmt.Sprintf("[The script did not start: %v]\n", err)}
 	case host.summary != nil && result.Status == StatusOK:
 		t.summary = host.summary
+	}
+	if len(t.decisions()) > 0 {
+		t.summary = nil // the decision came after taskComplete
 	}
 	if call != "" && result.Output == "" {
 		result.Output = prompt.NoOutput

@@ -24,6 +24,8 @@ var (
 	markScript string
 	//go:embed scripts/changes.js
 	changesScript string
+	//go:embed scripts/apply.js
+	applyScript string
 )
 
 const (
@@ -37,7 +39,7 @@ const (
 // inspectWorkspace builds the system prompt, and notes the state of the files.
 // Of what can go wrong, only the lack of a sandbox stops the task.
 func (t *task) inspectWorkspace(ctx context.Context, before state) error {
-	instructions, problem, err := query[string](ctx, t.executor, instructionsScript)
+	instructions, problem, err := query[string](ctx, t.executor, instructionsScript, nil)
 	if err != nil {
 		return err
 	}
@@ -46,11 +48,11 @@ func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 		instructions = plain.Head(instructions, maxInstructions) + "\n" + prompt.InstructionsCut
 	}
 	t.warn(ctx, "AGENTS.md was not read in full", problem)
-	t.system = prompt.System(prompt.Settings{Conversation: t.opts.Conversation, Extra: t.opts.System, Instructions: instructions})
+	t.system = prompt.System(prompt.Settings{Conversation: t.opts.Conversation, Extra: t.opts.System, Instructions: instructions, Tools: t.tools.decls})
 
 	// What a crashed task changed was never reported, so its mark still stands.
 	if t.marked = before.taskOpen; !t.marked {
-		_, problem, err = query[bool](ctx, t.executor, markScript)
+		_, problem, err = query[bool](ctx, t.executor, markScript, nil)
 		t.marked = problem == "" && err == nil
 		t.warn(ctx, "The changed files can't be listed", problem)
 	}
@@ -62,11 +64,11 @@ func (t *task) reportChanges(ctx context.Context) {
 	if !t.marked {
 		return
 	}
-	changes, problem, err := query[helper.Changes](ctx, t.executor, changesScript)
+	changes, problem, err := query[helper.Changes](ctx, t.executor, changesScript, nil)
 	if ctx.Err() != nil && (problem != "" || err != nil) {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
 		defer cancel()
-		changes, problem, err = query[helper.Changes](brief, t.executor, changesScript)
+		changes, problem, err = query[helper.Changes](brief, t.executor, changesScript, nil)
 	}
 	if err != nil {
 		problem = err.Error()
@@ -91,10 +93,11 @@ func (t *task) warn(ctx context.Context, what, problem string) {
 
 // query runs one of the coordinator's scripts, and returns the value that it
 // passes to report, or else what its problem was. The error is the executor's.
-func query[T any](ctx context.Context, executor Executor, script string) (value T, problem string, err error) {
+func query[T any](ctx context.Context, executor Executor, script string, text map[string]string) (value T, problem string, err error) {
 	var reported json.RawMessage
 	result, err := executor.Execute(ctx, Job{
 		Script:  script,
+		Text:    text,
 		Helpers: []string{"report"},
 		Call: func(_ context.Context, call Call) {
 			reported = call.Args

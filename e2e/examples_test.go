@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/internal/fakemodel"
@@ -34,5 +35,26 @@ func TestAgentExample(t *testing.T) {
 	}
 	if made, err := os.ReadFile(filepath.Join(example.Dir, "made")); string(made) != "yes" {
 		t.Errorf("the file has %q, %v", made, err)
+	}
+}
+
+func TestToolExample(t *testing.T) {
+	t.Parallel()
+	model := fakemodel.Start(
+		fakemodel.Script(`await publish({name: "../escape", content: ""})`),
+		fakemodel.Script(`await publish({name: "a.txt", content: "yes"}); await publish({name: "b.txt", content: "no"})`),
+		fakemodel.Script(`await resolve("discard"); await resolve("apply"); await taskComplete("Published.")`))
+	defer model.Close()
+	site := t.TempDir()
+	example := exec.Command(testbed.Build(t, "tool", "examples/tool"), site, "publish something")
+	example.Dir = t.TempDir()
+	example.Env = append(os.Environ(), "OPENAI_BASE_URL="+model.URL(), "OPENAI_API_KEY=",
+		"XDG_DATA_HOME="+t.TempDir(), "BERTH_RUNNER="+testbed.Runner(t))
+	if out, err := example.CombinedOutput(); err != nil || !strings.Contains(string(out), "publish b.txt: discarded") {
+		t.Errorf("got %v:\n%s", err, out)
+	}
+	left, _ := filepath.Glob(filepath.Join(site, "*"))
+	if content, _ := os.ReadFile(filepath.Join(site, "a.txt")); len(left) != 1 || string(content) != "yes" {
+		t.Errorf("the site has %v, and a.txt has %q", left, content)
 	}
 }

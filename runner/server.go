@@ -7,6 +7,8 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/runner/internal/job"
+	"github.com/berth/berth/runner/internal/kernel"
+	"github.com/berth/berth/runner/internal/mcpclient"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
 )
@@ -64,7 +66,11 @@ func (s *server) configure(settings bus.Settings) {
 		s.send(bus.Up{Ready: &bus.Ready{Error: err.Error()}})
 		return
 	}
-	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
+	if s.env.Shell == nil { // a reconnect keeps what is running
+		s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
+		s.env.Kernel = kernel.New(s.env.Procs, sh, s.env.Limits.KernelIdleTime)
+		s.env.MCP = mcpclient.New(s.env.Procs, sh)
+	}
 	s.send(bus.Up{Ready: &bus.Ready{}})
 }
 

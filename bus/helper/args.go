@@ -2,7 +2,7 @@ package helper
 
 // None stands for the arguments of a helper that takes none, and for the
 // result of one that returns nothing.
-type None struct{}
+type None = struct{}
 
 // PathArgs are the arguments of a helper that takes only a path.
 type PathArgs struct {
@@ -54,6 +54,87 @@ type BashArgs struct {
 	TimeoutMS float64           `json:"timeoutMs,omitempty"`
 	Cwd       string            `json:"cwd,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
+}
+
+// ApplyPatchArgs are the arguments of applyPatch.
+type ApplyPatchArgs struct {
+	Patch   string `json:"patch"`
+	Preview bool   `json:"preview,omitempty"`
+}
+
+// A Preview is a patch that waits for a decision.
+type Preview struct {
+	Label string `json:"label"`
+
+	// Data holds the patch, and what its files were at the preview. Only the
+	// runner reads it.
+	Data string `json:"data"`
+}
+
+// ResolveArgs are the arguments of resolve.
+type ResolveArgs struct {
+	Action Resolution `json:"action"`
+	Reason string     `json:"reason,omitempty"`
+}
+
+// A Resolution is what to do with a pending action.
+type Resolution string
+
+// The resolutions.
+const (
+	Apply   Resolution = "apply"
+	Discard Resolution = "discard"
+)
+
+// EditNotebookArgs are the arguments of editNotebook. Cells count from 0.
+type EditNotebookArgs struct {
+	Path     string     `json:"path"`
+	Action   CellAction `json:"action"`
+	Index    uint       `json:"index"`
+	Source   *string    `json:"source,omitempty"`
+	CellType CellType   `json:"cellType,omitempty"`
+}
+
+// A CellAction is what editNotebook does.
+type CellAction string
+
+// The actions of editNotebook.
+const (
+	EditCell   CellAction = "edit"
+	InsertCell CellAction = "insert"
+	DeleteCell CellAction = "delete"
+)
+
+// A CellType is a kind of notebook cell.
+type CellType string
+
+// The kinds of cell.
+const (
+	CodeCell     CellType = "code"
+	MarkdownCell CellType = "markdown"
+	RawCell      CellType = "raw"
+)
+
+// PythonArgs are the arguments of python.
+type PythonArgs struct {
+	Code      string  `json:"code,omitempty"`
+	TimeoutMS float64 `json:"timeoutMs,omitempty"`
+	Reset     bool    `json:"reset,omitempty"`
+}
+
+// MCPArgs are a request to an MCP server that runs in the sandbox, which is
+// started if it isn't running.
+type MCPArgs struct {
+	Server  string            `json:"server"`
+	Command []string          `json:"command"`
+	Env     map[string]string `json:"env,omitempty"`
+
+	// Tool is the tool to call, with Arguments as a JSON object. Without one,
+	// the request is for the list of tools.
+	Tool      string `json:"tool,omitempty"`
+	Arguments string `json:"arguments,omitempty"`
+
+	TimeoutMS float64 `json:"timeoutMs,omitempty"`
 }
 
 // SleepArgs are the arguments of sleep.

@@ -26,6 +26,24 @@ var (
 		Doc: "Runs a command in a new shell, and gives stdout and stderr merged. On failure it throws an " +
 			"Error with exitCode and output. A process started with & keeps running.",
 	})
+	ApplyPatch = declare[ApplyPatchArgs, string](Decl{
+		Name: "applyPatch", Bare: []string{"patch"},
+		Doc: "The way to edit files. Takes a unified diff or a *** Begin Patch envelope, and changes all files or none. " +
+			"With preview, it only gives the diff, and leaves a pending action.",
+	})
+	Resolve = declare[ResolveArgs, string](Decl{
+		Name: "resolve", Side: InCoordinator, Bare: []string{"action"},
+		Doc: "Decides the newest pending action.",
+	})
+	ReadNotebook = declare[PathArgs, string](Decl{
+		Name: "readNotebook", Bare: []string{"path"},
+		Doc: "A Jupyter notebook's cells, numbered from 0, with their outputs.",
+	})
+	EditNotebook = declare[EditNotebookArgs, string](Decl{Name: "editNotebook", Bare: []string{"path"}})
+	Python       = declare[PythonArgs, string](Decl{
+		Name: "python", Bare: []string{"code"},
+		Doc: "Runs a cell in a Jupyter kernel, whose state lasts between scripts until reset. Plots are shown to you.",
+	})
 	Sleep = declare[SleepArgs, None](Decl{Name: "sleep", Bare: []string{"ms"}})
 
 	ListTodos = declare[None, []Todo](Decl{
@@ -41,18 +59,25 @@ var (
 	})
 )
 
-// The helpers of the coordinator's own scripts, which look at the workspace
-// before and after a task.
+// The helpers that Berth's own parts use, which the model is not told about.
 var (
 	MarkWorkspace    = declare[None, None](Decl{Name: "__markWorkspace"})
 	WorkspaceChanges = declare[None, Changes](Decl{Name: "__workspaceChanges"})
+
+	// ProposePatch stores a preview, and ApplyPreview carries one out.
+	ProposePatch = declare[Preview, None](Decl{Name: "__proposePatch", Side: InCoordinator})
+	ApplyPreview = declare[Preview, string](Decl{Name: "__applyPreview"})
+
+	// MCP gives the server's answer as JSON.
+	MCP = declare[MCPArgs, string](Decl{Name: "__mcp"})
 )
 
 // Builtin returns the helpers that the model is told about, in a fixed order.
 func Builtin() []*Decl {
 	return []*Decl{
 		ReadFile.Decl, WriteFile.Decl, RemoveFile.Decl, RenameFile.Decl,
-		Ls.Decl, Glob.Decl, Rg.Decl, Bash.Decl, Sleep.Decl,
+		Ls.Decl, Glob.Decl, Rg.Decl, Bash.Decl, ApplyPatch.Decl, Resolve.Decl,
+		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl, Sleep.Decl,
 		ListTodos.Decl, AddTodo.Decl, UpdateTodo.Decl, ClearTodos.Decl, TaskComplete.Decl,
 	}
 }

@@ -6,6 +6,9 @@
 package helper
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
@@ -33,6 +36,7 @@ type Decl struct {
 	Bare []string
 
 	args, result func() *jsonschema.Schema
+	validator    *jsonschema.Resolved // for what decoding into a flat struct doesn't check
 }
 
 // A Helper is a declaration that takes an A and returns an R.
@@ -40,16 +44,71 @@ type Helper[A, R any] struct {
 	*Decl
 }
 
-// declare gives d its types. Schemas are built on first use, to keep start-up quick.
+// New declares a helper that is not built in. A non-nil argsSchema describes
+// its arguments in place of A, and need not be trusted.
+func New[A, R any](d Decl, argsSchema json.RawMessage) (Helper[A, R], error) {
+	args, argsErr := schemaOf[A]()
+	if argsSchema != nil {
+		args = &jsonschema.Schema{}
+		argsErr = json.Unmarshal(argsSchema, args)
+	}
+	result, resultErr := schemaOf[R]()
+	if err := errors.Join(argsErr, resultErr); err != nil {
+		return Helper[A, R]{}, err
+	}
+	if args.Type != "object" && (args.Type != "" || args.Types != nil) {
+		return Helper[A, R]{}, errors.New("the arguments must be a struct or another JSON object")
+	}
+	// A cycle of references would send the validator into endless recursion,
+	// so a schema with any is only checked at its top level.
+	if encoded, err := json.Marshal(args); err == nil && !bytes.Contains(encoded, []byte(`"$ref"`)) && !bytes.Contains(encoded, []byte(`"$dynamicRef"`)) {
+		args.Schema = "" // the validator refuses drafts that it doesn't know
+		if d.validator, err = args.Resolve(nil); err != nil && argsSchema == nil {
+			return Helper[A, R]{}, err
+		}
+	}
+	if required := args.Required; len(required) == 1 && args.Properties[required[0]] != nil && args.Properties[required[0]].Type == "string" {
+		d.Bare = required
+	}
+	d.args, d.result = func() *jsonschema.Schema { return args }, func() *jsonschema.Schema { return result }
+	return Helper[A, R]{&d}, nil
+}
+
+// declare is New for the built-in helpers. Their schemas are built on first
+// use, to keep start-up quick.
 func declare[A, R any](d Decl) Helper[A, R] {
-	d.args, d.result = sync.OnceValue(schemaOf[A]), sync.OnceValue(schemaOf[R])
+	d.args, d.result = lazySchema[A](), lazySchema[R]()
 	return Helper[A, R]{&d}
 }
 
-func schemaOf[T any]() *jsonschema.Schema {
-	schema, err := jsonschema.For[T](nil)
+func lazySchema[T any]() func() *jsonschema.Schema {
+	return sync.OnceValue(func() *jsonschema.Schema {
+		schema, err := schemaOf[T]()
+		if err != nil {
+			panic(err)
+		}
+		return schema
+	})
+}
+
+func schemaOf[T any]() (*jsonschema.Schema, error) {
+	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+		reflect.TypeFor[json.RawMessage](): {},
+		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[Resolution]():      enum(Apply, Discard),
+		reflect.TypeFor[CellAction]():      enum(EditCell, InsertCell, DeleteCell),
+		reflect.TypeFor[CellType]():        enum(CodeCell, MarkdownCell, RawCell),
+	}})
 	if err != nil {
-		panic(fmt.Sprintf("helper: %s is not a JSON type: %v", reflect.TypeFor[T](), err))
+		return nil, fmt.Errorf("%s is not a JSON type: %w", reflect.TypeFor[T](), err)
+	}
+	return schema, nil
+}
+
+func enum[T ~string](values ...T) *jsonschema.Schema {
+	schema := &jsonschema.Schema{Type: "string"}
+	for _, value := range values {
+		schema.Enum = append(schema.Enum, string(value))
 	}
 	return schema
 }

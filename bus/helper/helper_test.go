@@ -60,3 +60,25 @@ func TestTypeScript(t *testing.T) {
 		}
 	}
 }
+
+func TestNewWritesForeignSchemas(t *testing.T) {
+	for schema, want := range map[string]string{
+		`{}`: "f.my_tool(args: unknown)",
+		`{"type":"object","properties":{"q":{"type":"string"}},"required":["q"]}`:                                          "(q: string)",
+		`{"properties":{"a-b":{"enum":["x",1]},"c":true,"d":{"type":"array"}}}`:                                            `{"a-b"?: "x" | 1, c?: unknown, d?: unknown[]}`,
+		`{"properties":{"a":{"type":"array","items":{"anyOf":[{"type":"string"},{"const":2}]}}}}`:                          "{a?: (string | 2)[]}",
+		`{"properties":{"a":{"description":"ends */ it\n\u001b[2J","$ref":"#/$defs/n"}},"$defs":{"n":{"type":"integer"}}}`: "{/** ends * / it */ a?: number}",
+		`{"$ref":"#/$defs/a","$defs":{"a":{"anyOf":[{"$ref":"#/$defs/a"},{"$ref":"#/$defs/a"}]}}}`:                         "(args: unknown)",
+	} {
+		h, err := helper.New[json.RawMessage, json.RawMessage](helper.Decl{Name: "f.my-tool"}, json.RawMessage(schema))
+		if err != nil {
+			t.Fatalf("%s: %v", schema, err)
+		}
+		if got := h.Signature(); !strings.Contains(got, want) {
+			t.Errorf("%s gave %s, want %s", schema, got, want)
+		}
+		if _, err := h.Parse(json.RawMessage(`[{"q":"x"}]`)); err != nil {
+			t.Errorf("%s refuses a call: %v", schema, err)
+		}
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/internal/plain"
 )
 
 // Parse checks the JSON array of a call's arguments, and returns them as an A.
@@ -18,6 +20,9 @@ func (h Helper[A, R]) Parse(args json.RawMessage) (A, error) {
 	if err == nil {
 		err = h.explain(json.Unmarshal(object, &parsed))
 	}
+	if err == nil && h.validator != nil {
+		err = h.validate(object)
+	}
 	if err != nil {
 		return parsed, fmt.Errorf("%w\nThe signature is %s", err, h.Signature())
 	}
@@ -25,7 +30,8 @@ func (h Helper[A, R]) Parse(args json.RawMessage) (A, error) {
 }
 
 // bind merges a call's bare values and its trailing object into one object,
-// which has every required field and no unknown one. A null counts as absent.
+// which has every required field and no unknown one. A null counts as absent,
+// unless a validator is there to judge it.
 func (d *Decl) bind(args json.RawMessage) (json.RawMessage, error) {
 	var list []json.RawMessage
 	if err := json.Unmarshal(args, &list); err != nil {
@@ -51,12 +57,20 @@ func (d *Decl) bind(args json.RawMessage) (json.RawMessage, error) {
 		}
 		fields[d.Bare[i]] = value
 	}
-	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return isNull(value) })
-
 	schema := d.args()
+	maps.DeleteFunc(fields, func(name string, value json.RawMessage) bool {
+		return isNull(value) && (d.validator == nil || !slices.Contains(schema.Required, name))
+	})
+
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if schema.Properties[name] == nil {
+		switch field := schema.Properties[name]; {
+		case field == nil && isClosed(schema):
 			return nil, fmt.Errorf("unknown argument %.40q", name)
+		case field != nil && field.Type == "string" && field.Enum != nil:
+			var value string
+			if json.Unmarshal(fields[name], &value) != nil || !slices.Contains(field.Enum, any(value)) {
+				return nil, fmt.Errorf("%q must be %s", name, typeScript(field))
+			}
 		}
 	}
 	for _, name := range schema.Required {
@@ -65,6 +79,21 @@ func (d *Decl) bind(args json.RawMessage) (json.RawMessage, error) {
 		}
 	}
 	return json.Marshal(fields)
+}
+
+// validate checks object against the whole schema.
+func (d *Decl) validate(object json.RawMessage) error {
+	var value map[string]any // as the validator wants it
+	if err := json.Unmarshal(object, &value); err != nil {
+		return err
+	}
+	if err := d.validator.Validate(value); err != nil {
+		// The message has a prefix for each level of the schema. The last says where.
+		message := err.Error()
+		message = strings.TrimPrefix(message[max(strings.LastIndex(message, "validating /"), 0):], "validating ")
+		return errors.New(plain.Head(strings.ReplaceAll(message, "/properties/", "/"), maxFieldDoc))
+	}
+	return nil
 }
 
 // explain puts a decoding error in a script's terms.
@@ -80,7 +109,9 @@ func (d *Decl) explain(err error) error {
 	}
 	want := typeScript(field)
 	if field.Type == "integer" {
-		want = "a whole number, 0 or more"
+		if want = "a whole number"; field.Minimum != nil {
+			want += fmt.Sprintf(", %v or more", *field.Minimum)
+		}
 	}
 	return fmt.Errorf("%q must be %s (got %s)", name, want, mismatch.Value)
 }

@@ -1,23 +1,50 @@
 package helper
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/berth/berth/internal/plain"
 )
+
+// A schema may be hostile or recursive, so what is written of it is bounded.
+const (
+	maxTypes    = 200
+	maxDepth    = 6
+	maxDoc      = 2000
+	maxFieldDoc = 300
+	maxLiteral  = 100
+)
+
+var identifier = regexp.MustCompile(`^[A-Za-z_$][\w$]*$`)
 
 // TypeScript declares the helpers for a model to read.
 func TypeScript(decls []*Decl) string {
 	var b strings.Builder
 	for _, d := range decls {
 		if d.Doc != "" {
-			fmt.Fprintf(&b, "/** %s */\n", d.Doc)
+			fmt.Fprintln(&b, comment(d.Doc, maxDoc))
 		}
 		fmt.Fprintf(&b, "function %s\n", d.Signature())
 	}
 	return b.String()
+}
+
+// Identifier returns a helper's name as a script can write it with dots alone.
+func Identifier(name string) string {
+	parts := strings.Split(strings.ReplaceAll(name, "-", "_"), ".")
+	for i, part := range parts {
+		if part == "" || part[0] >= '0' && part[0] <= '9' {
+			parts[i] = "_" + part
+		}
+	}
+	return strings.Join(parts, ".")
 }
 
 // Signature returns the helper's name, parameters and result in TypeScript.
@@ -26,7 +53,7 @@ func (d *Decl) Signature() string {
 	if schema := d.result(); !isNone(schema) {
 		result = typeScript(schema)
 	}
-	return fmt.Sprintf("%s(%s): Promise<%s>", d.Name, d.parameters(), result)
+	return fmt.Sprintf("%s(%s): Promise<%s>", Identifier(d.Name), d.parameters(), result)
 }
 
 func (d *Decl) parameters() string {
@@ -34,59 +61,123 @@ func (d *Decl) parameters() string {
 	switch {
 	case isNone(args):
 		return ""
-	case len(args.Properties) == 1 && len(d.Bare) == 1:
-		return field(args, d.Bare[0])
-	case len(d.Bare) == 1 && args.Properties[d.Bare[0]].Type == "string":
+	case len(d.Bare) != 1:
+	case len(args.Properties) == 1 && identifier.MatchString(d.Bare[0]):
+		return (&typeWriter{root: args}).field(args, d.Bare[0], 0)
+	case args.Properties[d.Bare[0]].Type == "string" && args.Properties[d.Bare[0]].Enum == nil:
 		return "args: string | " + typeScript(args)
 	}
 	return "args: " + typeScript(args)
 }
 
-func typeScript(s *jsonschema.Schema) string {
-	kinds := s.Types
-	if s.Type != "" {
-		kinds = []string{s.Type}
-	}
-	var union []string
-	for _, kind := range kinds {
-		if kind != "null" {
-			union = append(union, typeOfKind(s, kind))
-		}
-	}
-	// A Go slice may be nil, but no helper returns it so.
-	if slices.Contains(kinds, "null") && s.Items == nil {
-		union = append(union, "null")
-	}
-	return strings.Join(union, " | ")
+func typeScript(s *jsonschema.Schema) string { return (&typeWriter{root: s}).typeOf(s, 0) }
+
+// A typeWriter writes one schema as a TypeScript type.
+type typeWriter struct {
+	root    *jsonschema.Schema
+	written int
 }
 
-func typeOfKind(s *jsonschema.Schema, kind string) string {
+func (w *typeWriter) typeOf(s *jsonschema.Schema, depth int) string {
+	if w.written++; s == nil || depth > maxDepth || w.written > maxTypes {
+		return "unknown"
+	}
+	var union []string
+	switch {
+	case s.Ref != "":
+		name := s.Ref[strings.LastIndexByte(s.Ref, '/')+1:]
+		if target := w.root.Defs[name]; target != nil {
+			return w.typeOf(target, depth+1)
+		}
+		return w.typeOf(w.root.Definitions[name], depth+1)
+	case s.Const != nil:
+		return literal(*s.Const)
+	case len(s.Enum) > 0:
+		for _, value := range s.Enum[:min(len(s.Enum), maxTypes)] {
+			union = append(union, literal(value))
+		}
+	case s.Properties == nil && len(s.AnyOf)+len(s.OneOf) > 0:
+		for _, option := range slices.Concat(s.AnyOf, s.OneOf) {
+			union = append(union, w.typeOf(option, depth+1))
+		}
+	case len(s.Types) > 0:
+		// A Go slice may be nil, but saying so would only clutter the prompt.
+		for _, kind := range s.Types {
+			if kind != "null" {
+				union = append(union, w.typeOfKind(s, kind, depth))
+			}
+		}
+		if slices.Contains(s.Types, "null") && s.Items == nil {
+			union = append(union, "null")
+		}
+	default:
+		return w.typeOfKind(s, s.Type, depth)
+	}
+	return strings.Join(slices.Compact(union), " | ")
+}
+
+func (w *typeWriter) typeOfKind(s *jsonschema.Schema, kind string, depth int) string {
 	switch {
 	case kind == "integer":
 		return "number"
-	case kind == "array":
-		return typeScript(s.Items) + "[]"
-	case kind != "object":
+	case kind == "string", kind == "number", kind == "boolean", kind == "null":
 		return kind
+	case kind == "array":
+		item := w.typeOf(s.Items, depth+1)
+		if strings.Contains(item, " | ") {
+			item = "(" + item + ")"
+		}
+		return item + "[]"
+	case kind == "object" && len(s.Properties) == 0:
+		return "Record<string, " + w.typeOf(s.AdditionalProperties, depth+1) + ">"
 	case len(s.Properties) == 0:
-		return "Record<string, " + typeScript(s.AdditionalProperties) + ">"
+		return "unknown"
 	}
-	fields := make([]string, len(s.PropertyOrder))
-	for i, name := range s.PropertyOrder {
-		fields[i] = field(s, name)
+	names := s.PropertyOrder
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(s.Properties))
+	}
+	var fields []string
+	for _, name := range names {
+		if w.written <= maxTypes {
+			fields = append(fields, w.field(s, name, depth))
+		}
 	}
 	return "{" + strings.Join(fields, ", ") + "}"
 }
 
-func field(object *jsonschema.Schema, name string) string {
-	typ := typeScript(object.Properties[name])
-	if slices.Contains(object.Required, name) {
-		return name + ": " + typ
+func (w *typeWriter) field(object *jsonschema.Schema, name string, depth int) string {
+	property, text := object.Properties[name], name
+	if len(name) > maxLiteral || !identifier.MatchString(name) {
+		text = literal(name)
 	}
-	return name + "?: " + strings.TrimSuffix(typ, " | null")
+	if property != nil && property.Description != "" {
+		text = comment(property.Description, maxFieldDoc) + " " + text
+	}
+	typ := w.typeOf(property, depth+1)
+	if slices.Contains(object.Required, name) {
+		return text + ": " + typ
+	}
+	return text + "?: " + strings.TrimSuffix(typ, " | null")
+}
+
+func literal[T any](value T) string {
+	text, err := json.Marshal(value)
+	if err != nil || len(text) > maxLiteral {
+		return "unknown"
+	}
+	return string(text)
+}
+
+// comment returns text as a comment of one line, which it can't break out of.
+func comment(text string, limit int) string {
+	return "/** " + strings.ReplaceAll(plain.Line(plain.Head(text, limit)), "*/", "* /") + " */"
 }
 
 // isNone reports whether s is the schema of [None]: an object that allows nothing.
-func isNone(s *jsonschema.Schema) bool {
-	return s.Type == "object" && len(s.Properties) == 0 && s.AdditionalProperties.Not != nil
+func isNone(s *jsonschema.Schema) bool { return len(s.Properties) == 0 && isClosed(s) }
+
+// isClosed reports whether s allows no fields but those it lists.
+func isClosed(s *jsonschema.Schema) bool {
+	return s.AdditionalProperties != nil && s.AdditionalProperties.Not != nil && s.PatternProperties == nil
 }

@@ -146,6 +146,7 @@ func (s *sessionFlags) list() []cli.Flag {
 		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
 		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime, defaults.CommandTime),
 		timeLimit("max-command-timeout", "`TIME` for any command", &limits.MaxCommandTime, defaults.MaxCommandTime),
+		timeLimit("kernel-idle-timeout", "`TIME` after which an unused Python kernel stops", &limits.KernelIdleTime, defaults.KernelIdleTime),
 		sizeLimit("result-limit", "`SIZE` of the result that the model sees", &limits.Result, defaults.Result),
 		sizeLimit("bash-limit", "`SIZE` of the value that bash returns", &limits.Bash, defaults.Bash),
 		sizeLimit("live-limit", "`SIZE` of a script's live output", &limits.Live, defaults.Live),

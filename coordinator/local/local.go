@@ -155,6 +155,9 @@ func (s *Session) connect(store *embedded.Store) (*nats.Conn, error) {
 // ID returns the id to resume the session with.
 func (s *Session) ID() string { return s.info.ID }
 
+// Dir returns the workspace's absolute path, with links resolved.
+func (s *Session) Dir() string { return s.info.Dir }
+
 // Log returns the session's log, for [coordinator.Options]. One agent at a time
 // may use it.
 func (s *Session) Log() coordinator.Log { return s.log }

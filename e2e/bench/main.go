@@ -24,6 +24,8 @@ var groups = []struct {
 }{
 	{"memory", (*bench).memory}, // first, while this process is at its smallest
 	{"latency", (*bench).latency},
+	{"patch", (*bench).patch},
+	{"repair", (*bench).repair},
 }
 
 // A bench is one session, and the report on it.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os/exec"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -75,14 +76,15 @@ func TestWhatTheRunnerSendsIsBoundedAgain(t *testing.T) {
 		for range 1000 {
 			send(bus.Up{Output: &bus.Output{Job: msg.Run.ID, Text: flood}})
 		}
-		send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: "great", Output: flood, Live: flood, Artifact: "/artifacts/../etc/passwd"}})
+		send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: "great", Output: flood, Live: flood, Artifact: "/artifacts/../etc/passwd",
+			Images: []bus.Image{{MediaType: "image/png", Data: []byte("<script>")}}}})
 		send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: bus.StatusOK}})
 	})
 
 	var live string
 	got, err := executor.Execute(t.Context(), coordinator.Job{Output: func(text string) { live += text }})
 	got.DurationMS = 0
-	if want := (coordinator.Result{Status: coordinator.StatusError, Output: strings.Repeat("é", 1024), Truncated: true}); err != nil || got != want {
+	if want := (coordinator.Result{Status: coordinator.StatusError, Output: strings.Repeat("é", 1024), Truncated: true}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %.200v, %v", got, err)
 	}
 	if live == "" || len(live) > 4000 || strings.Trim(live, "é") != "" {

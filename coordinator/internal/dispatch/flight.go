@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"path"
 	"slices"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/provider"
 )
 
 const (
@@ -29,6 +31,8 @@ const (
 
 	maxArtifactPath = 255
 )
+
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 // A flight is a job between its publication and its result.
 type flight struct {
@@ -195,6 +199,12 @@ func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
 	}
 	if a := r.Artifact; len(a) <= maxArtifactPath && a == path.Clean(plain.Line(a)) && path.Dir(a) == bus.ArtifactDir {
 		result.Artifact = a
+	}
+	for _, image := range r.Images[:min(len(r.Images), bus.MaxImages)] {
+		// The bytes say what they are, since a service refuses a mislabelled image.
+		if kind := http.DetectContentType(image.Data); len(image.Data) <= bus.MaxImageSize && slices.Contains(imageTypes, kind) {
+			result.Images = append(result.Images, provider.Image{MediaType: kind, Data: image.Data})
+		}
 	}
 	switch r.Status {
 	case bus.StatusOK, bus.StatusError, bus.StatusTimeout, bus.StatusCancelled, bus.StatusInterrupted:

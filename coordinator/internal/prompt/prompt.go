@@ -24,6 +24,8 @@ const (
 	Idle            = "Go on with the task by calling execute. If it is done, or can't be done, say so with taskComplete(summary) in a script."
 	Repeating       = "That same call has failed several times now. Read the error and try another way, or explain with taskComplete(summary) what stops you."
 	Continue        = "Continue the task."
+	Pending         = "Pending actions, newest first: %s. Decide each with resolve; taskComplete is refused until then."
+	CleanupFailed   = "A clean-up failed after your last script: %v"
 	InstructionsCut = "[AGENTS.md goes on. Read the rest with readFile.]"
 )
 
@@ -39,8 +41,9 @@ var (
 // Settings are the parts of the system prompt that vary.
 type Settings struct {
 	Conversation bool
-	Extra        string // the operator's
-	Instructions string // the repository's
+	Extra        string         // the operator's
+	Instructions string         // the repository's
+	Tools        []*helper.Decl // besides the built-in helpers
 }
 
 // System returns the system prompt. Equal settings give equal bytes, and what
@@ -51,7 +54,7 @@ func System(settings Settings) string {
 	err := system().Execute(&b, struct {
 		Settings
 		Helpers string
-	}{settings, helper.TypeScript(helper.Builtin())})
+	}{settings, helper.TypeScript(append(helper.Builtin(), settings.Tools...))})
 	if err != nil {
 		panic(err) // the template and its data are fixed
 	}

@@ -15,7 +15,10 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/kernel"
+	"github.com/berth/berth/runner/internal/mcpclient"
 	"github.com/berth/berth/runner/internal/output"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
@@ -32,6 +35,8 @@ type Env struct {
 	Procs   *proc.Table
 	Workers *Pool
 	Shell   *shell.Shell
+	Kernel  *kernel.Kernel
+	MCP     *mcpclient.Servers
 	Limits  bus.Limits
 
 	// Send publishes a message to the coordinator.
@@ -53,6 +58,7 @@ type Job struct {
 	midLine  bool
 	commands int                    // commands started
 	stored   []string               // what commands left in artifacts
+	images   []bus.Image            // for the model
 	upward   map[int]chan bus.Reply // calls that wait for the coordinator
 }
 
@@ -81,7 +87,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 	text := j.spool.Text(int(j.env.Limits.Result), j.stored)
 
 	return bus.Result{
-		Job: j.spec.ID, Status: end.status, Live: live,
+		Job: j.spec.ID, Status: end.status, Live: live, Images: j.images,
 		Output: text.Text, Truncated: text.Truncated, Artifact: text.Artifact,
 	}
 }
@@ -102,7 +108,7 @@ func (j *Job) runScript(ctx context.Context) ending {
 	killed := make(chan struct{})
 	keep := context.AfterFunc(ctx, func() {
 		defer close(killed)
-		w.process.Kill()
+		critical.Between(w.process.Kill)
 		// What it printed is still read, unless a stray holder keeps the pipe open.
 		_ = w.stdout.SetReadDeadline(time.Now().Add(time.Second))
 	})

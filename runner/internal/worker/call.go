@@ -2,11 +2,13 @@ package worker
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/dop251/goja"
 
+	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/script"
 )
@@ -25,7 +27,8 @@ type calls struct {
 	open int // made, and not yet settled
 
 	slots    chan struct{}
-	finished chan func() // settles a local call
+	finished chan func()     // settles a local call
+	lastEdit <-chan struct{} // closed when the edits so far are done
 
 	lastID int
 	sent   map[int]*call // remote calls that wait for a reply
@@ -41,6 +44,7 @@ type calls struct {
 type call struct {
 	calls           *calls
 	helper          string
+	shownAs         string // in errors
 	args            json.RawMessage
 	caller          []goja.StackFrame
 	resolve, reject func(any) error
@@ -57,9 +61,24 @@ func newCalls(vm *goja.Runtime) calls {
 	return cs
 }
 
-// define sets a global function.
+// define sets a global function. A name with dots is set in nested objects, and
+// each of its parts also under the spelling that needs no brackets.
 func (r *run) define(name string, f func(goja.FunctionCall) goja.Value) {
-	check(r.vm.Set(name, f))
+	if !strings.ContainsAny(name, ".-") {
+		check(r.vm.Set(name, f))
+		return
+	}
+	parent, parts := r.vm.GlobalObject(), strings.Split(name, ".")
+	for i, part := range parts {
+		child, ok := parent.Get(helper.Identifier(part)).(*goja.Object)
+		if i == len(parts)-1 {
+			child = r.vm.ToValue(f).(*goja.Object)
+		} else if !ok {
+			child = r.vm.CreateObject(nil)
+		}
+		check(errors.Join(parent.Set(part, child), parent.Set(helper.Identifier(part), child)))
+		parent = child
+	}
 }
 
 // defineHelper sets a global function that returns a promise, and leaves it to
@@ -68,7 +87,7 @@ func (r *run) defineHelper(name string, start func(*call)) {
 	r.define(name, func(js goja.FunctionCall) goja.Value {
 		promise, resolve, reject := r.vm.NewPromise()
 		c := &call{
-			calls: &r.calls, helper: name, resolve: resolve, reject: reject,
+			calls: &r.calls, helper: name, shownAs: name, resolve: resolve, reject: reject,
 			caller: r.vm.CaptureCallStack(callerDepth, nil),
 		}
 		if problem := c.encode(js.Arguments); problem != "" {
@@ -107,7 +126,7 @@ func (c *call) fail(message string) { check(c.reject(c.newError(message))) }
 
 // newError returns an Error whose stack is the line that made the call.
 func (c *call) newError(message string) *goja.Object {
-	message = c.helper + ": " + message
+	message = c.shownAs + ": " + message
 	err := must(c.calls.vm.New(c.calls.errorClass, c.calls.vm.ToValue(message)))
 	headline, _, _ := strings.Cut(message, "\n")
 	stack := "Error: " + headline + "\n"
@@ -119,13 +138,21 @@ func (c *call) newError(message string) *goja.Object {
 }
 
 // startLocal runs work on another goroutine, and then its result on the loop.
-func (cs *calls) startLocal(work func() (settle func())) {
+// It starts once after is closed, unless that is nil, and returns a channel
+// that is closed in turn.
+func (cs *calls) startLocal(after <-chan struct{}, work func() (settle func())) <-chan struct{} {
 	cs.open++
+	done := make(chan struct{})
 	go func() {
+		defer close(done)
+		if after != nil {
+			<-after
+		}
 		cs.slots <- struct{}{}
 		defer func() { <-cs.slots }()
 		cs.finished <- work()
 	}()
+	return done
 }
 
 // callRemote passes a call to the runner, in order, once there is room.

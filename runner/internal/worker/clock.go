@@ -7,6 +7,7 @@ import (
 
 	"github.com/dop251/goja"
 
+	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/ipc"
 )
 
@@ -45,7 +46,7 @@ func (c *computeClock) run(task func()) error {
 	alarm := time.AfterFunc(c.left, func() {
 		c.vm.Interrupt(errComputeTime)
 		time.Sleep(interruptGrace)
-		os.Exit(ipc.ExitStuck)
+		critical.Between(func() { os.Exit(ipc.ExitStuck) })
 	})
 	c.task = task
 	_, err := c.enter(goja.Undefined())

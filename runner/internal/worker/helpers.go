@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/runner/internal/changes"
 	"github.com/berth/berth/runner/internal/files"
 	"github.com/berth/berth/runner/internal/grep"
+	"github.com/berth/berth/runner/internal/notebook"
 )
 
 var markFile = filepath.Join(bus.StateDir, "workspace-mark")
@@ -35,7 +36,12 @@ func (r *run) installHelpers() {
 		return changes.Since(ctx, w.Root, markFile)
 	})
 
-	r.defineHelper(helper.Bash.Name, r.callRemote)
+	onFiles(r, helper.ReadNotebook, notebook.Read)
+	r.installEdits()
+
+	for _, name := range []string{helper.Bash.Name, helper.Python.Name, helper.MCP.Name} {
+		r.defineHelper(name, r.callRemote)
+	}
 	r.defineHelper(helper.Sleep.Name, func(c *call) {
 		args, err := helper.Sleep.Parse(c.args)
 		if err != nil {
@@ -62,8 +68,8 @@ func (r *run) installJob(job bus.Job) {
 // is never cancelled: to stop a job, the runner kills the process.
 func onFiles[A, R any](r *run, h helper.Helper[A, R], work func(files.Workspace, context.Context, A) (R, error)) {
 	r.defineHelper(h.Name, func(c *call) {
-		workspace := files.Workspace{Root: bus.WorkspaceDir, MaxRead: r.limits.Read, Note: r.note}
-		r.calls.startLocal(func() (settle func()) {
+		workspace := r.workspace()
+		r.calls.startLocal(nil, func() (settle func()) {
 			var result R
 			args, err := h.Parse(c.args)
 			if err == nil {
@@ -75,6 +81,10 @@ func onFiles[A, R any](r *run, h helper.Helper[A, R], work func(files.Workspace,
 			return func() { c.succeed(toValue(r, result)) }
 		})
 	})
+}
+
+func (r *run) workspace() files.Workspace {
+	return files.Workspace{Root: bus.WorkspaceDir, MaxRead: r.limits.Read, Note: r.note}
 }
 
 // note prints a line in Berth's own voice. It is safe for concurrent use.

@@ -12,6 +12,7 @@ import (
 
 // A transcript prints the lasting text.
 type transcript struct {
+	held          []string // remarks made while a script ran
 	out, progress *surface
 
 	task    task
@@ -73,6 +74,12 @@ func (t *transcript) add(event coordinator.Event) {
 		t.notice(red, "✗", "Call refused: "+e.Error)
 	case *coordinator.Nudge:
 		t.notice(yellow, "→", "Nudge: "+e.Text)
+	case *coordinator.ActionPending:
+		if e.Kind == coordinator.ActionDecision {
+			t.notice(yellow, "?", "Pending: "+e.Label)
+		}
+	case *coordinator.ActionResolved:
+		t.resolved(e)
 	case *coordinator.Warning:
 		t.notice(yellow, "!", e.Text)
 	case *coordinator.FilesChanged:
@@ -82,8 +89,24 @@ func (t *transcript) add(event coordinator.Event) {
 	}
 }
 
+// notice prints a remark, or holds it until the running script's result.
 func (t *transcript) notice(s style, mark, text string) {
+	if t.running != nil {
+		t.held = append(t.held, t.progress.page().note(s, mark, text)...)
+		return
+	}
 	t.progress.paragraph(t.endStep().note(s, mark, text)...)
+}
+
+// resolved shows a decision's fate, and a clean-up's only if it went wrong.
+func (t *transcript) resolved(e *coordinator.ActionResolved) {
+	text := fmt.Sprintf("%s: %s", e.Label, e.Outcome)
+	switch {
+	case e.Error != "":
+		t.notice(red, "✗", text+" ("+e.Error+")")
+	case e.Outcome != coordinator.OutcomeDone:
+		t.notice(yellow, "→", text)
+	}
 }
 
 func (t *transcript) startScript(e *coordinator.ScriptStart) {
@@ -104,6 +127,8 @@ func (t *transcript) endScript(e *coordinator.ScriptResult) {
 	show(t.progress.page().result(e.Result, lines)...)
 	t.progress.lines(t.takeUsage()...)
 	t.endStep()
+	t.progress.paragraph(t.held...)
+	t.held = nil
 }
 
 func (t *transcript) stopFollowing() {

@@ -1,0 +1,182 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	maxDecisions    = 32
+	maxLabel        = 200
+	maxReason       = 2000
+	maxActionWrites = 32 * size.MiB // what one script's decisions may add to the log
+
+	// unwindTimeout bounds each clean-up and each discard.
+	unwindTimeout = 30 * time.Second
+)
+
+type cleanup func(context.Context) error
+
+func isCleanup(a ActionPending) bool { return a.Kind == ActionCleanup }
+func everyAction(ActionPending) bool { return true }
+
+// decisions returns the pending decisions, newest first.
+func (t *task) decisions() []ActionPending {
+	pending := slices.DeleteFunc(slices.Clone(t.journal.now().actions), isCleanup)
+	slices.Reverse(pending)
+	return pending
+}
+
+func labels(actions []ActionPending) string {
+	var quoted []string
+	for _, a := range actions {
+		quoted = append(quoted, strconv.Quote(a.Label))
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// remind tells the model what is pending, and which clean-ups failed.
+func (t *task) remind() {
+	var lines []string
+	for _, err := range t.troubles[:min(len(t.troubles), maxDecisions)] {
+		lines = append(lines, fmt.Sprintf(prompt.CleanupFailed, err))
+	}
+	if pending := t.decisions(); len(pending) > 0 {
+		lines = append(lines, fmt.Sprintf(prompt.Pending, labels(pending)))
+	}
+	if t.troubles = nil; len(lines) > 0 {
+		t.out.record(&Nudge{Text: strings.Join(lines, "\n")})
+	}
+}
+
+// unwind takes the actions that a checkpoint owns off the stack, newest first.
+// It runs each clean-up and discards each decision, whatever the others do.
+func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanup) (errs []error) {
+	for _, action := range slices.Backward(t.journal.now().actions) {
+		if !owned(action) {
+			continue
+		}
+		var err error
+		resolved := &ActionResolved{ID: action.ID, Label: action.Label}
+		switch run := cleanups[action.ID]; {
+		case !isCleanup(action):
+			resolved.Outcome, resolved.Reason = OutcomeDiscarded, "the task was cancelled or closed"
+			err = t.discard(action, resolved.Reason)
+		case run == nil:
+			resolved.Outcome = OutcomeLost
+		default:
+			if resolved.Outcome, err = OutcomeDone, run.guarded(); err != nil {
+				resolved.Outcome = OutcomeFailed
+			}
+		}
+		if err != nil {
+			resolved.Error = plain.Head(err.Error(), maxReason)
+			errs = append(errs, fmt.Errorf("%s: %w", action.Label, err))
+		}
+		t.out.record(resolved)
+	}
+	return errs
+}
+
+// guarded runs c on its own time, since the task's may be over.
+func (c cleanup) guarded() error {
+	_, err := guard(context.Background(), unwindTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, c(ctx) })
+	return err
+}
+
+// discard tells a decision's tool that it won't be applied. A patch holds nothing.
+func (t *task) discard(action ActionPending, reason string) error {
+	tool, ok := t.tools.byName[action.Helper]
+	if !ok || tool.spec.Resolve == nil {
+		return nil
+	}
+	return cleanup(func(ctx context.Context) error {
+		_, err := tool.spec.Resolve(ctx, Decision{Data: action.Data, Reason: reason})
+		return err
+	}).guarded()
+}
+
+func (t *task) apply(ctx context.Context, action ActionPending, reason string) (string, error) {
+	if action.Helper == helper.ApplyPatch.Name {
+		// A cancel must not leave it unknown whether the patch went in.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unwindTimeout)
+		defer cancel()
+		applied, problem, err := query[struct{ Summary, Refusal string }](ctx, t.executor, applyScript, map[string]string{"data": action.Data})
+		if problem = cmp.Or(problem, applied.Refusal); problem != "" {
+			err = errors.New(problem)
+		}
+		return applied.Summary, err
+	}
+	tool, ok := t.tools.byName[action.Helper]
+	if !ok || tool.spec.Resolve == nil {
+		return "", fmt.Errorf("the helper %s is no longer there, so the action can only be discarded", action.Helper)
+	}
+	return guard(ctx, tool.spec.Timeout, func(ctx context.Context) (string, error) {
+		return tool.spec.Resolve(ctx, Decision{Apply: true, Data: action.Data, Reason: reason})
+	})
+}
+
+// resolve is the checkpoint that owns decisions.
+func (h *host) resolve(ctx context.Context, args helper.ResolveArgs) (string, error) {
+	pending := h.decisions()
+	if len(pending) == 0 {
+		return "", errors.New("no action is pending")
+	}
+	action := pending[0]
+	resolved := &ActionResolved{ID: action.ID, Label: action.Label, Reason: plain.Head(args.Reason, maxReason)}
+	var answer string
+	if args.Action == helper.Apply {
+		summary, err := h.apply(ctx, action, resolved.Reason)
+		if err != nil {
+			return "", fmt.Errorf("%w\nThe action %q is still pending", err, action.Label)
+		}
+		resolved.Outcome, answer = OutcomeApplied, cmp.Or(summary, "Applied: "+action.Label)
+	} else {
+		resolved.Outcome, answer = OutcomeDiscarded, "Discarded: "+action.Label
+		if err := h.discard(action, resolved.Reason); err != nil {
+			resolved.Error = plain.Head(err.Error(), maxReason)
+			answer += ", with an error: " + resolved.Error
+		}
+	}
+	h.out.record(resolved)
+	return answer, h.out.failure()
+}
+
+func (h *host) proposePatch(_ context.Context, preview helper.Preview) (helper.None, error) {
+	return helper.None{}, h.push(&ActionPending{
+		Kind: ActionDecision, Helper: helper.ApplyPatch.Name, Label: preview.Label, Data: preview.Data,
+	}, nil)
+}
+
+// push puts an action on the stack. Only a clean-up has a function.
+func (h *host) push(action *ActionPending, run cleanup) error {
+	action.ID, action.Label = id.New(), plain.Line(plain.Head(action.Label, maxLabel))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ended {
+		return errScriptEnded
+	}
+	if run == nil {
+		if len(h.decisions()) >= maxDecisions {
+			return fmt.Errorf("%d actions are pending already; resolve some first", maxDecisions)
+		}
+		if h.actionWrites += max(len(action.Data), 32*size.KiB); h.actionWrites > maxActionWrites {
+			return fmt.Errorf("this script has proposed over %s of actions", size.Format(maxActionWrites))
+		}
+	}
+	h.cleanups[action.ID] = run
+	h.out.record(action)
+	return h.out.failure()
+}

@@ -1,0 +1,142 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/bus/helper"
+)
+
+var toolName = regexp.MustCompile(`^[A-Za-z$][\w$-]*(\.[\w$-]+)*$`)
+
+// scriptGlobals are the names that scripts need, besides the built-in helpers.
+var scriptGlobals = strings.Fields(`text console crypto performance globalThis undefined eval queueMicrotask
+	setTimeout setInterval setImmediate clearTimeout clearInterval clearImmediate atob btoa structuredClone
+	URL URLSearchParams TextEncoder TextDecoder AbortController AbortSignal
+	Object Array String Number Boolean Symbol Error Promise JSON Math Date RegExp Map Set`)
+
+// A ToolSpec describes a [Tool].
+type ToolSpec struct {
+	// Name is the helper's name in scripts. Dots make a namespace: "db.query".
+	Name string
+
+	// Doc tells the model what the helper does. A field of the arguments can
+	// have its own, in a `jsonschema:"…"` tag.
+	Doc string
+
+	// Timeout bounds one call. The default is two minutes.
+	Timeout time.Duration
+
+	// ArgsSchema, if set, is the JSON Schema of the arguments, in place of the
+	// one derived from their Go type.
+	ArgsSchema json.RawMessage
+
+	// Resolve carries out what [ToolHost.Propose] deferred, and returns what to
+	// tell the model. If applying fails, the action stays pending. After a
+	// crash, it may get a decision that it has already carried out.
+	Resolve func(ctx context.Context, decision Decision) (string, error)
+}
+
+// A Decision is the fate of an action that a tool proposed.
+type Decision struct {
+	Apply  bool   // or else discard
+	Data   string // as given to Propose, maybe by an earlier process
+	Reason string
+}
+
+// A Tool is a Go function that scripts can call. It runs in this process,
+// outside the sandbox, with arguments that a hostile repository may have chosen.
+type Tool struct {
+	spec ToolSpec
+	decl *helper.Decl
+	call func(ctx context.Context, host *ToolHost, args json.RawMessage) (json.RawMessage, error)
+}
+
+// NewTool makes a helper of run, for [Options].Tools. A is a struct, and both it
+// and R go through JSON; an R of struct{} returns nothing. The model gets
+// their TypeScript, and run gets only arguments that fit.
+//
+// Calls may run concurrently. The context ends with the script or the timeout.
+// An error, a panic or a hang fails that call alone; a hung one is abandoned.
+func NewTool[A, R any](spec ToolSpec, run func(ctx context.Context, host *ToolHost, args A) (R, error)) (Tool, error) {
+	if !toolName.MatchString(spec.Name) || slices.Contains(strings.Split(spec.Name, "."), "__proto__") {
+		return Tool{}, fmt.Errorf("tool %q: a name starts with a letter, and has letters, digits, _, $ and - between dots", spec.Name)
+	}
+	if run == nil || spec.Timeout < 0 {
+		return Tool{}, fmt.Errorf("tool %s: it needs a function, and a timeout that is not negative", spec.Name)
+	}
+	declared, err := helper.New[A, R](helper.Decl{Name: spec.Name, Doc: spec.Doc, Side: helper.InCoordinator}, spec.ArgsSchema)
+	if err != nil {
+		return Tool{}, fmt.Errorf("tool %s: %w", spec.Name, err)
+	}
+	spec.Timeout = cmp.Or(spec.Timeout, 2*time.Minute)
+	call := func(ctx context.Context, host *ToolHost, args json.RawMessage) (json.RawMessage, error) {
+		handle := typed(declared, func(ctx context.Context, args A) (R, error) { return run(ctx, host, args) })
+		return guard(ctx, spec.Timeout, func(ctx context.Context) (json.RawMessage, error) { return handle(ctx, args) })
+	}
+	return Tool{spec: spec, decl: declared.Decl, call: call}, nil
+}
+
+// A ToolHost is a tool's way back to its script. It is safe for concurrent use.
+type ToolHost struct {
+	host *host
+	tool Tool
+}
+
+// Progress adds text to the script's live output. The model doesn't see it.
+func (h *ToolHost) Progress(text string) { h.host.progress(text) }
+
+// Cleanup has f run once, when the script ends in any way, and before the
+// clean-ups that were registered earlier. If the script has ended already, f
+// runs now. It gets 30 seconds. A clean-up doesn't survive this process.
+func (h *ToolHost) Cleanup(label string, f func(context.Context) error) {
+	if h.host.push(&ActionPending{Kind: ActionCleanup, Helper: h.tool.spec.Name, Label: label}, f) != nil {
+		_ = cleanup(f).guarded() // there is no log left to report to
+	}
+}
+
+// Propose defers an action to the model, which has to apply or discard it with
+// resolve before it can complete the task. Either goes to [ToolSpec].Resolve,
+// with data. The data is stored in the log, so the action survives a resume.
+func (h *ToolHost) Propose(label, data string) error {
+	if h.tool.spec.Resolve == nil {
+		return errors.New("a tool that proposes actions needs ToolSpec.Resolve")
+	}
+	return h.host.push(&ActionPending{Kind: ActionDecision, Helper: h.tool.spec.Name, Label: label, Data: data}, nil)
+}
+
+// A toolbox is an agent's tools.
+type toolbox struct {
+	byName map[string]Tool
+	decls  []*helper.Decl // in the order given
+}
+
+func newToolbox(tools []Tool) (toolbox, error) {
+	box := toolbox{byName: map[string]Tool{}}
+	taken := slices.Clone(scriptGlobals)
+	for _, decl := range helper.Builtin() {
+		taken = append(taken, decl.Name)
+	}
+	for _, tool := range tools {
+		if tool.decl == nil {
+			return box, errors.New("a tool must be made by NewTool")
+		}
+		name := helper.Identifier(tool.spec.Name)
+		clashes := func(other string) bool {
+			return strings.HasPrefix(name+".", other+".") || strings.HasPrefix(other, name+".")
+		}
+		if i := slices.IndexFunc(taken, clashes); i >= 0 {
+			return box, fmt.Errorf("tool %s: scripts already have %s", tool.spec.Name, taken[i])
+		}
+		taken, box.decls = append(taken, name), append(box.decls, tool.decl)
+		box.byName[tool.spec.Name] = tool
+	}
+	return box, nil
+}
