@@ -54,7 +54,7 @@ func stringEnd(text string, start int) int {
 // valueEnd returns the offset after the value that begins at start, inside a
 // well-formed object or array.
 func valueEnd(text string, start int) int {
-	if !strings.Contains(`"[{`, text[start:start+1]) {
+	if c := text[start]; c != '"' && c != '[' && c != '{' {
 		return start + strings.IndexAny(text[start:], space+",]}")
 	}
 	for i, depth := start, 0; ; {
