@@ -33,12 +33,12 @@ const (
 )
 
 type header struct {
-	ID       string    `json:"msg_id"`
-	Type     string    `json:"msg_type"`
-	Session  string    `json:"session"`
-	Username string    `json:"username"`
-	Version  string    `json:"version"`
-	Date     time.Time `json:"date,omitzero"`
+	ID       string `json:"msg_id"`
+	Type     string `json:"msg_type"`
+	Session  string `json:"session"`
+	Username string `json:"username"`
+	Version  string `json:"version"`
+	Date     string `json:"date"`
 }
 
 // A message comes from the kernel. If err is set, its connection has ended.
@@ -142,7 +142,8 @@ func (c *client) close() {
 }
 
 func (c *client) send(id, kind string, content json.RawMessage) error {
-	head, err := json.Marshal(header{ID: id, Type: kind, Session: c.session, Version: protocolVersion, Date: time.Now().UTC()})
+	now := time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")
+	head, err := json.Marshal(header{ID: id, Type: kind, Session: c.session, Version: protocolVersion, Date: now})
 	if err != nil {
 		return err
 	}

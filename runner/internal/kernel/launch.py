@@ -55,6 +55,7 @@ class Cells:
             kind, body = message, content
         else:
             kind, body = message["header"]["msg_type"], message["content"]
+        request = (kwargs.get("parent") or {}).get("header", {}).get("msg_id")
 
         def forward():
             return self.forward(stream, message, content, *args, **kwargs)
@@ -65,13 +66,12 @@ class Cells:
             return None
         if kind == "execute_input":
             body["code"] = ""
-            self.begin(kwargs["parent"]["header"]["msg_id"])
+            self.begin(request)
         elif kind == "execute_reply":  # the error has been displayed in full
             headline = str(body.get("evalue", ""))[:MAX_HEADLINE].partition("\n")[0]
             body.update(evalue=headline, traceback=[], payload=[])
-        elif kind == "status" and body["execution_state"] == "idle":
-            if kwargs["parent"]["header"]["msg_id"] == self.current:
-                self.switch(None, self.nowhere)
+        elif kind == "status" and body["execution_state"] == "idle" and request and request == self.current:
+            self.switch(None, self.nowhere)
         return forward()
 
     def begin(self, cell):
