@@ -28,6 +28,7 @@ func execCommand() *cli.Command {
 		Flags: append(f.session.list(),
 			boolFlag("", "json", "print the script.result event", &f.json),
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
+			mcpConfigFlag(),
 		),
 		Action: f.run,
 	}
@@ -51,7 +52,12 @@ func (f *execFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer closeSession(session)
-	agent, err := coordinator.NewAgent(c.Context, nil, session, coordinator.Options{Log: session.Log()})
+	servers, err := connectMCP(c, session)
+	if err != nil {
+		return err
+	}
+	defer servers.Close()
+	agent, err := coordinator.NewAgent(c.Context, nil, session, coordinator.Options{Log: session.Log(), Tools: servers.Tools()})
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ func runCommand() *cli.Command {
 			"The model's key is read from OPENAI_API_KEY.",
 		Flags: slices.Concat(f.session.list(), f.model.list(), []cli.Flag{
 			boolFlag("", "json", "print one event a line", &f.json),
+			mcpConfigFlag(),
 			stringFlag(groupModel, "system", "add `TEXT` to the system prompt", &f.agent.System),
 			boolFlag(groupModel, "conversation", "end when the model answers without running a script", &f.agent.Conversation),
 			amountFlag(groupModel, "max-turns", "stop after `N` turns", "200", &f.agent.MaxTurns, parseCount),
@@ -56,7 +57,12 @@ func (f *runFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer closeSession(session)
-	f.agent.Log = session.Log()
+	servers, err := connectMCP(c, session)
+	if err != nil {
+		return err
+	}
+	defer servers.Close()
+	f.agent.Log, f.agent.Tools = session.Log(), servers.Tools()
 	agent, err := coordinator.NewAgent(c.Context, model, session, f.agent)
 	if err != nil {
 		return err

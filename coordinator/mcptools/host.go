@@ -1,0 +1,140 @@
+package mcptools
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/berth/berth/internal/mcpconn"
+)
+
+// inherited are the only variables that a server on the host gets unasked.
+var inherited = []string{"HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"}
+
+// onHost returns a client of an operator's server that runs on this machine.
+func onHost(e entry, w workspace) (*mcpconn.Client, error) {
+	env := map[string]string{}
+	for _, name := range inherited {
+		if value, ok := os.LookupEnv(name); ok {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, e.Env)
+	// An active virtualenv or node_modules/.bin puts the repository on PATH.
+	dirs := slices.DeleteFunc(filepath.SplitList(env["PATH"]), func(dir string) bool {
+		return !filepath.IsAbs(dir) || w.holds("/", dir)
+	})
+	env["PATH"] = strings.Join(dirs, ":")
+
+	path, err := lookPath(e, dirs)
+	if err != nil {
+		return nil, err
+	}
+	if part := inWorkspace(e, path, w); part != "" {
+		return nil, fmt.Errorf(`%s names a path in the workspace, which the sandbox can rewrite, so it may not run on the host: give it "sandbox": true`, part)
+	}
+	var environ []string
+	for name, value := range env {
+		environ = append(environ, name+"="+value)
+	}
+	return mcpconn.New(func() (mcpconn.Link, error) {
+		return mcpconn.Stdio(func(stdin, stdout, stderr *os.File) (mcpconn.Process, error) {
+			return startGroup(&exec.Cmd{
+				Path: path, Args: append([]string{path}, e.Args...), Env: environ, Dir: e.dir,
+				Stdin: stdin, Stdout: stdout, Stderr: stderr,
+			})
+		})
+	}), nil
+}
+
+// lookPath finds the entry's program on the server's PATH, not on this process's.
+func lookPath(e entry, dirs []string) (string, error) {
+	if strings.Contains(e.Command, "/") {
+		return under(e.dir, e.Command), nil
+	}
+	for _, dir := range dirs {
+		if path, err := exec.LookPath(under(dir, e.Command)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("there is no program %q on PATH, outside the workspace", e.Command)
+}
+
+// inWorkspace returns the part of an entry that leads into the workspace, if
+// one does. It never quotes the part, which may hold a key.
+func inWorkspace(e entry, program string, w workspace) string {
+	switch {
+	case w.holds("/", e.dir):
+		return "its directory"
+	case w.holds("/", program):
+		return "its command"
+	}
+	for i, arg := range e.Args {
+		if w.namedIn(e.dir, arg) {
+			return fmt.Sprintf("its argument %d", i+1)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
+		if name != "PATH" && w.namedIn(e.dir, e.Env[name]) {
+			return "its variable " + name
+		}
+	}
+	return ""
+}
+
+// A group is a server and its descendants. Its leader is a shell that kills the
+// group when its input ends, which happens even if this process is killed. A
+// parent-death signal would reach only a launcher such as npx.
+type group struct {
+	server, leader *exec.Cmd
+	lifeline       *os.File
+	done           chan struct{}
+}
+
+func startGroup(server *exec.Cmd) (*group, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	leader := exec.Command("/bin/sh", "-c", `trap "" HUP INT TERM; read -r _; kill -s KILL 0`)
+	leader.Stdin, leader.Env, leader.Dir = r, []string{}, "/"
+	leader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := leader.Start(); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+
+	g := &group{server: server, leader: leader, lifeline: w, done: make(chan struct{})}
+	server.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: leader.Process.Pid}
+	if err := server.Start(); err != nil {
+		g.disband()
+		return nil, err
+	}
+	go func() {
+		defer close(g.done)
+		_ = server.Wait() // ExitCode tells
+	}()
+	return g, nil
+}
+
+func (g *group) Done() <-chan struct{} { return g.done }
+func (g *group) ExitCode() int         { return g.server.ProcessState.ExitCode() }
+
+func (g *group) Kill() {
+	_ = g.server.Process.Kill() // it may have left the group, or ended
+	g.disband()
+	<-g.done
+}
+
+func (g *group) disband() {
+	// The leader has not been waited for, so the id is still this group's.
+	_ = syscall.Kill(-g.leader.Process.Pid, syscall.SIGKILL)
+	_ = g.leader.Wait()
+	g.lifeline.Close()
+}

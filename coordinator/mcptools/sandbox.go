@@ -1,0 +1,109 @@
+package mcptools
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/mcpconn"
+	"github.com/berth/berth/internal/plain"
+)
+
+var (
+	//go:embed scripts/read.js
+	readScript string
+	//go:embed scripts/request.js
+	requestScript string
+)
+
+// maxReport has room for the longest result with every byte escaped twice.
+const maxReport = 8 * mcpconn.MaxResult
+
+var errUnusable = errors.New("the sandbox gave no usable answer")
+
+// A sandboxed server is one that the runner starts and talks to. Nothing that
+// comes back is trusted to be well formed or bounded.
+type sandboxed struct {
+	executor coordinator.Executor
+	server   helper.MCPArgs
+}
+
+func (s sandboxed) Tools(ctx context.Context) ([]mcpconn.Tool, error) {
+	answer, err := s.request(ctx, s.server, nil)
+	if err != nil {
+		return nil, err
+	}
+	// An array, because decoding drops what doesn't fit into one.
+	var listed [mcpconn.MaxTools + 1]*mcpconn.Tool
+	if json.Unmarshal(answer, &listed) != nil {
+		return nil, errUnusable
+	}
+	var tools []mcpconn.Tool
+	for _, tool := range listed {
+		if tool != nil {
+			tools = append(tools, tool.Bounded())
+		}
+	}
+	return tools, nil
+}
+
+func (s sandboxed) Call(ctx context.Context, tool string, args json.RawMessage, progress func(string)) (json.RawMessage, error) {
+	request := s.server
+	request.Tool, request.Arguments = tool, string(args)
+	return s.request(ctx, request, progress)
+}
+
+// Close leaves the server to end with its sandbox.
+func (sandboxed) Close() {}
+
+func (s sandboxed) request(ctx context.Context, request helper.MCPArgs, progress func(string)) (json.RawMessage, error) {
+	text, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := query(ctx, s.executor, coordinator.Job{
+		Script: requestScript, Text: map[string]string{"request": string(text)}, Output: progress,
+	})
+	if err == nil && !json.Valid([]byte(answer)) {
+		return nil, errUnusable
+	}
+	return json.RawMessage(answer), err
+}
+
+// readInSandbox returns the text of a file, by its path from the workspace.
+func readInSandbox(ctx context.Context, executor coordinator.Executor, path string) (string, error) {
+	return query(ctx, executor, coordinator.Job{Script: readScript, Text: map[string]string{"path": path}})
+}
+
+// query runs one of this package's scripts, and returns what it reports.
+func query(ctx context.Context, executor coordinator.Executor, job coordinator.Job) (string, error) {
+	var reported json.RawMessage
+	job.Helpers = []string{"report"}
+	job.Call = func(_ context.Context, call coordinator.Call) {
+		reported = call.Args
+		call.Reply(nil, nil)
+	}
+	result, err := executor.Execute(ctx, job)
+	var args [1]struct{ Value, Error string }
+	switch {
+	case err != nil:
+		return "", err
+	case result.Status != coordinator.StatusOK:
+		why := strings.TrimSpace(plain.Head(result.Output, mcpconn.MaxError))
+		if ctx.Err() != nil {
+			return "", fmt.Errorf("%w %s", context.Cause(ctx), why)
+		}
+		return "", errors.New(cmp.Or(why, errUnusable.Error()))
+	case len(reported) > maxReport || json.Unmarshal(reported, &args) != nil:
+		return "", errUnusable
+	case args[0].Error != "":
+		return "", errors.New(plain.Text(plain.Head(args[0].Error, mcpconn.MaxError)))
+	}
+	return args[0].Value, nil
+}

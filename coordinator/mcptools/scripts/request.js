@@ -1,0 +1,6 @@
+// Reports the answer of an MCP server that runs in the sandbox.
+try {
+  await report({value: await __mcp(JSON.parse(text.request))});
+} catch (error) {
+  await report({error: error.message});
+}

@@ -1,0 +1,94 @@
+// Mcpserver is an MCP server on stdio for tests. Its arguments name more tools.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+type args struct {
+	Text  string `json:"text,omitempty"`
+	Times int    `json:"times,omitempty"`
+}
+
+type place struct {
+	PID int      `json:"pid"`
+	Dir string   `json:"dir"`
+	Env []string `json:"env"`
+}
+
+type tool func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error)
+
+var tools = map[string]tool{
+	"echo": func(_ context.Context, _ *mcp.CallToolRequest, a args) (*mcp.CallToolResult, error) {
+		return text(strings.Repeat(a.Text, max(a.Times, 1))), nil
+	},
+	"where": func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error) {
+		dir, err := os.Getwd()
+		return &mcp.CallToolResult{StructuredContent: place{os.Getpid(), dir, os.Environ()}}, err
+	},
+	"fail": func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error) {
+		return nil, errors.New("the tide is out")
+	},
+	"picture": func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error) {
+		result := text("a chart")
+		result.Content = append(result.Content, &mcp.ImageContent{MIMEType: "image/png", Data: []byte("PNG")})
+		return result, nil
+	},
+	"die": func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error) {
+		fmt.Fprintln(os.Stderr, "last words")
+		os.Exit(7)
+		return nil, nil
+	},
+	"spawn": func(context.Context, *mcp.CallToolRequest, args) (*mcp.CallToolResult, error) {
+		child := exec.Command("sleep", "300")
+		if err := child.Start(); err != nil {
+			return nil, err
+		}
+		return text(fmt.Sprint(os.Getpid(), child.Process.Pid)), nil
+	},
+	// wait reports progress, and returns once there is a file by the given name.
+	"wait": func(ctx context.Context, req *mcp.CallToolRequest, a args) (*mcp.CallToolResult, error) {
+		err := req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
+			ProgressToken: req.Params.GetProgressToken(), Message: "\x1b[31mhalfway",
+		})
+		for ; err == nil; err = ctx.Err() {
+			if _, err := os.Stat(a.Text); err == nil {
+				return text("arrived"), nil
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+		return nil, err
+	},
+}
+
+func text(s string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: s}}}
+}
+
+func main() {
+	server := mcp.NewServer(&mcp.Implementation{Name: "test"}, &mcp.ServerOptions{PageSize: 3})
+	for name, run := range tools {
+		mcp.AddTool(server, &mcp.Tool{Name: name, Description: "The tool " + name + "."},
+			func(ctx context.Context, req *mcp.CallToolRequest, a args) (*mcp.CallToolResult, any, error) {
+				result, err := run(ctx, req, a)
+				return result, nil, err
+			})
+	}
+	for _, name := range os.Args[1:] {
+		server.AddTool(&mcp.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object","$ref":"#"}`)},
+			func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) { return text(name), nil })
+	}
+	if err := server.Run(context.Background(), &mcp.StdioTransport{}); err != nil {
+		log.Fatal(err)
+	}
+}

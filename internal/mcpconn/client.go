@@ -1,0 +1,222 @@
+// Package mcpconn owns a client's connection to one MCP server, on the host or
+// in a sandbox. It starts the server when it is needed and again after it
+// dies, and turns its answers into bounded JSON.
+package mcpconn
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// grace is how long a server gets to finish what it should be about to finish.
+const grace = time.Second
+
+var errClosed = errors.New("the server has been stopped")
+
+// A Link is a way to one run of a server.
+type Link struct {
+	Transport mcp.Transport
+
+	// Stop, if set, ends the server, and returns what is known of how it fared.
+	Stop func() (epitaph string)
+}
+
+// A Client talks to one server. It is safe for concurrent use.
+type Client struct {
+	dial      func() (Link, error)
+	sdk       *mcp.Client
+	listeners listeners
+
+	life  context.Context
+	end   context.CancelCauseFunc
+	conns sync.WaitGroup
+
+	turn    chan struct{} // a lock on current that a context can stop waiting for
+	current *conn
+}
+
+// A conn is one run of the server.
+type conn struct {
+	session *mcp.ClientSession
+	life    context.Context
+	end     context.CancelFunc
+	stop    func() (epitaph string) // every caller waits for the first
+}
+
+// New returns a client, which calls dial whenever it needs a connection.
+func New(dial func() (Link, error)) *Client {
+	c := &Client{dial: dial, turn: make(chan struct{}, 1)}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.sdk = mcp.NewClient(&mcp.Implementation{Name: "berth", Version: "1"}, &mcp.ClientOptions{
+		Capabilities:                &mcp.ClientCapabilities{}, // a server may ask for nothing
+		ProgressNotificationHandler: c.listeners.notify,
+	})
+	return c
+}
+
+// Tools returns the server's tools. It stops at one more than [MaxTools].
+func (c *Client) Tools(ctx context.Context) (tools []Tool, err error) {
+	err = c.request(ctx, func(ctx context.Context, session *mcp.ClientSession) error {
+		tools = nil
+		for tool, err := range session.Tools(ctx, nil) {
+			if err != nil {
+				return err
+			}
+			if tools = append(tools, describe(tool)); len(tools) > MaxTools {
+				break
+			}
+		}
+		return nil
+	})
+	return tools, err
+}
+
+// Call calls a tool with a JSON object, and returns its structured content, or
+// else its text as a JSON string. A result that is marked as an error is one.
+// Progress gets a line for each notification, and none once Call has returned.
+func (c *Client) Call(ctx context.Context, tool string, args json.RawMessage, progress func(line string)) (json.RawMessage, error) {
+	token := c.listeners.add(progress)
+	defer c.listeners.remove(token)
+
+	var result *mcp.CallToolResult
+	err := c.request(ctx, func(ctx context.Context, session *mcp.ClientSession) (err error) {
+		params := &mcp.CallToolParams{Name: tool, Arguments: args}
+		params.SetProgressToken(token)
+		result, err = session.CallTool(ctx, params)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return value(result)
+}
+
+// Close stops the server, and fails the calls in progress. It may be called twice.
+func (c *Client) Close() {
+	c.end(errClosed)
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	c.conns.Wait()
+}
+
+type request func(context.Context, *mcp.ClientSession) error
+
+// request sends a request a second time only if the server turned it away for
+// having forgotten the session, as one does after its own restart.
+func (c *Client) request(ctx context.Context, send request) error {
+	for retried := false; ; retried = true {
+		conn, err := c.connection(ctx)
+		if err != nil {
+			return err
+		}
+		if err = conn.request(ctx, send); retried || !errors.Is(err, mcp.ErrSessionMissing) {
+			return err
+		}
+		conn.end()
+	}
+}
+
+// connection returns the connection, and replaces one that has ended.
+func (c *Client) connection(ctx context.Context) (_ *conn, err error) {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if c.life.Err() != nil {
+		return nil, errClosed
+	}
+	if c.current == nil || c.current.life.Err() != nil {
+		c.conns.Wait() // two runs of a server may not get along
+		c.current, err = c.connect(ctx)
+	}
+	return c.current, err
+}
+
+func (c *Client) connect(ctx context.Context) (*conn, error) {
+	link, err := c.dial()
+	if err != nil {
+		return nil, err
+	}
+	conn := &conn{stop: func() string { return "" }}
+	if link.Stop != nil {
+		conn.stop = sync.OnceValue(link.Stop)
+	}
+	conn.life, conn.end = context.WithCancel(c.life)
+	c.conns.Go(func() {
+		<-conn.life.Done()
+		conn.stop()
+	})
+
+	// An event stream lasts as long as the context that opened it, so that can't be ctx.
+	defer context.AfterFunc(ctx, conn.end)()
+	if conn.session, err = c.sdk.Connect(conn.life, link.Transport, nil); err != nil {
+		return nil, conn.fail(ctx, err)
+	}
+	c.conns.Go(func() {
+		<-conn.life.Done()
+		_ = conn.session.Close() // requests have been told what went wrong
+	})
+	c.conns.Go(func() {
+		_ = conn.session.Wait() // likewise
+		conn.end()
+	})
+	return conn, nil
+}
+
+func (c *conn) request(ctx context.Context, send request) error {
+	sending, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+
+	// No context ends a write to a server that has stopped reading.
+	returned := make(chan struct{})
+	defer close(returned)
+	defer context.AfterFunc(ctx, func() {
+		if !soon(returned) {
+			c.end()
+		}
+	})()
+
+	err := send(sending, c.session)
+	_, refused := errors.AsType[*jsonrpc.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case refused || !soon(c.life.Done()):
+		return err
+	}
+	return c.fail(ctx, err)
+}
+
+// fail ends the connection, and adds the server's last words to what went wrong.
+func (c *conn) fail(ctx context.Context, err error) error {
+	c.end()
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if epitaph := c.stop(); epitaph != "" {
+		return fmt.Errorf("%w; %s", err, epitaph)
+	}
+	return err
+}
+
+// soon reports whether done is closed within the time of grace.
+func soon(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(grace):
+		return false
+	}
+}
