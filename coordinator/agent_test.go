@@ -2,8 +2,11 @@ package coordinator_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"image"
+	"image/png"
 	"reflect"
 	"slices"
 	"strings"
@@ -167,4 +170,17 @@ func TestUnmarshalEventPassesOverUnknownKinds(t *testing.T) {
 	if head := event.Head(); head.Type != "from.the.future" || head.Seq != 7 {
 		t.Errorf("got %+v", head)
 	}
+}
+
+func TestAPlotReachesTheModel(t *testing.T) {
+	var picture bytes.Buffer
+	must(t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 2, 2))))
+	dir := testbed.Workspace(t, map[string]string{"plot.png": picture.String()})
+	agent, server := newAgent(t, testbed.Open(t, local.Options{Dir: dir}), coordinator.Options{},
+		fakemodel.Script(`return await python("from IPython.display import Image; Image('plot.png')")`), done)
+	complete(t, agent, "go")
+
+	messages := server.Requests()[1].Messages
+	wantEach(t, messages[len(messages)-1].Images, "data:image/png;base64,"+base64.StdEncoding.EncodeToString(picture.Bytes()))
+	wantEach(t, told(server, "tool"), "/artifacts/")
 }

@@ -16,6 +16,7 @@ import (
 // A schema may be hostile or recursive, so what is written of it is bounded.
 const (
 	maxTypes    = 200
+	maxWritten  = 16 << 10
 	maxDepth    = 6
 	maxDoc      = 2000
 	maxFieldDoc = 300
@@ -70,7 +71,12 @@ func (d *Decl) parameters() string {
 	return "args: " + typeScript(args)
 }
 
-func typeScript(s *jsonschema.Schema) string { return (&typeWriter{root: s}).typeOf(s, 0) }
+func typeScript(s *jsonschema.Schema) string {
+	if text := (&typeWriter{root: s}).typeOf(s, 0); len(text) <= maxWritten {
+		return text
+	}
+	return "unknown"
+}
 
 // A typeWriter writes one schema as a TypeScript type.
 type typeWriter struct {
@@ -96,6 +102,7 @@ func (w *typeWriter) typeOf(s *jsonschema.Schema, depth int) string {
 		for _, value := range s.Enum[:min(len(s.Enum), maxTypes)] {
 			union = append(union, literal(value))
 		}
+		w.written += len(union) / 2
 	case s.Properties == nil && len(s.AnyOf)+len(s.OneOf) > 0:
 		for _, option := range slices.Concat(s.AnyOf, s.OneOf) {
 			union = append(union, w.typeOf(option, depth+1))
