@@ -4,11 +4,14 @@ package script
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/parser"
+
+	"github.com/berth/berth/runner/internal/repair"
 )
 
 // Name is the script's file name in stack traces.
@@ -26,12 +29,41 @@ const (
 // two comparisons, which nobody means.
 var typeArguments = regexp.MustCompile(`\w<[\w"'{[]([^()\n]*[^=()\n])?>\(`)
 
-// Compile returns a program whose value is the script's function.
-func Compile(source string) (*goja.Program, error) {
+// A Program is a compiled script. Its value is the script's function.
+type Program struct {
+	*goja.Program
+
+	// Repaired lists the template literals that had to be escaped.
+	Repaired []repair.Lines
+}
+
+// Compile returns the program of a script, which it repairs only if no parser
+// accepts it as it is.
+func Compile(source string) (Program, error) {
 	source = unfence(strings.TrimPrefix(source, "\ufeff"))
 	if strings.HasPrefix(strings.TrimLeft(source, space), "#!") {
 		source = strings.Replace(source, "#!", "//", 1)
 	}
+	program, err := parse(source)
+	if err == nil {
+		return Program{Program: program}, nil
+	}
+	repaired, lines, repairErr := repair.Script(source)
+	if errors.Is(repairErr, repair.ErrNoRepair) {
+		return Program{}, err
+	} else if repairErr != nil {
+		return Program{}, fmt.Errorf("%w\nNote: %w", err, repairErr)
+	}
+	program, err = parse(repaired)
+	if remaining, ok := errors.AsType[*SyntaxError](err); ok {
+		// Quote the line as the model wrote it.
+		return Program{}, newSyntaxError(source, remaining.Message, remaining.Line)
+	}
+	return Program{Program: program, Repaired: lines}, err
+}
+
+// parse compiles source as JavaScript, or else as TypeScript.
+func parse(source string) (*goja.Program, error) {
 	// A script's own sourceMappingURL comment must not be followed.
 	program, err := compile(prologue+source+epilogue, parser.WithDisableSourceMaps)
 	if err == nil && (!strings.Contains(source, ">(") || !typeArguments.MatchString(source)) {

@@ -19,7 +19,7 @@ func evaluate(source string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	value, err := goja.New().RunProgram(program)
+	value, err := goja.New().RunProgram(program.Program)
 	if err != nil {
 		return "", err
 	}
@@ -106,7 +106,7 @@ func TestLinesStayTheScriptsOwn(t *testing.T) {
 }
 
 func TestAnyTextCompilesOrIsRefused(t *testing.T) {
-	tokens := rapid.SampledFrom([]string{"```", "~~~", "`", "${", "{", "}", "(", ")", "a<b>(", "\n", "\r", "\u2028", "/", "/*", "'", "a", ":", "\xff", "#!"})
+	tokens := rapid.SampledFrom([]string{"```", "~~~", "`", "${", "{", "}", "(", ")", "a<b>(", "\n", "\r", "\u2028", "/", "/*", "'", "a", ":", "\xff", "#!", "\\", ",", " ", "="})
 	proptest.Check(t, func(t *rapid.T) {
 		source := strings.Join(rapid.SliceOf(tokens).Draw(t, "tokens"), "")
 		if _, err := Compile(source); err != nil && !strings.HasPrefix(err.Error(), "SyntaxError: ") {

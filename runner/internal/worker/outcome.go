@@ -11,13 +11,24 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/runner/internal/repair"
 	"github.com/berth/berth/runner/internal/script"
 )
 
-// maxReported bounds the failures of unawaited promises that a result lists.
+// maxReported bounds the repairs, and the failures of unawaited promises, that a result lists.
 const maxReported = 5
 
 var nodeOnly = regexp.MustCompile(`\b(require|process|module|exports|Buffer|fs|path|__dirname|Deno|Bun) is not defined|Dynamic require of`)
+
+// useText follows an error that a template literal may have caused.
+const useText = "If a template literal holds backticks or ${…} that are meant as text, pass that content in " +
+	"the tool's `text` argument instead, and use it as text.name.\n"
+
+var (
+	misuse = regexp.MustCompile(`Uncaught (?:Type|Reference)Error: (.*)`)
+	// spanAsTag finds `a `.b` c`, which parses as a literal, an expression and a tagged literal.
+	spanAsTag = regexp.MustCompile("[\\w:] `[-./*<+%]+(\\w+)[^`\\s]*`")
+)
 
 // outcome returns the script's status and the end of its output.
 func (r *run) outcome() (bus.Status, string) {
@@ -100,10 +111,46 @@ func describeSyntaxError(err error, source string) string {
 		return text + line(notNode())
 	}
 	if strings.Contains(source, "`") {
-		text += "If a template literal holds backticks or ${…} that are meant as text, pass that content in " +
-			"the tool's `text` argument instead, and use it as text.name.\n"
+		text += useText
 	}
 	return text
+}
+
+// describeRepairs returns the line that tells the model of repairs, if there were any.
+func describeRepairs(repaired []repair.Lines) string {
+	if len(repaired) == 0 {
+		return ""
+	}
+	var places []string
+	for _, lines := range repaired[:min(len(repaired), maxReported)] {
+		place := fmt.Sprintf("line %d", lines.First)
+		if lines.Last > lines.First {
+			place = fmt.Sprintf("lines %d-%d", lines.First, lines.Last)
+		}
+		places = append(places, place)
+	}
+	if more := len(repaired) - maxReported; more > 0 {
+		places = append(places, fmt.Sprintf("and %d more", more))
+	}
+	return "[The script did not parse, so unescaped text was repaired in the template literals at " + strings.Join(places, ", ") +
+		". Pass such content in the tool's `text` argument, where it needs no escaping.]\n"
+}
+
+// failedAsTag reports whether output holds the error of a literal whose
+// unescaped backticks parsed by accident. It goes by the message, since goja
+// has no true line for a failed tag.
+func failedAsTag(output, source string) bool {
+	match := misuse.FindStringSubmatch(output)
+	if match == nil {
+		return false
+	}
+	message := match[1]
+	if strings.HasPrefix(message, "Value is not an object") && strings.Contains(source, "\n```") {
+		return true // the text before a fence was the tag
+	}
+	return slices.ContainsFunc(spanAsTag.FindAllStringSubmatch(source, -1), func(span []string) bool {
+		return strings.HasPrefix(message, span[1]+" is not") || strings.HasSuffix(message, "'"+span[1]+"'")
+	})
 }
 
 // hint follows an error whose message doesn't name its cause.

@@ -60,11 +60,12 @@ func (r *run) execute(start ipc.Start) ipc.Message {
 	if err != nil {
 		return r.done(bus.StatusError, describeSyntaxError(err, start.Job.Script))
 	}
+	r.print(describeRepairs(program.Repaired))
 
 	r.enter(func() {
 		globals.Polyfill(r.vm, start.Job.Script)
 		r.installJob(start.Job)
-		if main, ok := goja.AssertFunction(must(r.vm.RunProgram(program))); ok {
+		if main, ok := goja.AssertFunction(must(r.vm.RunProgram(program.Program))); ok {
 			r.body, _ = must(main(goja.Undefined())).Export().(*goja.Promise)
 		}
 		if r.body == nil {
@@ -74,7 +75,11 @@ func (r *run) execute(start ipc.Start) ipc.Message {
 	for r.fatal == nil && r.waiting() {
 		r.step()
 	}
-	return r.done(r.outcome())
+	status, last := r.outcome()
+	if status == bus.StatusError && failedAsTag(last, start.Job.Script) {
+		last += useText
+	}
+	return r.done(status, last)
 }
 
 // waiting reports whether something that the script needs is still to come.

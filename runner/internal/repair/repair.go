@@ -1,0 +1,66 @@
+// Package repair escapes template literals into which a model put Markdown or
+// source code as it stands. It finds where each literal was meant to end, works
+// out what its text was meant to be, and refuses where there are two answers.
+//
+// The package knows only enough JavaScript to tell code from prose. Callers give
+// it scripts that a real parser has rejected, and have that parser check the result.
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrNoRepair means that no way of reading the literals makes sense of the script.
+var ErrNoRepair = errors.New("no template literal can be repaired")
+
+// An AmbiguityError is a literal that has two plausible readings.
+type AmbiguityError struct {
+	Line  int    // from 1
+	Doubt string // completes "it is unclear"
+}
+
+func (e *AmbiguityError) Error() string {
+	return fmt.Sprintf("the template literal at line %d was not repaired, because it is unclear %s", e.Line, e.Doubt)
+}
+
+func ambiguous(source string, offset int, doubt string) error {
+	return &AmbiguityError{Line: 1 + strings.Count(source[:offset], "\n"), Doubt: doubt}
+}
+
+// Lines is where a literal stands, counting from 1.
+type Lines struct{ First, Last int }
+
+// Script returns source with its broken literals escaped, and where they are.
+// Every line keeps its number. It takes time in proportion to len(source).
+func Script(source string) (string, []Lines, error) {
+	literals, err := locate(source)
+	if err != nil {
+		return "", nil, err
+	}
+	known := namesIn(source, literals)
+
+	var out strings.Builder
+	var repaired []Lines
+	copied, line := 0, 1
+	for _, l := range literals {
+		if !l.broken {
+			continue
+		}
+		text, err := rewrite(source, l, known)
+		if err != nil {
+			return "", nil, err
+		}
+		first := line + strings.Count(source[copied:l.start], "\n")
+		line = first + strings.Count(source[l.start:l.end], "\n")
+		repaired = append(repaired, Lines{first, line})
+		out.WriteString(source[copied:l.start])
+		out.WriteString(text)
+		copied = l.end
+	}
+	if repaired == nil {
+		return "", nil, ErrNoRepair
+	}
+	return out.String() + source[copied:], repaired, nil
+}
