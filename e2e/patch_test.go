@@ -18,8 +18,8 @@ func TestApplyPatch(t *testing.T) {
 	box := scriptOpen(t, local.Options{Dir: testbed.Workspace(t, map[string]string{".git/HEAD": "ref: refs/heads/main\n"})})
 	const (
 		reset     = `rm -rf w; mkdir w; printf 'a\r\nb\r\n' >w/f; chmod 755 w/f; `
-		inspect   = `cd w; ls -A; test -x f && cat f`
-		unchanged = "f\na\r\nb\r\n"
+		inspect   = `cd w; ls -A; test -x f && cat -v f`
+		unchanged = "f\na^M\nb^M\n"
 		edit      = "*** Update File: /workspace/w/f\n a\n-b\n+`${B}`\n*** Add File: w/new/n\n+n\n"
 	)
 	for _, c := range []struct {
@@ -27,8 +27,8 @@ func TestApplyPatch(t *testing.T) {
 		want               scriptWant
 		after              string
 	}{
-		{"envelope", "", patchEnvelope(edit), scriptIs("Updated w/f\nAdded w/new/n"), "f\nnew\na\r\n`${B}`\r\n"},
-		{"unified diff", "", "--- a/w/f\n+++ b/w/f\n@@ -1,9 +1,9 @@\n-a\n+A\n", scriptIs("Updated w/f"), "f\nA\r\nb\r\n"},
+		{"envelope", "", patchEnvelope(edit), scriptIs("Updated w/f\nAdded w/new/n"), "f\nnew\na^M\n`${B}`^M\n"},
+		{"unified diff", "", "--- a/w/f\n+++ b/w/f\n@@ -1,9 +1,9 @@\n-a\n+A\n", scriptIs("Updated w/f"), "f\nA^M\nb^M\n"},
 		{"move from another mount", "echo t >/tmp/t; chmod +x /tmp/t", patchEnvelope("*** Update File: /tmp/t\n*** Move to: w/f\n"),
 			scriptIs("Moved /tmp/t to w/f (replaced the existing file)"), "f\nt\n"},
 		{"context not found", "", patchEnvelope("*** Update File: w/f\n a\n-c\n"), scriptFails("w/f: hunk 1", "2: b"), unchanged},

@@ -55,11 +55,10 @@ func drawChange(t *rapid.T) (before, after layout) {
 }
 
 func TestGitDiffRoundTrip(t *testing.T) {
-	repo, scratch := t.TempDir(), t.TempDir()
+	repo, tempDir := t.TempDir(), t.TempDir
 	git(t, repo, "", "init", "--bare", "--quiet")
 	proptest.Check(t, func(t *rapid.T) {
-		dir, err := os.MkdirTemp(scratch, "")
-		must(t, err)
+		dir := tempDir()
 		store := func(l layout, name string) string {
 			l.write(t, filepath.Join(dir, name))
 			must(t, os.RemoveAll(filepath.Join(repo, "index")))

@@ -77,7 +77,7 @@ func (p *plan) choose(s syntax.Section) (string, error) {
 		if f := p.files[p.ws.Abs(name)]; f != nil {
 			exists = f.After.Exists
 		}
-		if exists && !slices.Contains(found, name) {
+		if exists && !slices.ContainsFunc(found, func(other string) bool { return p.ws.Abs(other) == p.ws.Abs(name) }) {
 			found = append(found, name)
 		}
 	}

@@ -40,11 +40,12 @@ func (l *locator) index(at level) *index {
 func (l *locator) locate(h syntax.Hunk) (int, error) {
 	old := oldSide(h)
 	places, err := l.candidates(h, old)
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
-	} else if len(places) == 0 {
+	case len(places) == 0:
 		return 0, l.notFound(h, old)
-	} else if len(places) > 1 {
+	case len(places) > 1:
 		return 0, ambiguous("its context", places)
 	}
 	at := places[0]

@@ -40,7 +40,7 @@ func (p *parser) envelope() error {
 	if p.unended && p.lacksEnd() {
 		return errCutOff
 	}
-	for p.more() && !p.closes(p.line(p.at)) {
+	for p.more() && !p.leavesEnvelope() {
 		line := p.line(p.at)
 		var err error
 		switch m := markerOf(line); {
@@ -64,6 +64,10 @@ func (p *parser) envelope() error {
 	}
 	return nil
 }
+
+// leavesEnvelope reports whether the next line closes the fence or heredoc around
+// an envelope that has no end marker.
+func (p *parser) leavesEnvelope() bool { return p.at > p.lastEnd && p.closes(p.line(p.at)) }
 
 func (p *parser) lacksEnd() bool {
 	for _, line := range p.lines[p.at:] {
@@ -110,7 +114,7 @@ func (p *parser) addedLines(s *Section) error {
 		p.at++
 	}
 	start := p.at
-	for ; p.more() && markerOf(p.line(p.at)).word == "" && !p.closes(p.line(p.at)); p.at++ {
+	for ; p.more() && markerOf(p.line(p.at)).word == "" && !p.leavesEnvelope(); p.at++ {
 		if line := p.line(p.at); !hasPrefix(line, "+", `\ `) && strings.TrimSpace(line) != "" {
 			return p.errorf("each line of the new file %s must start with +", s.Path)
 		}
@@ -133,7 +137,7 @@ func (p *parser) addedLines(s *Section) error {
 
 func (p *parser) envelopeHunks(s *Section) error {
 	var h Hunk
-	for p.more() && !p.closes(p.line(p.at)) {
+	for p.more() && !p.leavesEnvelope() {
 		line, m := p.line(p.at), markerOf(p.line(p.at))
 		begun := len(s.Hunks) > 0 || h.Numbered || len(h.Anchors) > 0 || strings.HasPrefix(p.line(p.at-1), "@@")
 		if begun && p.isQuotedMarker() {

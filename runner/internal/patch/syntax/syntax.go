@@ -152,6 +152,8 @@ func (p *parser) next() error {
 		return p.gitSection()
 	case p.isFileHeader(p.at):
 		return p.plainSection()
+	case strings.HasPrefix(line, "--- ") && strings.HasPrefix(p.line(p.at+1), "+++ "):
+		return p.errorf(`an "@@" line must follow this file's "---" and "+++" lines`)
 	case hasPrefix(line, "diff --cc ", "diff --combined "):
 		return p.errorf("a combined diff of a merge can't be applied; make a diff against one parent")
 	case isBinaryNotice(line):

@@ -100,11 +100,12 @@ func (p *parser) extendedHeader(s *Section) (bool, error) {
 	}
 	mode = strings.TrimSpace(mode)
 	known, ok := modes[mode]
-	if mode == "160000" {
+	switch {
+	case mode == "160000":
 		return false, p.errorf("a submodule can't be patched; use git submodule in bash")
-	} else if sets && !ok {
+	case sets && !ok:
 		return false, p.errorf("the mode must be 100644, 100755 or 120000; use chmod in bash for others")
-	} else if sets {
+	case sets:
 		s.Mode = known
 	}
 	s.Link = s.Link || known == Symlink
