@@ -36,7 +36,7 @@ func saved(source string) ([]string, error) {
 func TestRepairs(t *testing.T) {
 	for source, want := range map[string]string{
 		`save(´a ´b´ c´); save(´d ´e´ f´)`:                         `a ´b´ c|d ´e´ f`,
-		`save(´f(´${a ? ´´ : ´b´}´);´)`:                            `f(´${a ? ´´ : ´b´}´);`,
+		`save(´f(´${z ? ´´ : ´b´}´);´)`:                            `f(´${z ? ´´ : ´b´}´);`,
 		`save(´a ´ b´); save(´c ´ d´)`:                             `a ´ b|c ´ d`,
 		`save(´a ´b´); save(´c´ d´)`:                               `a ´b|c´ d`,
 		`save(´´a´ b´.trim(), ´c ´d´´)`:                            `´a´ b|c ´d´`,
