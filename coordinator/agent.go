@@ -65,6 +65,7 @@ type Agent struct {
 	mu      sync.Mutex
 	current *recorder // of the work in progress
 	closed  bool
+	unwound sync.Once
 }
 
 // NewAgent returns an agent with the history that opts.Log holds. An agent that
@@ -125,12 +126,9 @@ func (a *Agent) History() []provider.Message { return a.journal.history() }
 // decisions, doesn't call it. Close may be called twice. It leaves the executor open.
 func (a *Agent) Close(ctx context.Context) error {
 	a.mu.Lock()
-	running, again := a.current, a.closed
+	running := a.current
 	a.closed = true
 	a.mu.Unlock()
-	if again {
-		return nil
-	}
 	if running != nil {
 		running.cancel(ErrClosed)
 		select {
@@ -139,8 +137,12 @@ func (a *Agent) Close(ctx context.Context) error {
 			return fmt.Errorf("wait for the task to stop: %w", ctx.Err())
 		}
 	}
-	t := &task{Agent: a, out: &recorder{journal: a.journal, cancel: func(error) {}}}
-	return errors.Join(append(t.unwind(everyAction, nil), t.out.failure())...)
+	var err error
+	a.unwound.Do(func() {
+		t := &task{Agent: a, out: &recorder{journal: a.journal, cancel: func(error) {}}}
+		err = errors.Join(append(t.unwind(everyAction, nil), t.out.failure())...)
+	})
+	return err
 }
 
 func (a *Agent) begin(out *recorder) error {

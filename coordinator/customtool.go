@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/bus/helper"
@@ -97,8 +98,15 @@ func (h *ToolHost) Progress(text string) { h.host.progress(text) }
 // clean-ups that were registered earlier. If the script has ended already, f
 // runs now. It gets 30 seconds. A clean-up doesn't survive this process.
 func (h *ToolHost) Cleanup(label string, f func(context.Context) error) {
-	if h.host.push(&ActionPending{Kind: ActionCleanup, Helper: h.tool.spec.Name, Label: label}, f) != nil {
-		_ = cleanup(f).guarded() // there is no log left to report to
+	var ran atomic.Bool // a push can fail after the action is on the stack
+	once := cleanup(func(ctx context.Context) error {
+		if ran.Swap(true) {
+			return nil
+		}
+		return f(ctx)
+	})
+	if h.host.push(&ActionPending{Kind: ActionCleanup, Helper: h.tool.spec.Name, Label: label}, once) != nil {
+		_ = once.guarded() // there is no log left to report to
 	}
 }
 

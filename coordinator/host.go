@@ -18,6 +18,7 @@ import (
 const (
 	maxSummary  = 64 * size.KiB
 	maxProgress = size.MiB
+	maxPushes   = 1000
 	maxCalls    = 64 // slow ones at once
 )
 
@@ -61,6 +62,9 @@ func newHost(t *task, job string) *host {
 	serve(h, helper.Resolve, h.resolve)
 	for name, tool := range t.tools.byName {
 		h.serveSlow(name, func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
+			if h.pushed() >= maxPushes {
+				return nil, fmt.Errorf("this script has left %d clean-ups and decisions; go on in another", maxPushes)
+			}
 			return tool.call(ctx, &ToolHost{host: h, tool: tool}, args)
 		})
 	}
@@ -130,6 +134,12 @@ func (h *host) end(ctx context.Context) {
 		owned = everyAction
 	}
 	h.troubles = append(h.troubles, h.unwind(owned, h.cleanups)...)
+}
+
+func (h *host) pushed() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.cleanups)
 }
 
 // progress adds to the script's live output.

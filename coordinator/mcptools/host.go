@@ -36,7 +36,7 @@ func onHost(e entry, w workspace) (*mcpconn.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if part := inWorkspace(e, path, w); part != "" {
+	if part := inWorkspace(e, path, env, w); part != "" {
 		return nil, fmt.Errorf(`%s names a path in the workspace, which the sandbox can rewrite, so it may not run on the host: give it "sandbox": true`, part)
 	}
 	var environ []string
@@ -68,7 +68,7 @@ func lookPath(e entry, dirs []string) (string, error) {
 
 // inWorkspace returns the part of an entry that leads into the workspace, if
 // one does. It never quotes the part, which may hold a key.
-func inWorkspace(e entry, program string, w workspace) string {
+func inWorkspace(e entry, program string, env map[string]string, w workspace) string {
 	switch {
 	case w.holds("/", e.dir):
 		return "its directory"
@@ -80,8 +80,8 @@ func inWorkspace(e entry, program string, w workspace) string {
 			return fmt.Sprintf("its argument %d", i+1)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
-		if name != "PATH" && w.namedIn(e.dir, e.Env[name]) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if name != "PATH" && w.namedIn(e.dir, env[name]) {
 			return "its variable " + name
 		}
 	}

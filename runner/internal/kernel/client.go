@@ -28,6 +28,9 @@ const (
 	shellPort = 1
 	iopubPort = 2
 
+	// These go unused, but a kernel left to choose would take the two above.
+	stdinPort, controlPort, heartbeatPort = 3, 4, 5
+
 	dialInterval  = 10 * time.Millisecond
 	greetInterval = 100 * time.Millisecond
 )
@@ -74,9 +77,12 @@ func (c *client) describe(path string) error {
 		IP        string `json:"ip"`
 		Shell     int    `json:"shell_port"`
 		IOPub     int    `json:"iopub_port"`
+		Stdin     int    `json:"stdin_port"`
+		Control   int    `json:"control_port"`
+		Heartbeat int    `json:"hb_port"`
 		Scheme    string `json:"signature_scheme"`
 		Key       string `json:"key"`
-	}{"ipc", c.prefix, shellPort, iopubPort, "hmac-sha256", c.key})
+	}{"ipc", c.prefix, shellPort, iopubPort, stdinPort, controlPort, heartbeatPort, "hmac-sha256", c.key})
 	if err != nil {
 		return err
 	}
