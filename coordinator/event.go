@@ -202,6 +202,51 @@ type ActionResolved struct {
 	Error string `json:"error,omitempty"`
 }
 
+// SubagentStart opens the events of a subagent, and has its number in Agent.
+// Subagents count from 1 in each session, and their events interleave.
+type SubagentStart struct {
+	Header
+	Parent int    `json:"parent"`
+	Name   string `json:"name"` // of its definition, if it has one
+	Task   string `json:"task"`
+	Model  string `json:"model"`
+}
+
+// SubagentComplete closes the events of a subagent.
+type SubagentComplete struct {
+	Header
+	Status  TaskStatus `json:"status"`
+	Summary string     `json:"summary"`
+	Error   string     `json:"error,omitempty"`
+}
+
+// ApprovalRequested holds up a helper call until [Agent.Approve] answers it.
+type ApprovalRequested struct {
+	Header
+	ID     string `json:"id"`
+	Job    string `json:"job"`
+	Helper string `json:"helper"`
+
+	// Args is the JSON array of the call's arguments, whole.
+	Args string `json:"args"`
+}
+
+// ApprovalResolved follows every [ApprovalRequested].
+type ApprovalResolved struct {
+	Header
+	ID     string `json:"id"`
+	Allow  bool   `json:"allow"`
+	Reason string `json:"reason,omitempty"` // why, if no person answered
+}
+
+// Compaction replaces the start of an agent's history with a summary. The log
+// keeps what was replaced.
+type Compaction struct {
+	Header
+	Summary  string `json:"summary"`
+	Replaced int    `json:"replaced"` // messages
+}
+
 // FilesChanged lists what a task did to the workspace, leaving out files that
 // Git ignores. It comes just before [TaskFinished], and only if there is
 // something to tell. The sandbox makes the list, so hostile code can falsify it.

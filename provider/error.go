@@ -14,6 +14,9 @@ type Error struct {
 	// Temporary reports that the same request may succeed later.
 	Temporary bool
 
+	// Overflow reports that the request is too long for the model's context.
+	Overflow bool
+
 	// RetryAfter is how long the service asked callers to wait, or 0.
 	RetryAfter time.Duration
 

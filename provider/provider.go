@@ -34,6 +34,9 @@ type Request struct {
 	System   string
 	Messages []Message
 	Tools    []Tool
+
+	// CacheKey is the same for requests that share a prefix. It may be empty.
+	CacheKey string
 }
 
 // A Tool is a function that the model may call.
