@@ -2,7 +2,7 @@
 //
 // Lines that a hunk does not change keep every byte. New lines take the encoding
 // of the text and the ending of their neighbours, unless the hunk is an exact
-// diff, whose endings are meant.
+// diff, whose endings are meant. They are indented to fit the lines that matched.
 package edit
 
 import (
@@ -35,6 +35,9 @@ func Apply(content string, hunks []syntax.Hunk) (string, error) {
 	var splices []splice
 	for i, h := range hunks {
 		at, err := loc.locate(h)
+		if err == nil {
+			h, err = doc.reindent(h, at)
+		}
 		if err == nil {
 			splices, err = doc.appendSplices(splices, i+1, h, at)
 		}

@@ -150,6 +150,9 @@ func (p *parser) unifiedHunks(s *Section) error {
 				return fmt.Errorf("%s, hunk %d: the patch is cut off: it stops in the middle of a line, short of the hunk's count; "+
 					"send it again whole, with a newline at its end", s.Path, len(s.Hunks)+1)
 			}
+			if p.more() && (claimed.old > 0 || claimed.new > 0) && !p.isBoundary(p.at) {
+				return p.errorf("hunk %d of %s stops here, short of its count; %s", len(s.Hunks)+1, s.Path, prefixAdvice)
+			}
 			h.readLines(trimBlank(p.lines[start:p.at]))
 		}
 		if len(h.Lines) == 0 {
@@ -198,14 +201,20 @@ func (p *parser) skipCounted(left counts, git bool) bool {
 	return true
 }
 
+// isBoundary reports whether line i is a header, or ends what the patch is wrapped in.
+func (p *parser) isBoundary(i int) bool {
+	line := p.line(i)
+	return hasPrefix(line, "@@", "diff ", "Index: ") || p.isFileHeader(i) || p.closes(line) || markerOf(line).word != "" ||
+		commitLine.MatchString(line) || line == "-- " && !p.continuesHunk(i)
+}
+
 // strandsChanges reports whether the line that ended a hunk has cut it off from
 // more of its changes. Right counts vouch for all that follows a blank line.
 func (p *parser) strandsChanges(counted bool) bool {
 	for i := p.at; i < len(p.lines); i++ {
 		line := p.lines[i]
 		switch {
-		case hasPrefix(line, "@@", "diff ", "Index: "), p.isFileHeader(i), p.closes(line), markerOf(line).word != "",
-			commitLine.MatchString(line), line == "-- " && !p.continuesHunk(i), counted && isBlank(line):
+		case p.isBoundary(i), counted && isBlank(line):
 			return false
 		case hasPrefix(line, "+", "-"):
 			return true
