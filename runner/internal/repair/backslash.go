@@ -1,6 +1,9 @@
 package repair
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // evidence is what a literal's backslashes show about the way it was written.
 // An offset is that of one example, or 0.
@@ -9,6 +12,8 @@ type evidence struct {
 	escaping bool // a backtick or ${ is escaped
 	doubled  int  // \\
 	bare     int  // \n and the like, in the open
+	unicode  int  // \u2014, in the open
+	either   int  // "\$" or "\u2014", which source code and escaped prose both have
 	broken   bool // the literal holds something that a parser rejects
 }
 
@@ -38,11 +43,15 @@ func (c *content) cooked(pieces []piece) (bool, error) {
 		return false, ErrNoRepair
 	case c.raw:
 		return false, nil
+	case e.unicode > 0 && e.verbatim:
+		doubt = e.unicode
 	case e.bare > 0 && e.verbatim != multiline:
 		doubt = e.bare
 	case e.bare > 0 && !multiline:
 		return true, nil // \n is the only way that it has to break a line
-	case e.verbatim == e.escaping:
+	case !e.verbatim && !e.escaping:
+		doubt = cmp.Or(e.doubled, e.either)
+	case e.verbatim && e.escaping:
 		doubt = e.doubled
 	}
 	if doubt > 0 {
@@ -68,9 +77,17 @@ func (c *content) weigh(e *evidence, p piece, multiline bool) {
 	inPattern := multiline && strings.Contains(word, "/") && strings.Contains(head(escape), "/")
 	invalid := invalidEscape(escape)
 	e.broken = e.broken || invalid
-	if invalid || p.quoted || inPath || inPattern || !startsWithAny(escape[1:], `nrtbfv0xu'"`) {
+	dollar, codePoint := hasPrefix(escape, `\$`), !invalid && hasPrefix(escape, `\u`)
+	if codePoint && !p.quoted {
+		e.unicode = p.at
+	}
+	switch {
+	case (dollar || codePoint) && (p.quoted || inPattern):
+		e.either = p.at
+	case dollar: // people escape a $ whether or not a brace follows
+	case invalid || p.quoted || inPath || inPattern || !startsWithAny(escape[1:], `nrtbfv0xu'"`):
 		e.verbatim = true
-	} else {
+	default:
 		e.bare = p.at
 	}
 }

@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	blank = " \t"
-	space = " \t\r\n"
+	blank  = " \t"
+	space  = " \t\r\n"
+	digits = "0123456789"
 
 	// maxNesting bounds open brackets, and literals within literals.
 	maxNesting = 64
@@ -154,7 +155,7 @@ func (l *lexer) token(c *cursor, newline bool) bool {
 		operand = property || !keywords[rest[:n]]
 		ok = !crowded || !operand && !startsStatement[rest[:n]]
 		key := c.within("{") && strings.HasPrefix(rest[n:], ":")
-		if l.onName != nil && operand && !property && !key {
+		if l.onName != nil && operand && !property && !key && !startsWithAny(rest, digits) {
 			l.onName(rest[:n], c.at, c.previous)
 		}
 	case first == '"' || first == '\'':

@@ -1,9 +1,29 @@
 package repair
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
 
-// builtin holds the globals that a substitution may start with.
-var builtin = set("Array Boolean Date JSON Math Number Object String encodeURIComponent")
+// builtin holds the globals and constants that a substitution may use.
+var builtin = set("Array BigInt Boolean Date Error Infinity Intl JSON Map Math NaN Number Object Promise Reflect RegExp Set " +
+	"String Symbol TextDecoder TextEncoder URL URLSearchParams Uint8Array atob btoa crypto decodeURI decodeURIComponent " +
+	"encodeURI encodeURIComponent false globalThis isFinite isNaN null parseFloat parseInt performance structuredClone true undefined")
+
+// parameters finds the lists in which source code declares names.
+var parameters = regexp.MustCompile(strings.Join([]string{
+	`\(([^()]*)\) *(?::[\w <>|[\]]*)?=>`,
+	`\b(?:function|func|fn|catch)\b[ *]*\w* *\(([^()]*)\)[\w :<>|[\]*-]*\{`,
+	`\bdef \w+\(([^()]*)\) *(?::|->)`,
+	`\b(?:const|let|var) *[{[]([\w\s,:.]*)[}\]] *(?:=|of )`,
+}, "|"))
+
+// A scope holds the names that a script's substitutions can mean.
+type scope struct {
+	names   map[string]name
+	helpers map[string]bool
+}
 
 // A name is a variable that the script's code mentions.
 type name struct {
@@ -46,33 +66,36 @@ func eachWord(text string, f func(before, word, after string)) {
 	}
 }
 
+// A binding is how surely a text declares a word.
+type binding int
+
+const (
+	free   binding = iota
+	listed         // in brackets, where it may as well be an argument
+	bound
+)
+
 // boundIn returns the words that text, as source code, seems to declare.
-func boundIn(text string) map[string]bool {
-	bound := map[string]bool{}
+func boundIn(text string) map[string]binding {
+	words := map[string]binding{}
 	eachWord(text, func(before, word, after string) {
 		before, after = strings.TrimRight(before, blank), strings.TrimLeft(after, blank)
-		listed := endsWithAny(before, "(,{[") && !strings.HasSuffix(before, "${") && startsWithAny(after, ",):}]")
-		if listed || hasPrefix(after, "=", ":=") || hasSuffix(before, "const", "let", "var") ||
-			hasSuffix(before, "for") && hasPrefix(after, "in ") {
-			bound[word] = true
-		}
-	})
-	return bound
-}
-
-// rootOf returns the variable that the substitution at the start of s reads first.
-func rootOf(s string) (root string, global bool) {
-	s, _, _ = strings.Cut(s[len("${"):min(len(s), 4*glance)], "}")
-	eachWord(s, func(before, word, _ string) {
+		previous := before[len(strings.TrimRightFunc(before, unicode.IsLetter)):]
 		switch {
-		case root != "" || endsWithAny(before, `."'`) || startsWithAny(word, "0123456789"):
-		case builtin[word]:
-			global = true
-		case !keywords[word] || word == "type":
-			root = word
+		case hasPrefix(after, "=", ":=") && !hasPrefix(after, "=="), isDeclarer(previous), previous == "for" && hasPrefix(after, "in "):
+			words[word] = bound
+		case endsWithAny(before, "(,{[") && !strings.HasSuffix(before, "${") && startsWithAny(after, ",):}]"):
+			words[word] = max(words[word], listed)
 		}
 	})
-	return root, global
+	for _, match := range parameters.FindAllStringSubmatch(text, -1) {
+		eachWord(strings.Join(match[1:], ""), func(before, word, _ string) {
+			if before = strings.TrimRight(before, space+".*"); before == "" || endsWithAny(before, ",{[") {
+				words[word] = bound
+			}
+		})
+	}
+	return words
 }
 
 // swallowsDeclaration reports whether text, which ends at an offset, sets a

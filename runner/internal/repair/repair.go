@@ -30,16 +30,20 @@ func ambiguous(source string, offset int, doubt string) error {
 }
 
 // Lines is where a literal stands, counting from 1.
-type Lines struct{ First, Last int }
+type Lines struct {
+	First, Last int
+	Kept        int // the line of its first unescaped ${…} that was kept as text, or 0
+}
 
 // Script returns source with its broken literals escaped, and where they are.
 // Every line keeps its number. It takes time in proportion to len(source).
-func Script(source string) (string, []Lines, error) {
+// The helpers are the globals that the script has beyond JavaScript's own.
+func Script(source string, helpers ...string) (string, []Lines, error) {
 	literals, err := locate(source)
 	if err != nil {
 		return "", nil, err
 	}
-	known := namesIn(source, literals)
+	known := scope{names: namesIn(source, literals), helpers: set(strings.Join(helpers, " "))}
 
 	var out strings.Builder
 	var repaired []Lines
@@ -48,13 +52,17 @@ func Script(source string) (string, []Lines, error) {
 		if !l.broken {
 			continue
 		}
-		text, err := rewrite(source, l, known)
+		text, kept, err := rewrite(source, l, known)
 		if err != nil {
 			return "", nil, err
 		}
 		first := line + strings.Count(source[copied:l.start], "\n")
 		line = first + strings.Count(source[l.start:l.end], "\n")
-		repaired = append(repaired, Lines{first, line})
+		lines := Lines{First: first, Last: line}
+		if kept > 0 {
+			lines.Kept = first + strings.Count(source[l.start:kept], "\n")
+		}
+		repaired = append(repaired, lines)
 		out.WriteString(source[copied:l.start])
 		out.WriteString(text)
 		copied = l.end

@@ -1,7 +1,7 @@
 package repair
 
 import (
-	"fmt"
+	"cmp"
 	"strings"
 )
 
@@ -26,33 +26,34 @@ type piece struct {
 // A content is a broken literal, being taken apart.
 type content struct {
 	literal
+	scope
 	source string
-	names  map[string]name
 	lex    *lexer
-	bound  map[string]bool // see boundIn; nil until needed
+	bound  map[string]binding // see boundIn; nil until needed
 
 	unpaired bool // it has an odd number of backticks
-	foreign  bool // a ${…} that no backslash escapes is text
+	foreign  int  // the offset of the first ${…} that is text, though no backslash escapes it
 	shaky    int  // the offset of a substitution that holds only if none is foreign
 }
 
-// rewrite returns the text of a broken literal as JavaScript needs it.
-func rewrite(source string, l literal, names map[string]name) (string, error) {
+// rewrite returns the text of a broken literal as JavaScript needs it, and the
+// offset of the first ${…} that it took for text, or 0.
+func rewrite(source string, l literal, s scope) (string, int, error) {
 	text := source[l.start:l.end]
-	if swallowsDeclaration(text, l.end, names) {
-		return "", ambiguous(source, l.start, "where it ends")
+	if swallowsDeclaration(text, l.end, s.names) {
+		return "", 0, ambiguous(source, l.start, "where it ends")
 	}
-	c := content{literal: l, source: source, names: names, lex: newLexer(text), unpaired: strings.Count(text, "`")%2 == 1}
+	c := content{literal: l, scope: s, source: source, lex: newLexer(text), unpaired: strings.Count(text, "`")%2 == 1}
 	pieces, err := c.split()
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
-	if c.foreign && c.shaky > 0 {
-		return "", c.doubtSubstitution(c.shaky)
+	if c.foreign > 0 && c.shaky > 0 {
+		return "", 0, c.doubtSubstitution(c.shaky)
 	}
 	cooked, err := c.cooked(pieces)
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
 
 	var out strings.Builder
@@ -68,7 +69,7 @@ func rewrite(source string, l literal, names map[string]name) (string, error) {
 			out.WriteString(p.text)
 		}
 	}
-	return out.String(), nil
+	return out.String(), c.foreign, nil
 }
 
 var (
@@ -100,15 +101,17 @@ func (c *content) split() ([]piece, error) {
 		case hasPrefix(rest, "${") && end > i:
 			end += len("${")
 		case hasPrefix(rest, "${"):
-			meant, err := c.substitutes(p.at, where.span || where.fence > 0 || c.unpaired)
-			if err != nil {
-				return nil, err
-			}
-			if end += len("${"); meant {
-				if end, meant = c.lex.substitution(i); !meant {
-					return nil, c.doubtSubstitution(p.at)
-				}
-				p.kind = substitution
+			e := c.expression(p.at)
+			switch meaning := c.read(e, where); {
+			case meaning == asText:
+				c.foreign, end = cmp.Or(c.foreign, p.at), end+len("${")
+			case meaning == unclear || !e.valid:
+				return nil, c.doubtSubstitution(p.at)
+			case meaning == likelyValue:
+				c.shaky = p.at
+				fallthrough
+			default:
+				p.kind, end = substitution, i+len(e.text)
 			}
 		case end > i:
 			p.kind = backslashes
@@ -122,44 +125,6 @@ func (c *content) split() ([]piece, error) {
 		i, copied = end, end
 	}
 	return append(pieces, piece{text: text[copied:]}), nil
-}
-
-// substitutes reports whether the ${ at an offset is the script's own. It is
-// enclosed if it stands between the text's own backticks.
-func (c *content) substitutes(at int, enclosed bool) (bool, error) {
-	root, global := rootOf(c.source[at:c.end])
-	n, known := c.names[root]
-	if root == "text" && hasPrefix(c.source[at:], "${text.") && !known {
-		n, known = name{mentions: 2}, true // every script has it
-	}
-	assigned := strings.HasSuffix(c.source[:c.start], " "+root+" = `")
-	switch {
-	case root == "" && global && !enclosed && !c.foreign:
-		return false, c.doubtSubstitution(at)
-	case root == "" || !known || assigned && n.declared || n.first > at && enclosed:
-		c.foreign = true
-		return false, nil
-	}
-
-	if c.bound == nil {
-		c.bound = boundIn(c.source[c.start:c.end])
-	}
-	needed := n.mentions == 1 // the script has no other use for it
-	switch {
-	case c.bound[root] && enclosed && !needed:
-		c.foreign = true
-		return false, nil
-	case c.bound[root], n.first > at, enclosed && !needed:
-		return false, c.doubtSubstitution(at)
-	case !needed || enclosed && !n.declared:
-		c.shaky = at
-	}
-	return true, nil
-}
-
-func (c *content) doubtSubstitution(at int) error {
-	root, _ := rootOf(c.source[at:c.end])
-	return ambiguous(c.source, at, fmt.Sprintf("whether ${%s…} is text or a substitution", root))
 }
 
 // A position tracks the quotes, spans and fences that are open in a text.

@@ -63,6 +63,33 @@ func TestRepairs(t *testing.T) {
 	}
 }
 
+func TestWhatARepairedLiteralHolds(t *testing.T) {
+	const globals = `Object.assign(globalThis, {readFile: p => p + '!', text: {body: 'B'}, crypto: {randomUUID: () => 'id'}});`
+	for _, c := range []struct {
+		code, literal, want string
+		kept                int
+	}{
+		{"", "Use ´x´.\n${await readFile('v.txt')}", "Use ´x´.\nv.txt!", 0},
+		{"", "Use ´x´.\n${text['body']} ${text.body}", "Use ´x´.\nB B", 0},
+		{"", "Run ´x´.\n${crypto.randomUUID()}\n${'='.repeat(5)}", "Run ´x´.\nid\n=====", 0},
+		{"", "Run ´x´ now ${'a b'.toUpperCase()} ${JSON.stringify({k: 1})}", `Run ´x´ now A B {"k":1}`, 0},
+		{"", "Run ´x´ as\n${python} ${1} ${URL}", "Run ´x´ as\n${python} ${1} ${URL}", 2},
+		{"", "f(´at ${Date.now()}´);", "f(´at ${Date.now()}´);", 1},
+		{"", "f = text => ´a ${text.length}´;", "f = text => ´a ${text.length}´;", 1},
+		{"const out = 1; out;", "f = (a, out) => ´a ${out}´;", "f = (a, out) => ´a ${out}´;", 1},
+		{"const out = 1; out;", "function f(out) {\nreturn ´a ${out}´; }", "function f(out) {\nreturn ´a ${out}´; }", 2},
+		{"", "Costs \\$5, see ´x´.\nNext", "Costs $5, see ´x´.\nNext", 0},
+		{"", "See ´x´ for \\d\\$\n\"\\u00e9\"", "See ´x´ for \\d\\$\n\"\\u00e9\"", 0},
+	} {
+		source := ticks(globals + c.code + "save(´" + c.literal + "´)")
+		if got, err := saved(source); err != nil || !slices.Equal(got, []string{ticks(c.want)}) {
+			t.Errorf("%q gives %q, %v; want %q", c.literal, got, err, c.want)
+		} else if program, _ := Compile(source); len(program.Repaired) != 1 || program.Repaired[0].Kept != c.kept {
+			t.Errorf("%q is repaired as %+v, want text kept at line %d", c.literal, program.Repaired, c.kept)
+		}
+	}
+}
+
 func TestRepairKeepsLines(t *testing.T) {
 	source := ticks("const a = ´x\n´y´ z\n´;\nconst b = ´fine´, c = ´\\1´;\nreturn new Error().stack")
 	program, err := Compile(source)
@@ -76,12 +103,22 @@ func TestRepairKeepsLines(t *testing.T) {
 
 func TestTwoReadingsAreRefused(t *testing.T) {
 	for source, line := range map[string]int{
-		"1\nlet a = ´a ´b´; a = ´c´ d´":                              2,
-		"const v = 2; save(v)\nsave(´x\nlog(´a ${v}´)´)":             3,
-		"save(´a ´b´ c\n\"\\\\n\"´)":                                 2,
-		"save(´a ´b´ c\nd\\n´)":                                      2,
-		"const a = ´x = ´y´;\nconst b = ´z´;\n´;\nsave(a, b)":        1,
-		"const dir = 'a'; save(dir, ´cd ${dir}; ´pwd´ ${OLDPWD}´)\n": 1,
+		"1\nlet a = ´a ´b´; a = ´c´ d´":                                           2,
+		"const v = 2; save(v)\nsave(´x\nlog(´a ${v}´)´)":                          3,
+		"save(´a ´b´ c\n\"\\\\n\"´)":                                              2,
+		"const out = 1; save(out)\nsave(´Of ´run(out)´ is:\n´´´\n${out}\n´´´\n´)": 4,
+		"save(´Use ´x´ as\n´´´\n${await readFile('v')}\n´´´\n´)":                  3,
+		"save(´Use ´x´ as\n${await readFile('v'}´)":                               2,
+		"save(´Use ´x´ as\n${await lookUp('v')}´)":                                2,
+		"save(´Use ´x´ as\n${'='.repeat(5)} ${HOME}´)":                            2,
+		"save(´Use ´x´ as\n${1+\"$@\"}´)":                                         2,
+		"save(´Use ´x´ \\u2014 \"caf\\u00e9\"\nNext´)":                            1,
+		"save(´Use ´x´ as\n\\u2014 \\d´)":                                         2,
+		"save(´Use ´x´ as\n\"caf\\u00e9\"´)":                                      2,
+		"save(´Use ´x´ as\necho \"\\$HOME\"´)":                                    2,
+		"save(´a ´b´ c\nd\\n´)":                                                   2,
+		"const a = ´x = ´y´;\nconst b = ´z´;\n´;\nsave(a, b)":                     1,
+		"const dir = 'a'; save(dir, ´cd ${dir}; ´pwd´ ${OLDPWD}´)\n":              1,
 	} {
 		_, err := Compile(ticks(source))
 		if got, ok := errors.AsType[*repair.AmbiguityError](err); !ok || got.Line != line {

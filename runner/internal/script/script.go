@@ -11,6 +11,7 @@ import (
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/parser"
 
+	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/runner/internal/repair"
 )
 
@@ -48,7 +49,7 @@ func Compile(source string) (Program, error) {
 	if err == nil {
 		return Program{Program: program}, nil
 	}
-	repaired, lines, repairErr := repair.Script(source)
+	repaired, lines, repairErr := repair.Script(source, helpers()...)
 	if errors.Is(repairErr, repair.ErrNoRepair) {
 		return Program{}, err
 	} else if repairErr != nil {
@@ -60,6 +61,15 @@ func Compile(source string) (Program, error) {
 		return Program{}, newSyntaxError(source, remaining.Message, remaining.Line)
 	}
 	return Program{Program: program, Repaired: lines}, err
+}
+
+// helpers returns the names that Berth gives every script.
+func helpers() []string {
+	names := []string{"text"}
+	for _, decl := range helper.Builtin() {
+		names = append(names, decl.Name)
+	}
+	return names
 }
 
 // parse compiles source as JavaScript, or else as TypeScript.

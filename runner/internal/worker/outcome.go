@@ -132,8 +132,12 @@ func describeRepairs(repaired []repair.Lines) string {
 	if more := len(repaired) - maxReported; more > 0 {
 		places = append(places, fmt.Sprintf("and %d more", more))
 	}
+	var kept string
+	if i := slices.IndexFunc(repaired, func(l repair.Lines) bool { return l.Kept > 0 }); i >= 0 {
+		kept = fmt.Sprintf(" At least one ${…} was kept as text and not substituted, the first at line %d.", repaired[i].Kept)
+	}
 	return "[The script did not parse, so unescaped text was repaired in the template literals at " + strings.Join(places, ", ") +
-		". Pass such content in the tool's `text` argument, where it needs no escaping.]\n"
+		"." + kept + " Pass such content in the tool's `text` argument, where it needs no escaping.]\n"
 }
 
 // failedAsTag reports whether output holds the error of a literal whose
