@@ -31,8 +31,8 @@ var (
 // session's id, or any start of it that no other has.
 type DataDir string
 
-// sessions returns the absolute path of the folder of sessions.
-func (d DataDir) sessions() (string, error) {
+// Path returns the directory's absolute path. It need not exist.
+func (d DataDir) Path() (string, error) {
 	dir := string(d)
 	if xdg := os.Getenv("XDG_DATA_HOME"); dir == "" && filepath.IsAbs(xdg) {
 		dir = filepath.Join(xdg, "berth")
@@ -44,7 +44,16 @@ func (d DataDir) sessions() (string, error) {
 		}
 		dir = filepath.Join(home, ".local", "share", "berth")
 	}
-	return filepath.Abs(filepath.Join(dir, "sessions"))
+	return filepath.Abs(dir)
+}
+
+// sessions returns the absolute path of the folder of sessions.
+func (d DataDir) sessions() (string, error) {
+	dir, err := d.Path()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(dir, "sessions"), nil
 }
 
 func (d DataDir) folders() ([]folder, error) {

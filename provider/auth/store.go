@@ -1,0 +1,163 @@
+package auth
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	lockPoll    = 20 * time.Millisecond
+	lockTimeout = 2 * requestTimeout
+)
+
+// A Store is the path of a folder that holds one log-in for each service, and
+// nothing else. The folder is given mode 0700, and its files 0600. Any number
+// of processes may share it.
+type Store string
+
+// SaveToken stores a token that was obtained elsewhere as a service's log-in.
+// It is never refreshed.
+func (s Store) SaveToken(ctx context.Context, service Service, token string) error {
+	if err := service.check(); err != nil {
+		return err
+	}
+	token, err := ParseToken(token)
+	if err != nil {
+		return err
+	}
+	return s.replace(ctx, service, record{AccessToken: token})
+}
+
+// Logout forgets a log-in, and reports whether there was one. It doesn't revoke
+// the tokens at the service.
+func (s Store) Logout(ctx context.Context, service Service) (bool, error) {
+	if err := service.check(); err != nil {
+		return false, err
+	}
+	if _, err := os.Lstat(s.path(service)); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	lock, err := s.lock(ctx, service) // or a refresh under way would bring it back
+	if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	if err := errors.Join(remove(s.draft(service)), remove(s.path(service))); err != nil {
+		return false, fmt.Errorf("log out of %s: %w", service, err)
+	}
+	return true, nil
+}
+
+func (s Store) path(service Service) string {
+	return filepath.Join(string(s), string(service)+".json")
+}
+
+// draft is where the lock's holder writes a log-in before it takes effect.
+func (s Store) draft(service Service) string { return s.path(service) + ".new" }
+
+func (s Store) prepare() error {
+	err := os.MkdirAll(string(s), 0o700)
+	if err == nil {
+		err = os.Chmod(string(s), 0o700)
+	}
+	if err != nil {
+		return fmt.Errorf("make the folder for log-ins (--data-dir): %w", err)
+	}
+	return nil
+}
+
+// lock makes the caller the only writer of a log-in, until it closes the lock.
+func (s Store) lock(ctx context.Context, service Service) (*flock.Flock, error) {
+	if err := s.prepare(); err != nil {
+		return nil, err
+	}
+	wait, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	lock := flock.New(filepath.Join(string(s), string(service)+".lock"), flock.SetPermissions(0o600))
+	switch _, err := lock.TryLockContext(wait, lockPoll); {
+	case err == nil:
+		return lock, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case wait.Err() != nil:
+		return nil, temporaryError{fmt.Errorf("another process has held %s for %v", lock.Path(), lockTimeout)}
+	default:
+		return nil, fmt.Errorf("lock the %s log-in: %w", service, err)
+	}
+}
+
+// load needs no lock, since a file is only ever replaced whole.
+func (s Store) load(service Service) (record, error) {
+	data, err := os.ReadFile(s.path(service))
+	if errors.Is(err, fs.ErrNotExist) {
+		return record{}, service.needsLogin(fmt.Errorf("not logged in to %s", service))
+	} else if err != nil {
+		return record{}, service.needsLogin(err)
+	}
+	var login record
+	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &login)
+	if err == nil {
+		login.AccessToken, err = ParseToken(login.AccessToken)
+	}
+	if err != nil { // which may quote the file
+		return record{}, service.needsLogin(fmt.Errorf("the log-in in %s is damaged", s.path(service)))
+	}
+	return login, nil
+}
+
+func (s Store) replace(ctx context.Context, service Service, login record) error {
+	lock, err := s.lock(ctx, service)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return s.save(service, login)
+}
+
+// save is atomic and durable. The caller holds the lock.
+func (s Store) save(service Service, login record) error {
+	data, err := json.MarshalIndent(login, "", "  ")
+	if err == nil {
+		err = writeNew(s.draft(service), append(data, '\n'))
+	}
+	if err == nil {
+		err = os.Rename(s.draft(service), s.path(service))
+	}
+	if err != nil {
+		_ = os.Remove(s.draft(service)) // the next save tries again
+		return fmt.Errorf("save the %s log-in: %w", service, err)
+	}
+	if dir, err := os.Open(string(s)); err == nil {
+		defer dir.Close()
+		_ = dir.Sync() // not every file system can
+	}
+	return nil
+}
+
+func writeNew(path string, data []byte) error {
+	if err := remove(path); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
