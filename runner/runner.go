@@ -16,10 +16,16 @@ import (
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/proc"
+	"github.com/berth/berth/runner/internal/workcopy"
 	"github.com/berth/berth/runner/internal/worker"
 )
 
-const reconnectWait = 100 * time.Millisecond
+const (
+	reconnectWait = 100 * time.Millisecond
+
+	// mountedAt is this program's path in a sandbox.
+	mountedAt = "/berth/runner"
+)
 
 var errUsage = errors.New("this program runs inside Berth's containers, where the coordinator starts it")
 
@@ -28,6 +34,9 @@ var errUsage = errors.New("this program runs inside Berth's containers, where th
 func Main(args []string) error {
 	if len(args) == 1 && args[0] == ipc.WorkerArg {
 		return worker.Main()
+	}
+	if len(args) > 0 && args[0] == workcopy.Arg && os.Args[0] == mountedAt {
+		return workcopy.Main(args[1:])
 	}
 	// Anywhere but in a container of its own, it would run scripts unconfined.
 	if len(args) != 3 || args[0] != "serve" || os.Getpid() != 1 {

@@ -22,6 +22,9 @@ const (
 	minPids   = 64
 )
 
+// OriginalDir is where a sandbox sees [Spec.Original].
+const OriginalDir = "/original"
+
 // A Spec describes one session's sandbox.
 type Spec struct {
 	// Session names the container. A session has one at a time.
@@ -31,6 +34,10 @@ type Spec struct {
 	// containers. Workspace is the host folder to work on. Both are absolute
 	// and free of symbolic links.
 	Dir, Workspace string
+
+	// Original, if set, is a host folder to copy from, which is mounted
+	// read-only at [OriginalDir]. Workspace is then made, for the same owner.
+	Original string
 
 	Container
 }
@@ -74,25 +81,39 @@ func (s Spec) resolve() (Spec, error) {
 // A user is who a sandbox's processes run as.
 type user struct{ uid, gid int }
 
-// workspaceMounts returns the workspace's mounts, and the user to run as. That
-// is the workspace's owner, so files keep theirs; but someone other than root
-// gets no rights that they don't have outside.
-func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
-	info, err := os.Stat(spec.Workspace)
+// userFor returns the user to work on a folder as. That is its owner, so files
+// keep theirs; but someone other than root gets no rights that they don't have
+// outside.
+func userFor(workspace string) (user, error) {
+	info, err := os.Stat(workspace)
 	if err != nil {
-		return nil, user{}, fmt.Errorf("open the workspace: %w", err)
+		return user{}, fmt.Errorf("open the workspace: %w", err)
 	}
 	// Another sandbox, on a folder above, can put a link in the workspace's place.
-	if resolved, _ := filepath.EvalSymlinks(spec.Workspace); resolved != spec.Workspace {
-		return nil, user{}, fmt.Errorf("the workspace %s now leads to %s: if you mean that directory, name it with -C", spec.Workspace, resolved)
+	if resolved, _ := filepath.EvalSymlinks(workspace); resolved != workspace {
+		return user{}, fmt.Errorf("the workspace %s now leads to %s: if you mean that directory, name it with -C", workspace, resolved)
 	}
 	stat := info.Sys().(*syscall.Stat_t)
 	owner := user{int(stat.Uid), int(stat.Gid)}
 	if self := os.Geteuid(); self != 0 && self != owner.uid {
 		owner = user{self, os.Getegid()}
 	}
+	return owner, nil
+}
 
+// workspaceMounts returns the workspace's mounts, and the user to run as.
+func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
+	owner, err := userFor(cmp.Or(spec.Original, spec.Workspace))
+	if err != nil {
+		return nil, user{}, err
+	}
 	mounts := []docker.Mount{{Source: spec.Workspace, Target: bus.WorkspaceDir}}
+	if spec.Original != "" {
+		if err := errors.Join(os.MkdirAll(spec.Workspace, 0o700), giveTo(owner, spec.Workspace)); err != nil {
+			return nil, user{}, fmt.Errorf("make the folder for the copy: %w", err)
+		}
+		return append(mounts, docker.Mount{Source: spec.Original, Target: OriginalDir, ReadOnly: true}), owner, nil
+	}
 	if spec.GitWrite {
 		return mounts, owner, nil
 	}

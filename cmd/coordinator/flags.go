@@ -131,6 +131,7 @@ func (s *sessionFlags) list() []cli.Flag {
 		},
 		dataDirFlag(&s.opts.DataDir),
 		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
+		boolFlag("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.opts.Copy),
 
 		stringFlag(groupSandbox, "image", "use the Docker image `NAME`", &container.Image),
 		stringFlag(groupSandbox, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),

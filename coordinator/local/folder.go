@@ -39,6 +39,9 @@ type Info struct {
 	Created time.Time `json:"created"`
 	Updated time.Time `json:"updated"`
 
+	// Copy reports that the session works on a copy of Dir.
+	Copy bool `json:"copy,omitempty"`
+
 	// Status is "running" while a process has the session open. Otherwise it
 	// is how the last task ended, "interrupted" if its process died, or "idle"
 	// if there has been none.
@@ -57,6 +60,12 @@ func (f folder) id() string         { return filepath.Base(string(f)) }
 func (f folder) infoFile() string   { return filepath.Join(string(f), "session.json") }
 func (f folder) storeDir() string   { return filepath.Join(string(f), "store") }
 func (f folder) sandboxDir() string { return filepath.Join(string(f), "sandbox") }
+func (f folder) patchFile() string  { return filepath.Join(string(f), "changes.patch") }
+
+// copyRoot holds the copy and the copier's own folders. It is with the
+// sandbox's files, which sandbox.Purge can remove whatever their modes.
+func (f folder) copyRoot() string { return filepath.Join(f.sandboxDir(), "copy") }
+func (f folder) copyDir() string  { return filepath.Join(f.copyRoot(), "workspace") }
 
 // storedInfo is the content of session.json.
 type storedInfo struct {

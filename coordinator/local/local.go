@@ -31,6 +31,11 @@ type Options struct {
 	// Dir is the workspace. A resumed session's default is the one it had.
 	Dir string
 
+	// Copy has the session work on a copy of Dir, which its sandbox then never
+	// sees. See [Session.Diff] and [Session.Apply]. The image must have Git. A
+	// session that began on a copy is always resumed on it.
+	Copy bool
+
 	// DataDir is where sessions are kept.
 	DataDir DataDir
 
@@ -64,6 +69,7 @@ type Session struct {
 	info     Info
 	log      *summarized
 	executor *dispatch.Executor
+	copier   *copier // nil unless the session works on a copy
 
 	closers []func() error // in the order of opening
 	close   func() error
@@ -83,8 +89,11 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 	s.close = sync.OnceValue(s.unwind)
 	if err := s.open(ctx, folder, opts); err != nil {
 		err = errors.Join(err, s.Close())
+		if opts.Resume == "" && opts.Copy {
+			err = errors.Join(err, sandbox.Purge(context.WithoutCancel(ctx), folder.id(), folder.sandboxDir()))
+		}
 		if opts.Resume == "" {
-			err = errors.Join(err, os.RemoveAll(string(folder))) // nothing has run in it
+			err = errors.Join(err, os.RemoveAll(string(folder))) // no script has run in it
 		}
 		return nil, err
 	}
@@ -132,6 +141,19 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	s.closers = append(s.closers, node.Close)
 
 	spec := sandbox.Spec{Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir, Container: opts.Container}
+	if s.info.Copy {
+		spec.Workspace = folder.copyDir()
+		s.copier = newCopier(coordinatorConn, node, folder, opts.Container)
+		s.closers = append(s.closers, s.copier.close)
+		if opts.Resume == "" {
+			err = s.copier.create(ctx, s.info.Dir)
+		} else {
+			err = s.copier.check()
+		}
+		if err != nil {
+			return err
+		}
+	}
 	settings := bus.Settings{Shell: opts.Shell, Env: opts.Env, Limits: opts.Limits}
 	if len(settings.Shell) == 0 {
 		settings.Shell = []string{"bash"}
@@ -155,7 +177,8 @@ func (s *Session) connect(store *embedded.Store) (*nats.Conn, error) {
 // ID returns the id to resume the session with.
 func (s *Session) ID() string { return s.info.ID }
 
-// Dir returns the workspace's absolute path, with links resolved.
+// Dir returns the workspace's absolute path, with links resolved. For a session
+// on a copy, it is the original.
 func (s *Session) Dir() string { return s.info.Dir }
 
 // Log returns the session's log, for [coordinator.Options]. One agent at a time

@@ -17,6 +17,7 @@ func (o Options) locate() (folder, Info, error) {
 		return "", Info{}, err
 	}
 	info := newInfo()
+	info.Copy = o.Copy
 	if o.Resume != "" {
 		f, err := o.DataDir.find(o.Resume)
 		if err == nil {
@@ -24,6 +25,9 @@ func (o Options) locate() (folder, Info, error) {
 		}
 		if err != nil {
 			return "", Info{}, err
+		}
+		if o.Copy && !info.Copy {
+			return "", Info{}, fmt.Errorf("session %s works on the directory itself: leave out --copy or --resume", info.ID)
 		}
 	}
 	dir, err := resolveWorkspace(cmp.Or(o.Dir, info.Dir, "."))

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/cmd/coordinator/internal/patchview"
+	"github.com/berth/berth/coordinator/local"
+)
+
+// offerDiff ends a run on a copy. It shows what has changed, and applies that
+// if the user says so, or else tells how to. It prints only to standard error.
+func offerDiff(c *cli.Context, session *local.Session, interactive bool) error {
+	if !session.IsCopy() {
+		return nil
+	}
+	// A cancelled task has changes too, so only a further signal stops this.
+	ctx, stop := signal.NotifyContext(context.WithoutCancel(c.Context), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	path, err := session.SaveDiff(ctx)
+	if err != nil {
+		return exitError{exitFailed, fmt.Errorf("%w\nthe copy is kept: run again with --resume %s", err, session.ID())}
+	}
+	patch, err := os.ReadFile(path)
+	if err != nil {
+		return exitError{exitFailed, err}
+	}
+	if len(patch) == 0 {
+		fmt.Fprintln(os.Stderr, "No changes in the copy.")
+		_ = os.Remove(path) // an empty file does no harm
+		return nil
+	}
+	fmt.Fprint(os.Stderr, "Changed in the copy:\n", patchview.Files(patch))
+
+	if interactive && wantsApplied(ctx, patch) {
+		if err = session.Apply(ctx, bytes.NewReader(patch)); err == nil {
+			fmt.Fprintln(os.Stderr, "Applied to", shellQuote(session.Dir()))
+			_ = os.Remove(path) // the next diff replaces it anyway
+			return nil
+		}
+		err = exitError{exitFailed, err}
+	}
+	// Git is kept from its repository and settings, which would have it convert
+	// line endings, or skip every file when the directory is not a repository's top.
+	fmt.Fprintf(os.Stderr, "The patch is saved as %s\nTo apply it:\n"+
+		"  (cd %s && GIT_DIR=/dev/null GIT_CONFIG_GLOBAL=/dev/null git apply --whitespace=nowarn %[1]s)\n",
+		shellQuote(path), shellQuote(session.Dir()))
+	return err
+}
+
+// wantsApplied asks until it has an answer. The end of input or of ctx is a no.
+func wantsApplied(ctx context.Context, patch []byte) bool {
+	for {
+		fmt.Fprint(os.Stderr, "[a]pply, [v]iew the diff, or [l]eave it? (default: leave) ")
+		answer, err := readAnswer(ctx, os.Stdin)
+		if err != nil {
+			fmt.Fprintln(os.Stderr)
+			return false
+		}
+		switch strings.ToLower(strings.TrimSpace(answer)) {
+		case "a", "apply":
+			return true
+		case "v", "view":
+			fmt.Fprint(os.Stderr, patchview.Text(patch))
+		case "", "l", "leave":
+			return false
+		}
+	}
+}
+
+// readAnswer reads a line from a terminal, which gives one for each read.
+func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
+	const maxLine = 4096
+	var line string
+	done := make(chan error, 1)
+	go func() {
+		buf := make([]byte, maxLine)
+		n, err := terminal.Read(buf)
+		line = string(buf[:n])
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err() // the program exits, and takes the reader with it
+	case err := <-done:
+		return line, err
+	}
+}
+
+var shellSafe = regexp.MustCompile(`^[\w./-]+$`)
+
+// shellQuote returns text as one word of a shell, with no control character.
+func shellQuote(text string) string {
+	if shellSafe.MatchString(text) {
+		return text
+	}
+	if patchview.Printable(text) {
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	var word strings.Builder
+	for _, b := range []byte(text) {
+		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
+			fmt.Fprintf(&word, `\%03o`, b)
+		} else {
+			word.WriteByte(b)
+		}
+	}
+	return "$'" + word.String() + "'"
+}
