@@ -26,6 +26,7 @@ type activity struct {
 	label  string // empty if nothing is going on
 	since  time.Time
 	job    string
+	asking int // calls that wait for approval
 
 	reasoning, text, script, output window
 }
@@ -55,6 +56,10 @@ func (a *activity) observe(event coordinator.Event, now time.Time) {
 		if e.Job == a.job {
 			a.output.add(e.Text)
 		}
+	case *coordinator.ApprovalRequested:
+		a.asking++
+	case *coordinator.ApprovalResolved:
+		a.asking--
 	case *coordinator.ModelTurn, *coordinator.ScriptResult:
 		a.await(now)
 	}
@@ -94,10 +99,16 @@ func (a *activity) rows(p page, now time.Time) []string {
 			rows = append(append(rows, part...), "")
 		}
 	}
-	elapsed := max(now.Sub(a.since), 0)
-	mark := string(spinner[int(elapsed/spinInterval)%len(spinner)])
-	status := indent + p.paint(cyan, mark) + " " + a.label + p.paint(dim, separator+elapsed.Truncate(time.Second).String())
-	return last(append(rows, status), max(p.height/2, 1))
+	return last(append(rows, indent+a.status(p, now)), max(p.height/2, 1))
+}
+
+func (a *activity) status(p page, now time.Time) string {
+	if a.asking > 0 {
+		return p.paint(yellow, "?") + " Waiting for approval"
+	}
+	spent := max(now.Sub(a.since), 0)
+	mark := string(spinner[int(spent/spinInterval)%len(spinner)])
+	return p.paint(cyan, mark) + " " + a.label + p.paint(dim, separator+spent.Truncate(time.Second).String())
 }
 
 // A window holds the end of a stream, cleaned.

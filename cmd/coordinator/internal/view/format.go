@@ -77,3 +77,17 @@ func duration(d time.Duration) string {
 	}
 	return d.Round(time.Second).String()
 }
+
+// elapsed describes the time between two events. It is empty if that is unknown.
+func elapsed(from, to time.Time) string {
+	if from.IsZero() || to.Before(from) {
+		return ""
+	}
+	return duration(to.Sub(from))
+}
+
+func addUsage(total *provider.Usage, turn provider.Usage) {
+	total.InputTokens += turn.InputTokens
+	total.OutputTokens += turn.OutputTokens
+	total.CachedTokens += turn.CachedTokens
+}

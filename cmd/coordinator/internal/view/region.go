@@ -19,6 +19,9 @@ const eraseBelow = "\r" + ansi.CUF1 + ansi.EraseScreenBelow + "\r" + ansi.EraseL
 // the terminal has echoed a key.
 type region struct {
 	frame string // what is on the screen
+
+	// ownCursor says that the rows draw a cursor, so the terminal's is hidden.
+	ownCursor, hidden bool
 }
 
 // draw replaces the region with the last rows that fit.
@@ -39,7 +42,7 @@ func (r *region) draw(rows []string, width, height int) string {
 		return ""
 	}
 	r.frame = b.String()
-	return r.frame
+	return r.hideCursor(r.ownCursor) + r.frame
 }
 
 // erase removes the region, and leaves the cursor where lasting text goes on.
@@ -48,7 +51,17 @@ func (r *region) erase() string {
 		return ""
 	}
 	r.frame = ""
-	return eraseBelow
+	return eraseBelow + r.hideCursor(false)
+}
+
+func (r *region) hideCursor(hidden bool) string {
+	if hidden == r.hidden {
+		return ""
+	}
+	if r.hidden = hidden; hidden {
+		return ansi.HideCursor
+	}
+	return ansi.ShowCursor
 }
 
 // last returns the last n rows, or all if there are fewer.

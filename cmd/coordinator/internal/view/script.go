@@ -84,6 +84,11 @@ func (p page) result(r coordinator.Result, lines []string) []string {
 		}
 		return rows
 	})
+	return append(rows, indent+p.ending(r))
+}
+
+// ending is the row that says how a script ended.
+func (p page) ending(r coordinator.Result) string {
 	s, mark := red, "✗"
 	switch r.Status {
 	case coordinator.StatusOK:
@@ -95,7 +100,7 @@ func (p page) result(r coordinator.Result, lines []string) []string {
 	if r.Artifact != "" {
 		detail += separator + "more in " + plain.Line(r.Artifact)
 	}
-	return append(rows, indent+p.paint(s, mark+" "+plain.Line(string(r.Status)))+p.paint(dim, detail))
+	return p.paint(s, mark+" "+plain.Line(string(r.Status))) + p.paint(dim, detail)
 }
 
 // fold lays out n lines. On a terminal, a count stands in for those between

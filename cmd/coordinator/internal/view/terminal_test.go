@@ -219,12 +219,12 @@ func TestOutputViewLeavesNothing(t *testing.T) {
 func TestFloodDrawsNoFramesOfItsOwn(t *testing.T) {
 	term := openTerminal(t, 40, 10)
 	s := newSurface(term.tty)
-	v := &View{out: s, progress: s, transcript: &transcript{out: s, progress: s}, stop: make(chan struct{})}
+	v := &View{out: s, progress: s, transcript: newTranscript(s, s), stop: make(chan struct{})}
 	v.Show(started("f()"))
 	for range 1000 {
 		v.Show(output(2000, strings.Repeat("flood\n", 100)))
 	}
-	if kept := len(v.activity.output.text); kept == 0 || kept > windowBytes {
+	if kept := len(v.board.main.output.text); kept == 0 || kept > windowBytes {
 		t.Errorf("kept %d bytes, want 1 to %d", kept, windowBytes)
 	}
 	play(t, v)

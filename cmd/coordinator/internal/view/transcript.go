@@ -1,7 +1,6 @@
 package view
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -10,10 +9,19 @@ import (
 	"github.com/berth/berth/provider"
 )
 
+// messageRows is how much of the user's own message a terminal repeats.
+const messageRows = 12
+
 // A transcript prints the lasting text.
 type transcript struct {
 	held          []string // remarks made while a script ran
 	out, progress *surface
+
+	heading   string // of the last task, which the next needn't repeat
+	subagents map[int]*subagent
+	speaker   int               // the agent of the last block
+	requests  map[string]string // helpers that wait for approval, by ID
+	lastAsked string            // the request that was printed last
 
 	task    task
 	running *follower // the script that has no result yet
@@ -27,13 +35,65 @@ type transcript struct {
 // A task is what the closing lines need to know.
 type task struct {
 	started     time.Time
+	prompted    bool // so any other message steers
 	turns       int
+	delegated   int
 	usage       provider.Usage
 	lastMessage string
 	files       *coordinator.FilesChanged
 }
 
+func newTranscript(out, progress *surface) *transcript {
+	return &transcript{out: out, progress: progress, subagents: map[int]*subagent{}, requests: map[string]string{}}
+}
+
 func (t *transcript) add(event coordinator.Event) {
+	switch {
+	case isApproval(event):
+		t.addApproval(event)
+	case event.Head().Agent != 0:
+		t.addDelegated(event)
+	default:
+		t.addOwn(event)
+	}
+}
+
+// addApproval prints at once, since the script waits for the answer.
+func (t *transcript) addApproval(event coordinator.Event) {
+	t.interrupt()
+	t.speaker = 0
+	p, tag := t.progress.page(), t.tag(event.Head().Agent)
+	switch e := event.(type) {
+	case *coordinator.ApprovalRequested:
+		t.requests[e.ID], t.lastAsked = e.Helper, e.ID
+		t.progress.paragraph(p.request(tag, e)...)
+	case *coordinator.ApprovalResolved:
+		show := t.progress.paragraph
+		if t.lastAsked == e.ID {
+			show = t.progress.lines
+		}
+		show(p.verdict(tag, t.requests[e.ID], e)...)
+		delete(t.requests, e.ID)
+	}
+}
+
+// interrupt ends the line of live output that another block is about to follow.
+func (t *transcript) interrupt() {
+	t.progress.endLine()
+	if t.running != nil {
+		t.running.midLine = false
+	}
+}
+
+// addOwn prints an event of the main agent.
+func (t *transcript) addOwn(event coordinator.Event) {
+	if _, live := event.(*coordinator.OutputDelta); !live {
+		t.speaker = 0
+	}
+	if r, ok := remarkOn(event); ok {
+		t.notice(r)
+		return
+	}
 	switch e := event.(type) {
 	case *coordinator.OutputDelta:
 		if t.running != nil && t.running.job == e.Job && !t.progress.isTerminal() {
@@ -42,11 +102,12 @@ func (t *transcript) add(event coordinator.Event) {
 	case *coordinator.TaskStart:
 		t.abandon()
 		t.task = task{started: e.Time}
-		p := t.progress.page()
-		t.progress.paragraph(p.prose("", dim, join(e.Provider, e.Model, labelled("session", e.Session)))...)
+		if heading := join(e.Provider, e.Model, labelled("session", e.Session)); heading != t.heading {
+			t.heading = heading
+			t.progress.paragraph(t.progress.page().prose("", dim, heading)...)
+		}
 	case *coordinator.UserMessage:
-		p := t.endStep()
-		t.progress.paragraph(p.prose(p.paint(cyan, "❯")+" ", bold, e.Text)...)
+		t.userMessage(e.Text)
 	case *coordinator.ModelTurn:
 		t.task.turns++
 		t.progress.paragraph(t.endStep().prose(indent, thought, e.Message.Reasoning)...)
@@ -55,9 +116,7 @@ func (t *transcript) add(event coordinator.Event) {
 		t.out.paragraph(t.out.page().prose("", normal, e.Text)...)
 	case *coordinator.Usage:
 		t.usage = e.Usage
-		t.task.usage.InputTokens += e.InputTokens
-		t.task.usage.OutputTokens += e.OutputTokens
-		t.task.usage.CachedTokens += e.CachedTokens
+		addUsage(&t.task.usage, e.Usage)
 	case *coordinator.ScriptStart:
 		t.startScript(e)
 	case *coordinator.ScriptResult:
@@ -67,21 +126,6 @@ func (t *transcript) add(event coordinator.Event) {
 		if t.running == nil {
 			t.endStep()
 		}
-	case *coordinator.Retry:
-		wait := duration(time.Duration(e.WaitMS) * time.Millisecond)
-		t.notice(yellow, "↻", fmt.Sprintf("Attempt %d failed, retrying in %s: %s", e.Attempt, wait, e.Error))
-	case *coordinator.CallRefused:
-		t.notice(red, "✗", "Call refused: "+e.Error)
-	case *coordinator.Nudge:
-		t.notice(yellow, "→", "Nudge: "+e.Text)
-	case *coordinator.ActionPending:
-		if e.Kind == coordinator.ActionDecision {
-			t.notice(yellow, "?", "Pending: "+e.Label)
-		}
-	case *coordinator.ActionResolved:
-		t.resolved(e)
-	case *coordinator.Warning:
-		t.notice(yellow, "!", e.Text)
 	case *coordinator.FilesChanged:
 		t.task.files = e
 	case *coordinator.TaskFinished:
@@ -89,24 +133,27 @@ func (t *transcript) add(event coordinator.Event) {
 	}
 }
 
-// notice prints a remark, or holds it until the running script's result.
-func (t *transcript) notice(s style, mark, text string) {
-	if t.running != nil {
-		t.held = append(t.held, t.progress.page().note(s, mark, text)...)
-		return
+func (t *transcript) userMessage(text string) {
+	p := t.endStep()
+	lead := p.paint(cyan, "❯") + " "
+	if t.task.prompted || t.task.turns > 0 {
+		lead += p.paint(dim, "steering:") + " "
 	}
-	t.progress.paragraph(t.endStep().note(s, mark, text)...)
+	t.task.prompted = true
+	rows := p.prose(lead, bold, text)
+	if p.isTerminal() {
+		rows = p.abridge(rows, messageRows)
+	}
+	t.progress.paragraph(rows...)
 }
 
-// resolved shows a decision's fate, and a clean-up's only if it went wrong.
-func (t *transcript) resolved(e *coordinator.ActionResolved) {
-	text := fmt.Sprintf("%s: %s", e.Label, e.Outcome)
-	switch {
-	case e.Error != "":
-		t.notice(red, "✗", text+" ("+e.Error+")")
-	case e.Outcome != coordinator.OutcomeDone:
-		t.notice(yellow, "→", text)
+// notice prints a remark, or holds it until the running script's result.
+func (t *transcript) notice(r remark) {
+	if t.running != nil {
+		t.held = append(t.held, t.progress.page().note(r.style, r.mark, r.text)...)
+		return
 	}
+	t.progress.paragraph(t.endStep().note(r.style, r.mark, r.text)...)
 }
 
 func (t *transcript) startScript(e *coordinator.ScriptStart) {
@@ -171,11 +218,12 @@ func (t *transcript) finish(e *coordinator.TaskFinished) {
 	}
 	t.listFiles()
 
-	elapsed := ""
-	if !t.task.started.IsZero() && !e.Time.Before(t.task.started) {
-		elapsed = duration(e.Time.Sub(t.task.started))
+	delegated := ""
+	if t.task.delegated > 0 {
+		delegated = count(t.task.delegated, "subagent")
 	}
-	t.progress.paragraph(p.prose("", dim, join(count(t.task.turns, "turn"), tokens(t.task.usage), elapsed))...)
+	figures := join(count(t.task.turns, "turn"), delegated, tokens(t.task.usage), elapsed(t.task.started, e.Time))
+	t.progress.paragraph(p.prose("", dim, figures)...)
 	t.task = task{}
 }
 

@@ -34,9 +34,15 @@ type View struct {
 
 	mu            sync.Mutex
 	out, progress *surface // one surface if both lead to the same place
-	activity      activity
-	transcript    *transcript // nil if only live output is shown
+	board         board
+	transcript    *transcript
+	transient     bool // only live output is shown, and questions
 	closed        bool
+
+	attended bool
+	asked    *question
+	input    Input
+	typing   bool // the input shows even without a question
 }
 
 // New returns a view of whole tasks. It finds out for each writer whether it
@@ -48,17 +54,18 @@ func New(opts Options) *View {
 		out = newSurface(opts.Out)
 		out.beside = progress
 	}
-	v := &View{out: out, progress: progress, transcript: &transcript{out: out, progress: progress}}
+	v := &View{out: out, progress: progress, transcript: newTranscript(out, progress)}
 	v.start()
 	return v
 }
 
 // NewOutput returns a view that leaves nothing behind. On a terminal it shows a
 // script's latest output and elapsed time, from its ScriptStart until its
-// ScriptResult. Elsewhere it prints nothing.
+// ScriptResult. Elsewhere it prints nothing. Only the questions that
+// [View.Attend] turns on last.
 func NewOutput(progress io.Writer) *View {
 	s := newSurface(progress)
-	v := &View{out: s, progress: s}
+	v := &View{out: s, progress: s, transcript: newTranscript(s, s), transient: true}
 	v.start()
 	return v
 }
@@ -72,14 +79,10 @@ func (v *View) Show(event coordinator.Event) {
 		return
 	}
 	if v.progress.isTerminal() {
-		v.activity.observe(event, time.Now())
+		v.board.observe(event, time.Now())
 	}
-	if v.transcript != nil {
-		v.transcript.add(event)
-	}
-	if v.activity.idle() {
-		v.progress.draw(nil)
-	} else if v.progress.displaced() {
+	v.record(event)
+	if v.board.main.idle() || v.progress.displaced() {
 		v.redraw()
 	}
 	v.progress.flush()
@@ -101,9 +104,8 @@ func (v *View) Close() error {
 	if !v.closed {
 		v.closed = true
 		close(v.stop)
-		if v.transcript != nil {
-			v.transcript.abandon()
-		}
+		v.endInput()
+		v.transcript.abandon()
 		v.progress.draw(nil)
 		v.progress.flush()
 	}
@@ -127,7 +129,7 @@ func (v *View) animate() {
 			return
 		case <-ticker.C:
 			v.mu.Lock()
-			if !v.closed && !v.activity.idle() {
+			if !v.closed {
 				v.redraw()
 				v.progress.flush()
 			}
@@ -137,5 +139,19 @@ func (v *View) animate() {
 }
 
 func (v *View) redraw() {
-	v.progress.draw(v.activity.rows(v.progress.page(), time.Now()))
+	if !v.progress.isTerminal() {
+		return
+	}
+	p := v.progress.page()
+	footer := v.footer(p)
+	room := p.height - len(footer) - 2
+	if v.asked != nil {
+		room = min(room, p.height-len(footer)-v.asked.rows-3) // the call stays in sight
+	}
+	rows := v.board.rows(p, room, time.Now())
+	if len(rows) > 0 && len(footer) > 0 {
+		rows = append(rows, "")
+	}
+	v.progress.region.ownCursor = len(footer) > 0
+	v.progress.draw(append(rows, footer...))
 }

@@ -1,0 +1,234 @@
+// Package chat owns the keyboard's side of a session: the chat, with its line
+// editor and steering, and the answers to approvals. Package view does all the
+// drawing.
+package chat
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/berth/berth/cmd/coordinator/internal/view"
+	"github.com/berth/berth/coordinator"
+)
+
+// Config says what a chat talks to.
+type Config struct {
+	Agent *coordinator.Agent
+
+	// In and Progress are terminals. Out gets the agent's messages.
+	In, Out, Progress *os.File
+
+	// Expand, if set, turns a line that starts with a slash into a prompt.
+	Expand func(string) (string, error)
+
+	// Commands are the ones that Expand knows.
+	Commands []Command
+
+	// HistoryFile, if set, keeps messages from one chat to the next.
+	HistoryFile string
+}
+
+// A chat's state belongs to the goroutine that runs its loop.
+type chat struct {
+	Config
+	view    *view.View
+	menu    menu
+	history history
+	answer  answerer
+
+	line    editor
+	hint    string // lasts until the next key
+	leaving bool
+
+	task        *task // nil when idle
+	queue       []message
+	delivery    *delivery
+	withdrawals int // that wait for the delivery to return
+}
+
+// Run chats until Ctrl-D or /exit, and then returns nil, or until ctx ends, and
+// then returns its error. Either way it has cancelled any task, waited for it,
+// and put the terminal back as it was.
+func Run(ctx context.Context, cfg Config) (err error) {
+	v := view.New(view.Options{Out: cfg.Out, Progress: cfg.Progress})
+	v.Attend()
+	c := &chat{
+		Config: cfg, view: v, menu: newMenu(cfg.Commands),
+		history: history{path: cfg.HistoryFile}, answer: answerer{agent: cfg.Agent, view: v},
+	}
+	// The terminal is restored before the wait for the task, so that a signal
+	// can cut the wait short.
+	defer func() {
+		v.EndInput()
+		c.drain()
+		err = cmp.Or(err, v.Close())
+	}()
+	keyboard, err := openKeyboard(cfg.In, mode{editing: v.IsLive(), interrupt: true})
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, keyboard.close()) }()
+	if v.IsLive() {
+		// The view reports a terminal that can't be written to.
+		_, _ = cfg.Progress.WriteString(ansi.SetModeBracketedPaste)
+		defer func() { _, _ = cfg.Progress.WriteString(ansi.ResetModeBracketedPaste) }()
+	}
+	v.Say("Type a task. /help lists the commands and keys, and Ctrl-D leaves.")
+	if err := c.history.load(); err != nil {
+		v.Say("Earlier messages can't be read: " + err.Error())
+	}
+	c.refresh()
+	return c.loop(ctx, keyboard)
+}
+
+func (c *chat) loop(ctx context.Context, keyboard *keyboard) error {
+	for !c.leaving && c.view.Err() == nil {
+		var (
+			events    <-chan coordinator.Event
+			delivered <-chan error
+		)
+		if c.task != nil {
+			events = c.task.events
+		}
+		if c.delivery != nil {
+			delivered = c.delivery.done
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case keys, ok := <-keyboard.keys:
+			if !ok {
+				return errors.New("the terminal has closed")
+			}
+			for _, k := range keys {
+				if c.press(ctx, k); c.leaving {
+					return nil
+				}
+				c.dispatch(ctx)
+			}
+		case event, ok := <-events:
+			if ok {
+				c.show(event)
+			} else {
+				c.finish()
+			}
+		case err := <-delivered:
+			c.delivered(err)
+		case <-c.answer.due:
+			c.answer.deliver()
+		}
+		if ctx.Err() == nil {
+			c.dispatch(ctx)
+		}
+		c.refresh()
+	}
+	return c.view.Err()
+}
+
+func (c *chat) press(ctx context.Context, k key) {
+	c.hint = ""
+	switch {
+	case k.action == submit:
+		c.submit(ctx)
+	case k.action == interrupt && c.task != nil:
+		if !c.view.IsLive() {
+			c.line.set("") // it came with the key, and can't be edited
+		}
+		c.cancelTask()
+	case k.action == interrupt:
+		c.line.set("")
+		c.history.rewind()
+		c.hint = "To leave, press Ctrl-D or type /exit."
+	case k.action == deleteOrLeave && c.line.empty():
+		c.leaving = true
+	case k.action == escape && len(c.queue) > c.withdrawals:
+		c.withdrawals++
+	case k.action == complete:
+		c.line.before = c.menu.complete(c.line.before)
+	case k.action == up:
+		c.recall(1)
+	case k.action == down:
+		c.recall(-1)
+	default:
+		if err := c.line.press(k); err != nil {
+			c.hint = "Not added: " + err.Error()
+		}
+	}
+}
+
+func (c *chat) recall(by int) {
+	if text, ok := c.history.step(by, c.line.text()); ok {
+		c.line.set(text)
+	}
+}
+
+// submit acts on the line. One that can't be sent stays in the editor.
+func (c *chat) submit(ctx context.Context) {
+	var answered bool
+	typed := strings.TrimSpace(c.line.text())
+	if c.hint, answered = c.answer.offer(&c.line); answered || typed == "" {
+		return
+	}
+	if err := c.send(ctx, typed); err != nil {
+		c.view.Say("Not sent: " + err.Error())
+		if c.view.IsLive() {
+			return
+		}
+	}
+	c.line.set("")
+	if err := c.history.add(typed); err != nil {
+		c.view.Say("Messages won't be kept for the next chat: " + err.Error())
+	}
+}
+
+func (c *chat) send(ctx context.Context, typed string) (err error) {
+	switch {
+	case typed == "/exit":
+		c.leaving = true
+	case typed == "/help":
+		c.view.Say(c.menu.help())
+	case typed == "/continue" && c.task != nil:
+		return coordinator.ErrBusy
+	case typed == "/continue":
+		c.start(ctx, "")
+	case len(c.queue) >= maxQueued:
+		return errors.New("too many messages are queued")
+	default:
+		prompt := typed
+		if c.Expand != nil && strings.HasPrefix(typed, "/") {
+			if prompt, err = c.Expand(typed); err != nil {
+				return err
+			}
+		}
+		if strings.TrimSpace(prompt) == "" {
+			return errors.New("the command has no text")
+		}
+		c.queue = append(c.queue, message{typed, prompt})
+	}
+	return nil
+}
+
+func (c *chat) refresh() {
+	in := view.Input{Before: c.line.before, After: c.line.after, Hint: cmp.Or(c.hint, c.menu.hint(c.line.before))}
+	for _, m := range c.queue {
+		in.Queued = append(in.Queued, m.typed)
+	}
+	_, asking := c.view.Question()
+	switch {
+	case in.Hint != "" || c.task == nil:
+	case c.task.cancelled:
+		in.Hint = "Cancelling…"
+	case asking:
+		in.Hint = "Any other text steers · Ctrl-C cancels"
+	case len(c.queue) > 0:
+		in.Hint = "Esc withdraws · Ctrl-C cancels"
+	default:
+		in.Hint = "Enter steers · Ctrl-C cancels"
+	}
+	c.view.SetInput(in)
+}
