@@ -2,6 +2,7 @@ package provider
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -26,29 +27,40 @@ const (
 	minSecret = 7
 )
 
+var errUnfinished = errors.New("the stream ended before the model finished")
+
 // Services agree on no codes for these faults, so their words count too.
 var (
 	quotaSpent     = regexp.MustCompile(`(?i)insufficient_quota|billing_hard_limit|credit balance is too low`)
 	keyRefused     = regexp.MustCompile(`(?i)invalid_api_key|authentication_error|(invalid|incorrect) api key|api key not valid`)
-	contextTooLong = regexp.MustCompile(`(?i)context_length_exceeded|maximum context length`)
-	modelUnknown   = regexp.MustCompile(`(?i)model_not_(found|supported)|(unknown|invalid|no such|not a valid|unsupported) model|` +
-		`\bmodel:?( \S+)? (is |was )?(not found|does not exist)`)
+	planSpent      = regexp.MustCompile(`(?i)usage_limit_reached|usage_not_included|\bquota_exceeded`)
+	promptRefused  = regexp.MustCompile(`(?i)invalid_prompt`)
+	waitAsked      = regexp.MustCompile(`(?i)try again in ((?:[\d.]+(?:ms|s|m|h))+)\b`)
+	contextTooLong = regexp.MustCompile(`(?i)context_(length|window)_exceeded|max_prompt_tokens_exceeded|exceed_context_size|` +
+		`maximum (context|prompt) length|(prompt|input) (is )?too long|too large for model with|reduce the length of the messages|` +
+		`(exceed(s|ed)?|greater than|longer than) (the |this )?(model's |available |max(imum)? )*(context[ _](window|length|size|limit)|model length|token limit)|` +
+		`context (window|length|size) (has been |is |was )?exceed|(input|prompt) token count.* exceeds|exceeded model token limit`)
+	modelUnknown = regexp.MustCompile(`(?i)model_not_(found|supported)|unsupported_api_for_model|(unknown|invalid|no such|not a valid|unsupported) model|` +
+		`\bmodel:?( \S+)? (is |was )?(not found|does not exist|not supported when)`)
 )
 
 // A fault is a service's own account of a failure.
 type fault struct {
-	text  string // for people
-	codes string // for programs
+	text     string // for people
+	codes    string // for programs
+	resetsAt int64  // when a subscription's allowance returns, in Unix time, or 0
 }
 
 // parseFault reads the error formats in common use, and takes any other body
 // but a web page as its own message.
 func parseFault(body []byte) fault {
 	type fields struct {
-		Message json.RawMessage `json:"message"`
-		Detail  json.RawMessage `json:"detail"`
-		Type    json.RawMessage `json:"type"`
-		Code    json.RawMessage `json:"code"`
+		Message  json.RawMessage `json:"message"`
+		Detail   json.RawMessage `json:"detail"`
+		Type     json.RawMessage `json:"type"`
+		Code     json.RawMessage `json:"code"`
+		Param    json.RawMessage `json:"param"`
+		ResetsAt json.RawMessage `json:"resets_at"`
 	}
 	var outer struct {
 		fields
@@ -62,15 +74,36 @@ func parseFault(body []byte) fault {
 		return fault{text: whole}
 	}
 	f := outer.fields
-	_ = json.Unmarshal(outer.Error, &f) // when it is no object, it is the text
+	_ = json.Unmarshal(outer.Error, &f)                           // when it is no object, it is the text
+	resetsAt, _ := strconv.ParseInt(jsonText(f.ResetsAt), 10, 64) // most faults have none
 	return fault{
-		text:  cmp.Or(jsonText(f.Message), jsonText(f.Detail), jsonText(outer.Error), whole),
-		codes: jsonText(f.Type) + " " + jsonText(f.Code),
+		text:     cmp.Or(jsonText(f.Message), jsonText(f.Detail), jsonText(outer.Error), whole),
+		codes:    jsonText(f.Type) + " " + jsonText(f.Code) + " " + jsonText(f.Param),
+		resetsAt: resetsAt,
 	}
 }
 
 func (f fault) matches(pattern *regexp.Regexp) bool {
 	return pattern.MatchString(f.codes) || pattern.MatchString(plain.Head(f.text, maxErrorBody))
+}
+
+// overflows reports whether the request was too long. A rate limit also speaks
+// of tokens and limits, and passes by itself.
+func (f fault) overflows(status int) bool {
+	if status == http.StatusTooManyRequests || strings.Contains(f.codes, "rate_limit") {
+		f.text = ""
+	}
+	return status == http.StatusRequestEntityTooLarge || f.matches(contextTooLong)
+}
+
+// wait returns the pause that the text asks for, or 0. A stream has no other way to ask.
+func (f fault) wait() time.Duration {
+	match := waitAsked.FindStringSubmatch(plain.Head(f.text, maxErrorBody))
+	if match == nil {
+		return 0
+	}
+	d, _ := time.ParseDuration(match[1]) // 0 if it is malformed
+	return min(d, maxRetryAfter)
 }
 
 // statusError describes a response whose status is not a success.
@@ -88,7 +121,9 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 		Message:    e.describe(what, f, advice),
 		Status:     status,
 		Temporary:  transient && !lasting,
+		Overflow:   f.overflows(status),
 		RetryAfter: retryAfter(res.Header, time.Now()),
+		refuses:    refusedFeatures(status, f),
 	}
 }
 
@@ -96,35 +131,58 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 func (e *endpoint) streamError(body []byte) *Error {
 	f := parseFault(body)
 	advice, lasting := e.diagnose(0, f)
-	return &Error{Message: e.describe("reported an error", f, advice), Temporary: !lasting}
+	return &Error{Message: e.describe("reported an error", f, advice), Temporary: !lasting, Overflow: f.overflows(0), RetryAfter: f.wait()}
 }
 
 // diagnose recognises the faults that waiting won't cure, and says what will.
 func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
+	if f.overflows(status) {
+		return "the conversation is too long for this model", true
+	}
 	if status >= http.StatusInternalServerError {
 		f.text = "" // a failing server's words are too loose to give up on
 	}
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
+	case f.matches(planSpent) && f.resetsAt > 0:
+		return "the subscription's allowance is spent until " + time.Unix(f.resetsAt, 0).UTC().Format("2006-01-02 15:04 MST"), true
+	case f.matches(planSpent):
+		return "the subscription has no allowance left for this", true
 	case denied && f.matches(modelUnknown):
-		return fmt.Sprintf("check OPENAI_API_KEY, and that it may use --model %q", e.model), true
+		return fmt.Sprintf("%s, and check that it may use --model %q", e.keyAdvice(), e.model), true
 	case (denied || f.matches(keyRefused)) && e.key == "":
 		return "no key was sent: set OPENAI_API_KEY", true
 	case denied || f.matches(keyRefused):
-		return "check OPENAI_API_KEY", true
+		return e.keyAdvice(), true
 	case status == http.StatusPaymentRequired || f.matches(quotaSpent):
 		return "the account's quota is spent: check its billing", true
 	case f.matches(modelUnknown):
 		return fmt.Sprintf("check --model, which is %q", e.model), true
-	case f.matches(contextTooLong):
-		return "the conversation is too long for this model", true
+	case f.matches(promptRefused):
+		return "the service refuses this prompt", true
+	case f.refusesEffortLevel():
+		return fmt.Sprintf("check --reasoning-effort, which is %q", e.effort), true
 	case status == http.StatusNotFound && strings.Contains(f.text, e.model):
 		return fmt.Sprintf("check --model, which is %q, and --base-url", e.model), true
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,
 		status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
-		return "check --base-url, which usually ends in /v1", true
+		return e.urlAdvice(), true
 	}
 	return "", false
+}
+
+func (e *endpoint) keyAdvice() string {
+	if e.hasLogin {
+		return "run `coordinator login " + e.name + "`"
+	}
+	return "check OPENAI_API_KEY"
+}
+
+func (e *endpoint) urlAdvice() string {
+	if e.hasLogin {
+		return "check --base-url, whose default is " + e.baseURL
+	}
+	return "check --base-url, which usually ends in /v1"
 }
 
 func (e *endpoint) describe(what string, f fault, advice string) string {
@@ -162,7 +220,23 @@ func (e *endpoint) cutShort(err error) *Error {
 
 // notAnAPI describes a successful response that no model wrote.
 func (e *endpoint) notAnAPI(got string) *Error {
-	return &Error{Message: fmt.Sprintf("%s answered with %s, not a model's reply (check --base-url, which usually ends in /v1)", e.where, got)}
+	return &Error{Message: fmt.Sprintf("%s answered with %s, not a model's reply (%s)", e.where, got, e.urlAdvice())}
+}
+
+func (e *endpoint) unreadable(err error) *Error {
+	return e.cutShort(fmt.Errorf("unreadable event: %w", err))
+}
+
+func (e *endpoint) filtered() *Error {
+	return &Error{Message: e.where + " stopped the reply with its content filter"}
+}
+
+func endedEarly(ctx context.Context) *Error {
+	return &Error{Message: "the request to the model ended early: " + ctx.Err().Error(), Err: ctx.Err()}
+}
+
+func tooManyCalls() *Error {
+	return &Error{Message: fmt.Sprintf("the model's reply is over the limit of %d tool calls", maxCalls)}
 }
 
 func tooLarge() *Error {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -25,69 +26,53 @@ const (
 	maxRedirects = 5
 )
 
-// Config says where a model is and how to reach it. It is the only source of
-// settings: a provider reads none of the OPENAI_ environment variables.
-type Config struct {
-	// BaseURL is the root of the API, such as "http://localhost:11434/v1".
-	BaseURL string
+var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
-	// APIKey is sent as a bearer token. Without one, no token is sent.
-	APIKey string
-
-	// Model is the service's name for the model.
-	Model string
-
-	// StallTimeout bounds the wait for a reply's first piece and for each next
-	// one. Keep-alives don't count as pieces. Zero means five minutes.
-	StallTimeout time.Duration
-
-	// HTTPClient makes the requests; nil means [http.DefaultClient]. Whatever
-	// its policy, redirects are followed only within the base URL's origin.
-	HTTPClient *http.Client
-}
-
-// An endpoint is a checked [Config]: the part of a provider that doesn't depend
-// on which API it speaks.
+// An endpoint is a service with a checked [Config]: the part of a provider that
+// doesn't depend on which API it speaks.
 type endpoint struct {
-	client openai.Client
-	where  string // the base URL without the parts that may be secret
-	key    string
-	model  string
-	stall  time.Duration
+	service
+	options []option.RequestOption
+	where   string // the base URL without the parts that may be secret
+	key     string
+	model   string
+	effort  string
+	stall   time.Duration
 }
 
-func newEndpoint(cfg Config) (*endpoint, error) {
-	e := &endpoint{
-		key:   strings.TrimSpace(cfg.APIKey),
-		model: strings.TrimSpace(cfg.Model),
-		stall: cmp.Or(cfg.StallTimeout, defaultStallTimeout),
+func newEndpoint(s service, cfg Config) (endpoint, error) {
+	e := endpoint{
+		service: s,
+		key:     strings.TrimSpace(cfg.APIKey),
+		model:   strings.TrimSpace(cfg.Model),
+		effort:  strings.ToLower(strings.TrimSpace(cfg.ReasoningEffort)),
+		stall:   cmp.Or(cfg.StallTimeout, defaultStallTimeout),
 	}
-	base, err := parseBaseURL(cfg.BaseURL)
+	base, err := parseBaseURL(cmp.Or(strings.TrimSpace(cfg.BaseURL), s.baseURL), s.api.route)
 	switch {
 	case err != nil:
-		return nil, err
+		return e, err
 	case e.model == "":
-		return nil, errors.New("no model is named: set --model")
+		return e, errors.New("no model is named: set --model")
 	case strings.ContainsFunc(e.key, unicode.IsControl):
-		return nil, errors.New("the API key holds a line break or another control character: check OPENAI_API_KEY")
+		return e, errors.New("the API key holds a line break or another control character: " + e.keyAdvice())
+	case e.effort != "" && !slices.Contains(efforts, e.effort):
+		return e, fmt.Errorf("there is no --reasoning-effort %q: use one of %s", e.effort, strings.Join(efforts, ", "))
 	case e.stall < 0:
-		return nil, fmt.Errorf("the stall timeout is negative: %v", e.stall)
+		return e, fmt.Errorf("the stall timeout is negative: %v", e.stall)
 	}
 	e.where = publicURL(base)
 
 	httpClient := *cmp.Or(cfg.HTTPClient, http.DefaultClient)
 	httpClient.CheckRedirect = stayOnOrigin
-	// openai.NewClient would add keys and headers from the environment.
-	e.client.Options = []option.RequestOption{
+	e.options = []option.RequestOption{
 		option.WithBaseURL(base.String()),
-		option.WithAPIKey(e.key),
 		option.WithHTTPClient(&httpClient),
 		option.WithMaxRetries(0),
-		option.WithMiddleware(e.checkStatus),
 	}
 	for name, values := range base.Query() {
 		for _, value := range values {
-			e.client.Options = append(e.client.Options, option.WithQueryAdd(name, value))
+			e.options = append(e.options, option.WithQueryAdd(name, value))
 		}
 	}
 	return e, nil
@@ -95,9 +80,8 @@ func newEndpoint(cfg Config) (*endpoint, error) {
 
 // parseBaseURL also takes the URL of the route itself, which people often paste.
 // Its errors don't quote raw, which may hold a password.
-func parseBaseURL(raw string) (*url.URL, error) {
+func parseBaseURL(raw, route string) (*url.URL, error) {
 	const advice = "set --base-url to one like http://localhost:11434/v1"
-	raw = strings.TrimSpace(raw)
 	base, err := url.Parse(raw)
 	switch {
 	case raw == "":
@@ -109,7 +93,7 @@ func parseBaseURL(raw string) (*url.URL, error) {
 	case base.Hostname() == "":
 		return nil, errors.New("the base URL has no host: " + advice)
 	}
-	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/"+chatRoute)
+	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/"+route)
 	return base, nil
 }
 
@@ -137,21 +121,27 @@ func (e *endpoint) checkStatus(req *http.Request, next option.MiddlewareNext) (*
 	return nil, e.statusError(res, body)
 }
 
-// stream makes one attempt: it posts body to route and hands each event of the
-// answer to handle, on the calling goroutine. It returns nil when the answer
-// ends or handle says so, and otherwise an [*Error].
-func (e *endpoint) stream(ctx context.Context, route string, body json.Marshaler, handle eventHandler) error {
-	attempt, watch := watchForStall(ctx, e.stall)
+// post sends body and hands each event of the answer to handle, on the calling
+// goroutine. It returns nil when the answer ends or handle says so, and
+// otherwise an [*Error].
+func (a *attempt) post(ctx context.Context, body json.Marshaler, handle eventHandler) error {
+	watched, watch := watchForStall(ctx, a.stall)
 	defer watch.close()
 
+	options := []option.RequestOption{option.WithAPIKey(a.key), option.WithMiddleware(a.checkStatus)}
+	for name := range a.header {
+		options = append(options, option.WithHeader(name, a.header.Get(name)))
+	}
+	// openai.NewClient would add keys and headers from the environment.
+	sdk := openai.Client{Options: slices.Concat(a.options, options)}
 	var res *http.Response
-	err := e.client.Post(attempt, route, body, &res, option.WithHeader("Accept", "text/event-stream, application/json"))
+	err := sdk.Post(watched, a.api.route, body, &res)
 	if err == nil {
 		defer res.Body.Close()
-		err = e.readEvents(res, watch, handle)
+		err = a.readEvents(res, watch, handle)
 	}
 	if ctx.Err() != nil {
-		return &Error{Message: "the request to the model ended early: " + ctx.Err().Error(), Err: ctx.Err()}
+		return endedEarly(ctx)
 	}
 	if err == nil {
 		return nil
@@ -159,8 +149,8 @@ func (e *endpoint) stream(ctx context.Context, route string, body json.Marshaler
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	if errors.Is(context.Cause(attempt), errStalled) {
-		return &Error{Message: fmt.Sprintf("the model at %s stalled: it sent nothing for %v (--stall-timeout)", e.where, e.stall), Temporary: true, Err: errStalled}
+	if errors.Is(context.Cause(watched), errStalled) {
+		return &Error{Message: fmt.Sprintf("the model at %s stalled: it sent nothing for %v (--stall-timeout)", a.where, a.stall), Temporary: true, Err: errStalled}
 	}
-	return e.transportError(err)
+	return a.transportError(err)
 }

@@ -22,6 +22,8 @@ type Error struct {
 
 	// Err is the underlying error, if there is one.
 	Err error
+
+	refuses feature // what the service named as the cause
 }
 
 func (e *Error) Error() string { return e.Message }

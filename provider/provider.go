@@ -2,8 +2,10 @@
 //
 // A [Provider] turns a conversation into the model's next message. It makes one
 // attempt for each call and describes a failure with an [Error]; whether to try
-// again is the caller's decision. The one exception is a request whose images
-// are refused, which is repeated without them.
+// again is the caller's decision. It repeats a request only to change it: once
+// with a refreshed token after a 401, and without the images or the reasoning
+// parameters that a model refuses. What a model has refused and then answered
+// without is left out from then on.
 package provider
 
 import (
@@ -25,7 +27,7 @@ type Provider interface {
 
 // Info identifies a provider in events and logs.
 type Info struct {
-	Name  string // the kind of service, such as "compat"
+	Name  string // "compat", "openai", "codex" or "copilot"
 	Model string
 }
 

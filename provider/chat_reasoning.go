@@ -20,6 +20,8 @@ func (r *chatReasoning) add(d *chatDelta) string {
 	before := r.shown.Len()
 	r.addField("reasoning_content", d.ReasoningContent)
 	r.addField("reasoning", d.Reasoning)
+	r.addField("reasoning_text", d.ReasoningText)
+	r.keep("reasoning_opaque", d.ReasoningOpaque)
 	for _, detail := range d.ReasoningDetails {
 		r.addDetail(detail)
 	}
@@ -28,6 +30,13 @@ func (r *chatReasoning) add(d *chatDelta) string {
 }
 
 func (r *chatReasoning) addField(name string, value json.RawMessage) {
+	r.keep(name, value)
+	if isString(value) {
+		r.show(name, jsonText(value))
+	}
+}
+
+func (r *chatReasoning) keep(name string, value json.RawMessage) {
 	if !isSet(value) {
 		return
 	}
@@ -35,9 +44,6 @@ func (r *chatReasoning) addField(name string, value json.RawMessage) {
 		r.pieces = map[string][]json.RawMessage{}
 	}
 	r.pieces[name] = append(r.pieces[name], value)
-	if isString(value) {
-		r.show(name, jsonText(value))
-	}
 }
 
 func (r *chatReasoning) addDetail(raw json.RawMessage) {

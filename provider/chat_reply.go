@@ -2,13 +2,26 @@ package provider
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 )
 
-var errUnfinished = errors.New("the stream ended before the model finished")
+var chatAPI = api{route: "chat/completions", complete: completeChat}
+
+func completeChat(ctx context.Context, a *attempt, stream func(Delta)) (Reply, error) {
+	reply := &chatReply{endpoint: &a.endpoint, stream: stream}
+	err := a.post(ctx, chatParams(a), reply.handle)
+	switch {
+	case reply.finished && ctx.Err() == nil:
+		// What breaks after the finish reason costs at most the usage.
+		return reply.result(), nil
+	case err != nil:
+		return Reply{}, err
+	}
+	return Reply{}, a.cutShort(errUnfinished)
+}
 
 // A chatReply gathers the events of one attempt into a [Reply].
 type chatReply struct {
@@ -40,7 +53,7 @@ func (r *chatReply) handle(ev event) (progress, error) {
 
 	var chunk chatChunk
 	if err := json.Unmarshal(ev.data, &chunk); err != nil {
-		return progressDone, r.endpoint.cutShort(fmt.Errorf("unreadable event: %w", err))
+		return progressDone, r.endpoint.unreadable(err)
 	}
 	if isSet(chunk.Error) || chunk.Object == "error" {
 		return r.fail(r.endpoint.streamError(ev.data))
@@ -93,8 +106,8 @@ func (r *chatReply) addChoice(choice chatChoice) error {
 	case "error", "abort", "network_error", "insufficient_system_resource":
 		return r.endpoint.cutShort(fmt.Errorf("finish reason %q", reason))
 	case "content_filter":
-		return &Error{Message: r.endpoint.where + " stopped the reply with its content filter"}
-	case "length", "max_tokens", "model_length":
+		return r.endpoint.filtered()
+	case "length", "max_tokens", "model_length", "model_context_window_exceeded":
 		r.cut = true
 	}
 	r.finished = true
@@ -113,7 +126,7 @@ func (r *chatReply) addDelta(d *chatDelta) error {
 	for _, piece := range d.ToolCalls {
 		delta := r.calls.add(piece)
 		if len(r.calls.list) > maxCalls {
-			return &Error{Message: fmt.Sprintf("the model's reply is over the limit of %d tool calls", maxCalls)}
+			return tooManyCalls()
 		}
 		r.emit(delta)
 	}
@@ -126,9 +139,7 @@ func (r *chatReply) emit(d Delta) {
 		return
 	}
 	r.finished = false // some servers send a finish reason after each call
-	if r.stream != nil {
-		r.stream(d)
-	}
+	r.stream(d)
 }
 
 func (r *chatReply) result() Reply {
@@ -137,8 +148,8 @@ func (r *chatReply) result() Reply {
 			Role:      RoleAssistant,
 			Text:      r.text.String(),
 			Reasoning: r.reasoning.shown.String(),
-			Calls:     r.calls.result(r.endpoint.model),
-			Replay:    newReplay(r.endpoint.model, r.reasoning.fields()),
+			Calls:     r.calls.result(r.endpoint),
+			Replay:    r.endpoint.keepFields(r.reasoning.fields()),
 		},
 		Usage: r.usage,
 		Cut:   r.cut,

@@ -27,6 +27,8 @@ type chatDelta struct {
 	ReasoningContent json.RawMessage   `json:"reasoning_content"`
 	Reasoning        json.RawMessage   `json:"reasoning"`
 	ReasoningDetails []json.RawMessage `json:"reasoning_details"`
+	ReasoningText    json.RawMessage   `json:"reasoning_text"`
+	ReasoningOpaque  json.RawMessage   `json:"reasoning_opaque"`
 	ExtraContent     json.RawMessage   `json:"extra_content"`
 	ToolCalls        []chatCallDelta   `json:"tool_calls"`
 }
@@ -68,6 +70,7 @@ func (d *chatDelta) text() string {
 // size is at least the number of bytes that a reply keeps of the delta.
 func (d *chatDelta) size() int {
 	n := len(d.Content) + len(d.Refusal) + len(d.ReasoningContent) + len(d.Reasoning) + len(d.ExtraContent)
+	n += len(d.ReasoningText) + len(d.ReasoningOpaque)
 	for _, detail := range d.ReasoningDetails {
 		n += len(detail)
 	}

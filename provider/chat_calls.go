@@ -2,7 +2,6 @@ package provider
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -122,19 +121,14 @@ func (c *chatCall) add(p callPiece, extra json.RawMessage) {
 }
 
 // result gives each call an id of its own.
-func (cs *chatCalls) result(model string) []Call {
+func (cs *chatCalls) result(e *endpoint) []Call {
 	var calls []Call
-	taken := map[string]bool{"": true}
 	for _, c := range cs.list {
-		id := c.id
-		if taken[id] {
-			id = "call_" + rand.Text()
-		}
-		taken[id] = true
 		extra := joinPieces(slices.Concat(c.extra, c.nextExtra))
-		replay := newReplay(model, map[string]json.RawMessage{"extra_content": extra})
-		calls = append(calls, Call{ID: id, Name: c.name, Arguments: c.arguments.String(), Replay: replay})
+		replay := e.keepFields(map[string]json.RawMessage{"extra_content": extra})
+		calls = append(calls, Call{ID: c.id, Name: c.name, Arguments: c.arguments.String(), Replay: replay})
 	}
+	giveUniqueIDs(calls)
 	return calls
 }
 
