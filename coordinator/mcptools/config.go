@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/coordinator/internal/hostpath"
 	"github.com/berth/berth/internal/charset"
 	"github.com/berth/berth/internal/size"
 )
@@ -44,12 +45,12 @@ type entry struct {
 
 // load returns a file's enabled servers, sorted by name.
 func (s *setup) load(ctx context.Context, path string) ([]entry, error) {
-	abs, err := absolute(path)
+	abs, err := hostpath.Absolute(path)
 	if err != nil {
 		return nil, err
 	}
 	var text, dir string
-	rest, repository := s.workspace.enters(abs)
+	rest, repository := s.workspace.Enters(abs)
 	if repository {
 		text, err = readInSandbox(ctx, s.Executor, cmp.Or(rest, "."))
 	} else {

@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/hostpath"
 	"github.com/berth/berth/internal/mcpconn"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
@@ -97,11 +98,11 @@ func Connect(ctx context.Context, config Config) (*Servers, error) {
 	if config.Executor == nil {
 		return nil, errors.New("mcptools: Config has no Executor")
 	}
-	w, err := openWorkspace(config.Workspace)
+	w, err := hostpath.Find(config.Workspace)
 	if err != nil {
 		return nil, err
 	}
-	s := &setup{Config: config, workspace: w}
+	s := &setup{Config: config, workspace: workspace{w}}
 	s.StartTimeout = cmp.Or(s.StartTimeout, defaultStartTimeout)
 	servers, err := s.servers(ctx)
 	if err != nil {
@@ -213,7 +214,7 @@ func (s *setup) client(server *server) (client, error) {
 		if server.repository || !path.IsAbs(word) {
 			continue
 		}
-		if rest, ok := s.workspace.enters(word); ok {
+		if rest, ok := s.workspace.Enters(word); ok {
 			command[i] = path.Join(bus.WorkspaceDir, rest)
 		}
 	}

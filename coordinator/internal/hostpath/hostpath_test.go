@@ -1,4 +1,4 @@
-package mcptools
+package hostpath
 
 import (
 	"os"
@@ -30,13 +30,13 @@ func TestEntersAgreesWithTheKernel(t *testing.T) {
 	} {
 		must(os.Symlink(target, filepath.Join(root, name)))
 	}
-	w, err := openWorkspace(root + "/ws")
+	w, err := Find(root + "/ws")
 	must(err)
 
 	names := rapid.SampledFrom([]string{"ws", "dir", "in", "abs", "loop", "up", "through", "out", "..", ".", ""})
 	proptest.Check(t, func(t *rapid.T) {
 		path := root + "/" + strings.Join(rapid.SliceOfN(names, 1, 4).Draw(t, "names"), "/")
-		rest, enters := w.enters(path)
+		rest, enters := w.Enters(path)
 		info, err := os.Stat(path)
 		if err != nil {
 			return
