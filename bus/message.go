@@ -55,6 +55,10 @@ type Job struct {
 
 	// Helpers names the helpers that the coordinator serves for this job.
 	Helpers []string `json:"helpers,omitempty"`
+
+	// Denied names helpers that fail, and Asked those that wait for approval.
+	Denied []string `json:"denied,omitempty"`
+	Asked  []string `json:"asked,omitempty"`
 }
 
 // Output is a piece of a job's live output.

@@ -14,14 +14,12 @@ import (
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/plain"
-	"github.com/berth/berth/internal/size"
 )
 
 const (
-	maxDecisions    = 32
-	maxLabel        = 200
-	maxReason       = 2000
-	maxActionWrites = 32 * size.MiB // what one script's decisions may add to the log
+	maxDecisions = 32
+	maxLabel     = 200
+	maxReason    = 2000
 
 	// unwindTimeout bounds each clean-up and each discard.
 	unwindTimeout = 30 * time.Second
@@ -34,7 +32,7 @@ func everyAction(ActionPending) bool { return true }
 
 // decisions returns the pending decisions, newest first.
 func (t *task) decisions() []ActionPending {
-	pending := slices.DeleteFunc(slices.Clone(t.journal.now().actions), isCleanup)
+	pending := slices.DeleteFunc(slices.Clone(t.state().actions), isCleanup)
 	slices.Reverse(pending)
 	return pending
 }
@@ -57,14 +55,14 @@ func (t *task) remind() {
 		lines = append(lines, fmt.Sprintf(prompt.Pending, labels(pending)))
 	}
 	if t.troubles = nil; len(lines) > 0 {
-		t.out.record(&Nudge{Text: strings.Join(lines, "\n")})
+		t.record(&Nudge{Text: strings.Join(lines, "\n")})
 	}
 }
 
 // unwind takes the actions that a checkpoint owns off the stack, newest first.
 // It runs each clean-up and discards each decision, whatever the others do.
 func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanup) (errs []error) {
-	for _, action := range slices.Backward(t.journal.now().actions) {
+	for _, action := range slices.Backward(t.state().actions) {
 		if !owned(action) {
 			continue
 		}
@@ -72,7 +70,7 @@ func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanu
 		resolved := &ActionResolved{ID: action.ID, Label: action.Label}
 		switch run := cleanups[action.ID]; {
 		case !isCleanup(action):
-			resolved.Outcome, resolved.Reason = OutcomeDiscarded, "the task was cancelled or closed"
+			resolved.Outcome, resolved.Reason = OutcomeDiscarded, "its agent stopped"
 			err = t.discard(action, resolved.Reason)
 		case run == nil:
 			resolved.Outcome = OutcomeLost
@@ -85,7 +83,7 @@ func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanu
 			resolved.Error = plain.Head(err.Error(), maxReason)
 			errs = append(errs, fmt.Errorf("%s: %w", action.Label, err))
 		}
-		t.out.record(resolved)
+		t.record(resolved)
 	}
 	return errs
 }
@@ -150,7 +148,7 @@ func (h *host) resolve(ctx context.Context, args helper.ResolveArgs) (string, er
 			answer += ", with an error: " + resolved.Error
 		}
 	}
-	h.out.record(resolved)
+	h.record(resolved)
 	return answer, h.out.failure()
 }
 
@@ -163,20 +161,20 @@ func (h *host) proposePatch(_ context.Context, preview helper.Preview) (helper.N
 // push puts an action on the stack. Only a clean-up has a function.
 func (h *host) push(action *ActionPending, run cleanup) error {
 	action.ID, action.Label = id.New(), plain.Line(plain.Head(action.Label, maxLabel))
+	if run == nil {
+		if err := h.spend(len(action.Data)); err != nil {
+			return err
+		}
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.ended {
 		return errScriptEnded
 	}
-	if run == nil {
-		if len(h.decisions()) >= maxDecisions {
-			return fmt.Errorf("%d actions are pending already; resolve some first", maxDecisions)
-		}
-		if h.actionWrites += max(len(action.Data), 32*size.KiB); h.actionWrites > maxActionWrites {
-			return fmt.Errorf("this script has proposed over %s of actions", size.Format(maxActionWrites))
-		}
+	if run == nil && len(h.decisions()) >= maxDecisions {
+		return fmt.Errorf("%d actions are pending already; resolve some first", maxDecisions)
 	}
 	h.cleanups[action.ID] = run
-	h.out.record(action)
+	h.record(action)
 	return h.out.failure()
 }

@@ -12,9 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
-	"time"
 
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/provider"
 )
 
@@ -22,37 +24,12 @@ import (
 var (
 	ErrBusy     = errors.New("the agent is already working")
 	ErrClosed   = errors.New("the agent is closed")
+	ErrIdle     = errors.New("no task is running")
+	ErrBudget   = errors.New("the task has spent its tokens (--token-budget)")
 	ErrNoPrompt = errors.New("there is no unfinished task to continue, so a prompt is needed")
 	ErrMaxTurns = errors.New("the task reached its limit of turns (--max-turns)")
 	ErrStuck    = errors.New("the model is stuck")
 )
-
-// Options configure an [Agent]. The zero value is the defaults.
-type Options struct {
-	// Log stores the session, and holds the history to continue from. Without
-	// one, the history lasts only as long as the agent.
-	Log Log
-
-	// Tools become helpers that scripts can call.
-	Tools []Tool
-
-	// System is added to Berth's own system prompt.
-	System string
-
-	// Conversation ends a task when the model answers without calling the
-	// tool. Otherwise the model has to call taskComplete.
-	Conversation bool
-
-	// MaxTurns bounds the model's turns in one task. The default is 200.
-	MaxTurns int
-
-	// MaxAttempts bounds the tries for one turn. The default is 6.
-	MaxAttempts int
-
-	// RetryWait is the wait before the second try. It doubles after each,
-	// unless the service asks for another. The default is one second.
-	RetryWait time.Duration
-}
 
 // An Agent runs tasks one at a time, and keeps its history from each to the next.
 type Agent struct {
@@ -61,9 +38,13 @@ type Agent struct {
 	opts     Options
 	journal  *journal
 	tools    toolbox
+	helpers  []*helper.Decl // built in, and then the tools'
+	policy   policy.Policy
+	steering inbox
 
 	mu      sync.Mutex
-	current *recorder // of the work in progress
+	current *recorder            // of the work in progress
+	waiting map[string]chan bool // approvals, by id
 	closed  bool
 	unwound sync.Once
 }
@@ -71,24 +52,25 @@ type Agent struct {
 // NewAgent returns an agent with the history that opts.Log holds. An agent that
 // is only used for [Agent.Exec] needs no model.
 func NewAgent(ctx context.Context, model provider.Provider, executor Executor, opts Options) (*Agent, error) {
-	switch {
-	case executor == nil:
+	if executor == nil {
 		return nil, errors.New("an agent needs an executor")
-	case opts.MaxTurns < 0 || opts.MaxAttempts < 0 || opts.RetryWait < 0:
-		return nil, errors.New("an agent's MaxTurns, MaxAttempts and RetryWait can't be negative")
 	}
-	opts.MaxTurns = cmp.Or(opts.MaxTurns, 200)
-	opts.MaxAttempts = cmp.Or(opts.MaxAttempts, 6)
-	opts.RetryWait = cmp.Or(opts.RetryWait, time.Second)
-	tools, err := newToolbox(opts.Tools)
-	if err != nil {
+	a := &Agent{model: model, executor: executor, waiting: map[string]chan bool{}}
+	var err error
+	if a.opts, err = opts.resolve(); err != nil {
 		return nil, err
 	}
-	journal, err := openJournal(ctx, opts.Log)
-	if err != nil {
+	if a.tools, err = newToolbox(opts.Tools); err != nil {
 		return nil, err
 	}
-	return &Agent{model: model, executor: executor, opts: opts, journal: journal, tools: tools}, nil
+	a.helpers = append(helper.Builtin(), a.tools.decls...)
+	if a.policy, err = policy.New(opts.Deny, opts.Ask, a.helpers); err != nil {
+		return nil, err
+	}
+	if a.journal, err = openJournal(ctx, opts.Log); err != nil {
+		return nil, err
+	}
+	return a, nil
 }
 
 // Send runs a task, from when the sequence is ranged over. With an empty text,
@@ -101,7 +83,7 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 // loop holds the task up, and may miss deltas, but never a stored event.
 func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
-		return (&task{Agent: a, out: out}).run(ctx, text)
+		return a.newTask(out).run(ctx, text)
 	})
 }
 
@@ -110,16 +92,22 @@ func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 // error. In other ways it behaves as [Agent.Send] does.
 func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
-		t := &task{Agent: a, out: out}
-		t.answerCrashed() // its task stays open, for Send to continue
+		t := a.newTask(out)
+		t.recoverCrash() // its task stays open, for Send to continue
 		_, err := t.execute(ctx, "", toolArgs{Script: script, Text: text})
 		return err
 	})
 }
 
-// History returns a copy of the conversation as the model sees it, without the
+// History returns a copy of the main agent's conversation as its model sees it, without the
 // system prompt. It may be called at any time.
-func (a *Agent) History() []provider.Message { return a.journal.history() }
+func (a *Agent) History() []provider.Message {
+	messages := slices.Clone(a.journal.state(mainAgent).messages)
+	for i, m := range messages {
+		messages[i] = cloneMessage(m)
+	}
+	return messages
+}
 
 // Close cancels any task, waits for it, and discards the pending decisions,
 // newest first. A program that means to resume the session later, with its
@@ -139,7 +127,7 @@ func (a *Agent) Close(ctx context.Context) error {
 	}
 	var err error
 	a.unwound.Do(func() {
-		t := &task{Agent: a, out: &recorder{journal: a.journal, cancel: func(error) {}}}
+		t := a.newTask(&recorder{journal: a.journal, cancel: func(error) {}})
 		err = errors.Join(append(t.unwind(everyAction, nil), t.out.failure())...)
 	})
 	return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/coordinator/internal/compact"
 	"github.com/berth/berth/coordinator/internal/partial"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/provider"
@@ -21,25 +22,55 @@ const (
 	maxRetryAfter = 15 * time.Minute
 )
 
-// ask gets the model's next message, and records it. This is the one place
-// that decides to try again.
+// ask gets the model's next message, and records it. It compacts the history
+// before that fills the window, and again if the model refuses it all the same.
 func (t *task) ask(ctx context.Context) (provider.Reply, error) {
-	request := provider.Request{
-		System:   t.system,
-		Messages: slices.Clip(t.journal.now().messages),
-		Tools:    []provider.Tool{prompt.Tool()},
+	if t.crowded() {
+		if err := t.compact(ctx); err != nil && !errors.Is(err, errNothingToCompact) {
+			return provider.Reply{}, err
+		}
 	}
-	for attempt := 1; ctx.Err() == nil; attempt++ {
-		reply, err := t.model.Complete(ctx, request, t.showDeltas())
+	for overflows := 0; ; overflows++ {
+		reply, err := t.complete(ctx, provider.Request{
+			System:   t.system,
+			Messages: slices.Clip(t.state().messages),
+			Tools:    []provider.Tool{prompt.Tool()},
+			CacheKey: fmt.Sprintf("%s-%d", t.journal.session, t.number),
+		}, t.showDeltas)
 		if err == nil {
 			t.recordReply(reply)
+		}
+		if !isOverflow(err) || overflows == maxOverflows {
+			return reply, err
+		}
+		t.window = max(min(t.window, t.size()), minWindow) // the real one is smaller than was said
+		if compactErr := t.compact(ctx); compactErr != nil {
+			return reply, fmt.Errorf("%w; %w", err, compactErr)
+		}
+	}
+}
+
+// complete makes one request. It is the one place that decides to try again.
+// Unless newStream is nil, each attempt gets a stream from it.
+func (t *task) complete(ctx context.Context, request provider.Request, newStream func() func(provider.Delta)) (provider.Reply, error) {
+	if err := t.checkBudget(); err != nil {
+		return provider.Reply{}, err
+	}
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		var stream func(provider.Delta)
+		if newStream != nil {
+			stream = newStream()
+		}
+		reply, err := t.model.Complete(ctx, request, stream)
+		if err == nil {
+			t.spendTokens(request, reply)
 			return reply, nil
 		}
 		wait, final := t.retryWait(err, attempt)
 		if final != nil {
 			return provider.Reply{}, final
 		}
-		t.out.record(&Retry{Error: err.Error(), Attempt: attempt, WaitMS: wait.Milliseconds()})
+		t.record(&Retry{Error: err.Error(), Attempt: attempt, WaitMS: wait.Milliseconds()})
 		select {
 		case <-time.After(wait):
 		case <-ctx.Done():
@@ -76,15 +107,15 @@ func (t *task) showDeltas() func(provider.Delta) {
 	return func(d provider.Delta) {
 		switch d.Kind {
 		case provider.DeltaText:
-			t.out.show(&TextDelta{Text: d.Text})
+			t.show(&TextDelta{Text: d.Text})
 		case provider.DeltaReasoning:
-			t.out.show(&ReasoningDelta{Text: d.Text})
+			t.show(&ReasoningDelta{Text: d.Text})
 		case provider.DeltaArguments:
 			if scripts[d.Call] == nil {
 				scripts[d.Call] = partial.NewField("script")
 			}
 			if text := scripts[d.Call].Write(d.Text); text != "" {
-				t.out.show(&ScriptDelta{Text: text})
+				t.show(&ScriptDelta{Text: text})
 			}
 		}
 	}
@@ -92,9 +123,26 @@ func (t *task) showDeltas() func(provider.Delta) {
 
 func (t *task) recordReply(reply provider.Reply) {
 	reply.Message.Role = provider.RoleAssistant
-	t.out.record(&ModelTurn{Message: cloneMessage(reply.Message)})
+	t.record(&ModelTurn{Message: cloneMessage(reply.Message)})
 	if strings.TrimSpace(reply.Message.Text) != "" {
-		t.out.record(&AgentMessage{Text: reply.Message.Text})
+		t.record(&AgentMessage{Text: reply.Message.Text})
 	}
-	t.out.record(&Usage{Usage: reply.Usage})
+	t.record(&Usage{Usage: reply.Usage})
+}
+
+// spendTokens counts a reply toward the budget, by estimate where the service
+// reports nothing.
+func (t *task) spendTokens(request provider.Request, reply provider.Reply) {
+	used := reply.Usage.InputTokens + reply.Usage.OutputTokens
+	if used <= 0 {
+		used = compact.Tokens(request.Messages...) + compact.Tokens(provider.Message{Text: request.System}, reply.Message)
+	}
+	t.tokens.Add(int64(used))
+}
+
+func (t *task) checkBudget() error {
+	if used, budget := t.tokens.Load(), int64(t.opts.TokenBudget); budget > 0 && used >= budget {
+		return fmt.Errorf("%w: %d of %d", ErrBudget, used, budget)
+	}
+	return nil
 }

@@ -27,7 +27,7 @@ func execute(t *testing.T, agent *coordinator.Agent, script, pattern string) []c
 	t.Helper()
 	events, err := collect(agent.Exec(t.Context(), script, nil))
 	must(t, err)
-	if got := only[*coordinator.ScriptResult](t, events).Output; !regexp.MustCompile("(?s)" + pattern).MatchString(got) {
+	if got := events[len(events)-1].(*coordinator.ScriptResult).Output; !regexp.MustCompile("(?s)" + pattern).MatchString(got) {
 		t.Errorf("%s\nprinted %q, want %s", script, got, pattern)
 	}
 	return events

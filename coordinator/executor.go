@@ -34,6 +34,11 @@ type Job struct {
 	// Helpers names the helpers that the script may call through Call.
 	Helpers []string
 
+	// Denied names helpers that the script may not call, and Asked those that
+	// it has to get approved first. Both guide the script: a subverted sandbox
+	// can ignore them.
+	Denied, Asked []string
+
 	// Call receives helper calls in the order that the script made them. It
 	// must hand slow work to another goroutine. Its context ends with the job.
 	Call func(ctx context.Context, call Call)

@@ -18,6 +18,7 @@ import (
 const (
 	maxSummary  = 64 * size.KiB
 	maxProgress = size.MiB
+	maxWrites   = 32 * size.MiB
 	maxPushes   = 1000
 	maxCalls    = 64 // slow ones at once
 )
@@ -32,17 +33,20 @@ type host struct {
 	job      string
 	handlers map[string]func(context.Context, Call)
 
+	denied, asked []string
+
 	summary    *string // set by taskComplete
 	todoWrites int
 
 	slots chan struct{}
 	slow  sync.WaitGroup
 
-	mu           sync.Mutex
-	ended        bool
-	shown        int // bytes of progress
-	actionWrites int
-	cleanups     map[string]cleanup // by action
+	mu       sync.Mutex
+	ended    bool
+	shown    int // bytes of progress
+	written  int // bytes that decisions and approvals have added to the log
+	grants   map[grant]int
+	cleanups map[string]cleanup // by action
 }
 
 // A handler takes a call's unchecked arguments, and returns its value as JSON.
@@ -51,7 +55,7 @@ type handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, e
 func newHost(t *task, job string) *host {
 	h := &host{
 		task: t, job: job, handlers: map[string]func(context.Context, Call){},
-		slots: make(chan struct{}, maxCalls), cleanups: map[string]cleanup{},
+		slots: make(chan struct{}, maxCalls), cleanups: map[string]cleanup{}, grants: map[grant]int{},
 	}
 	serve(h, helper.ListTodos, h.listTodos)
 	serve(h, helper.AddTodo, h.addTodo)
@@ -60,6 +64,8 @@ func newHost(t *task, job string) *host {
 	serve(h, helper.TaskComplete, h.taskComplete)
 	serve(h, helper.ProposePatch, h.proposePatch)
 	serve(h, helper.Resolve, h.resolve)
+	h.serveSlow(helper.Delegate.Name, typed(helper.Delegate, t.delegate))
+	h.serveStarted(helper.Approve.Name, h.requestApproval)
 	for name, tool := range t.tools.byName {
 		h.serveSlow(name, func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
 			if h.pushed() >= maxPushes {
@@ -68,7 +74,34 @@ func newHost(t *task, job string) *host {
 			return tool.call(ctx, &ToolHost{host: h, tool: tool}, args)
 		})
 	}
+	h.applyPolicy()
 	return h
+}
+
+// applyPolicy takes away what the agent may not call.
+func (h *host) applyPolicy() {
+	h.denied = helper.Private()
+	for _, decl := range h.helpers {
+		if !h.policy.Allows(decl.Name) {
+			h.denied = append(h.denied, decl.Name)
+			delete(h.handlers, decl.Name)
+		} else if h.policy.Asks(decl.Name) {
+			h.asked = append(h.asked, decl.Name)
+		}
+	}
+	if !h.policy.Allows(helper.ApplyPatch.Name) {
+		delete(h.handlers, helper.ProposePatch.Name)
+	}
+}
+
+// spend counts what a script makes the log store.
+func (h *host) spend(bytes int) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.written += max(bytes, 32*size.KiB); h.written > maxWrites {
+		return fmt.Errorf("this script has put too much up for decision (%s); go on in another", size.Format(maxWrites))
+	}
+	return nil
 }
 
 // typed implements a declared helper with f.
@@ -94,9 +127,15 @@ func serve[A, R any](h *host, decl helper.Helper[A, R], f func(context.Context, 
 
 // serveSlow adds a helper that returns soon after its context ends.
 func (h *host) serveSlow(name string, handle handler) {
+	h.serveStarted(name, func(json.RawMessage) handler { return handle })
+}
+
+// serveStarted adds a helper whose start is quick, and gives its slow part.
+func (h *host) serveStarted(name string, start func(args json.RawMessage) handler) {
 	h.handlers[name] = func(ctx context.Context, call Call) {
 		select {
 		case h.slots <- struct{}{}:
+			handle := start(call.Args)
 			h.slow.Go(func() {
 				value, err := handle(ctx, call.Args)
 				<-h.slots
@@ -116,6 +155,8 @@ func (h *host) call(ctx context.Context, call Call) {
 		call.Reply(nil, errors.New("there is no such helper"))
 	case ctx.Err() != nil:
 		call.Reply(nil, errScriptEnded)
+	case !h.approved(call):
+		call.Reply(nil, errors.New("the call was not approved"))
 	default:
 		handle(ctx, call)
 	}
@@ -148,7 +189,7 @@ func (h *host) progress(text string) {
 	defer h.mu.Unlock()
 	if text = plain.Head(plain.Text(text), maxProgress-h.shown); text != "" && !h.ended {
 		h.shown += len(text)
-		h.out.show(&OutputDelta{Job: h.job, Text: text})
+		h.show(&OutputDelta{Job: h.job, Text: text})
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// eventBuffer is how far a reader may fall behind before it misses deltas
-	// and holds up stored events.
-	eventBuffer = 4096
+	// eventBuffer is how far a reader may fall behind before it holds the task
+	// up. Deltas get only half, which leaves room for a reader that is in Steer.
+	eventBuffer = 8192
 
 	appendTimeout = 30 * time.Second
 )
@@ -53,6 +53,9 @@ func (r *recorder) record(event Event) {
 
 // show passes on a delta, unless the reader is too far behind.
 func (r *recorder) show(delta Event) {
+	if len(r.events) >= eventBuffer/2 {
+		return
+	}
 	select {
 	case r.events <- stamp(delta):
 	default:

@@ -5,26 +5,67 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
+	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/provider"
 )
 
-// A task is one call of Send. Only its own goroutine touches it.
-type task struct {
+// A team is what the main agent and its subagents share during one task.
+type team struct {
 	*Agent
 	out *recorder
 
+	instructions string        // AGENTS.md
+	marked       bool          // the workspace's state at the start is known
+	tokens       atomic.Int64  // used so far
+	places       chan struct{} // one for each subagent at work
+}
+
+// A task is one agent's work on one call of Send, or of delegate. Only its own
+// goroutine changes it.
+type task struct {
+	*team
+	number     int
+	depth      int
+	definition Definition
+	model      provider.Provider
+	policy     policy.Policy
+	place      chan struct{} // a subagent's own, which it lends while it waits
+
 	system   string
-	marked   bool    // the workspace's state at the start is known
+	window   int
 	summary  *string // set by taskComplete
 	progress progress
 	troubles []error // failed clean-ups that the model has not been told of
 }
 
-// run brackets the loop with the task's first and last events.
+// newTask returns the main agent's task.
+func (a *Agent) newTask(out *recorder) *task {
+	return &task{
+		team:  &team{Agent: a, out: out, places: make(chan struct{}, a.opts.MaxSubagents)},
+		model: a.model, policy: a.policy, window: a.opts.ContextWindow,
+	}
+}
+
+func (t *task) state() state { return t.journal.state(t.number) }
+
+// record stores one of this agent's events.
+func (t *task) record(event Event) {
+	event.header().Agent = t.number
+	t.out.record(event)
+}
+
+// show passes on one of this agent's deltas.
+func (t *task) show(delta Event) {
+	delta.header().Agent = t.number
+	t.out.show(delta)
+}
+
+// run brackets the main agent's loop with the task's first and last events.
 func (t *task) run(ctx context.Context, text string) error {
-	before := t.journal.now()
+	before := t.state()
 	continuing := strings.TrimSpace(text) == ""
 	switch {
 	case t.model == nil:
@@ -33,16 +74,17 @@ func (t *task) run(ctx context.Context, text string) error {
 		return ErrNoPrompt
 	}
 
-	t.answerCrashed()
+	t.steering.open()
+	t.recoverCrash()
 	if before.taskOpen {
-		t.out.record(&TaskFinished{Status: TaskFailed, Error: "the task was interrupted when its coordinator died"})
+		t.record(&TaskFinished{Status: TaskFailed, Error: crashed})
 	}
 	info := t.model.Info()
-	t.out.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
+	t.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
 	if !continuing {
-		t.out.record(&UserMessage{Text: text})
-	} else if messages := t.journal.now().messages; messages[len(messages)-1].Role == provider.RoleAssistant {
-		t.out.record(&Nudge{Text: prompt.Continue})
+		t.record(&UserMessage{Text: text})
+	} else if messages := t.state().messages; messages[len(messages)-1].Role == provider.RoleAssistant {
+		t.record(&Nudge{Text: prompt.Continue})
 	}
 
 	var summary string
@@ -50,71 +92,76 @@ func (t *task) run(ctx context.Context, text string) error {
 	if err == nil {
 		summary, err = t.loop(ctx)
 	}
-	finished := &TaskFinished{Status: TaskCompleted, Summary: summary}
-	if err != nil && ctx.Err() != nil {
-		finished.Status, err = TaskCancelled, ctx.Err()
-	} else if err != nil {
-		finished.Status, finished.Error = TaskFailed, err.Error()
-	}
+	t.steering.close()
+	finished, err := conclude(ctx, summary, err)
 	t.refuseUnanswered()
 	if finished.Status == TaskCancelled {
 		t.unwind(everyAction, nil)
 	}
 	t.reportChanges(ctx)
-	t.out.record(finished)
+	t.record(finished)
 	return err
 }
 
 // loop asks the model and runs its scripts, until the task is complete.
 func (t *task) loop(ctx context.Context) (summary string, err error) {
+	t.system = t.systemPrompt()
 	for range t.opts.MaxTurns {
 		t.remind()
+		t.deliverSteering(ctx)
 		reply, err := t.ask(ctx)
 		if err != nil {
 			return "", err
 		}
 		succeeded, err := t.runCalls(ctx, reply)
-		switch {
-		case err != nil:
+		if err != nil {
 			return "", err
-		case t.summary != nil:
-			return *t.summary, nil
-		case t.opts.Conversation && isAnswer(reply):
-			return reply.Message.Text, nil
 		}
 
+		if summary, done := t.outcome(reply); done && t.mayFinish() {
+			return summary, nil
+		} else if done {
+			continue // the user has more to say
+		}
 		nudge, err := t.progress.judge(reply, succeeded)
 		if err != nil {
 			return "", err
 		}
 		if nudge != "" {
-			t.out.record(&Nudge{Text: nudge})
+			t.record(&Nudge{Text: nudge})
 		}
 	}
 	return "", fmt.Errorf("%w, which is %d", ErrMaxTurns, t.opts.MaxTurns)
 }
 
-// isAnswer reports whether the model has had its say, and wants nothing run.
-func isAnswer(reply provider.Reply) bool {
-	return len(reply.Message.Calls) == 0 && !reply.Cut && strings.TrimSpace(reply.Message.Text) != ""
+// outcome reports whether a turn ends the task, and with what summary. A plain
+// answer does in a conversation, and from a subagent with nothing to decide.
+func (t *task) outcome(reply provider.Reply) (summary string, done bool) {
+	if t.summary != nil {
+		summary, t.summary = *t.summary, nil
+		return summary, true
+	}
+	answered := len(reply.Message.Calls) == 0 && !reply.Cut && strings.TrimSpace(reply.Message.Text) != ""
+	if t.number == mainAgent {
+		return reply.Message.Text, answered && t.opts.Conversation
+	}
+	return reply.Message.Text, answered && len(t.decisions()) == 0
 }
 
-// answerCrashed answers the calls that a coordinator left open when it died. A
-// script that it had started may have run, so it is never run again.
-func (t *task) answerCrashed() {
-	if script := t.journal.now().running; script != nil {
-		t.out.record(&ScriptResult{
-			Job: script.Job, Call: script.Call,
-			Result: Result{Status: StatusInterrupted, Output: prompt.Interrupted},
-		})
+// conclude says how a loop ended, and returns the error for its caller.
+func conclude(ctx context.Context, summary string, err error) (*TaskFinished, error) {
+	switch {
+	case err == nil:
+		return &TaskFinished{Status: TaskCompleted, Summary: summary}, nil
+	case ctx.Err() != nil:
+		return &TaskFinished{Status: TaskCancelled}, ctx.Err()
 	}
-	t.refuseUnanswered()
-	t.unwind(isCleanup, nil)
+	return &TaskFinished{Status: TaskFailed, Error: err.Error()}, err
 }
 
 // refuseUnanswered gives a result to each call that the task never got to.
 func (t *task) refuseUnanswered() {
-	for _, call := range t.journal.now().unanswered {
-		t.out.record(&CallRefused{Call: call.ID, Error: prompt.NotRun})
+	for _, call := range t.state().unanswered {
+		t.record(&CallRefused{Call: call.ID, Error: prompt.NotRun})
 	}
 }

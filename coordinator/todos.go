@@ -55,7 +55,7 @@ func (h *host) clearTodos(context.Context, helper.None) (helper.None, error) {
 }
 
 // todos returns a copy of the list.
-func (h *host) todos() []Todo { return slices.Clone(h.out.journal.now().todos) }
+func (h *host) todos() []Todo { return slices.Clone(h.state().todos) }
 
 func (h *host) setTodos(todos []Todo) error {
 	if slices.ContainsFunc(todos, func(t Todo) bool { return strings.TrimSpace(t.Text) == "" || len(t.Text) > maxTodoText }) {
@@ -67,6 +67,6 @@ func (h *host) setTodos(todos []Todo) error {
 	if h.todoWrites += max(len(stored), size.KiB); err != nil || h.todoWrites > maxTodoWrites {
 		return errors.New("this script has changed the todos too often")
 	}
-	h.out.record(event)
+	h.record(event)
 	return h.out.failure()
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
@@ -31,7 +32,7 @@ func (t *task) runCalls(ctx context.Context, reply provider.Reply) (succeeded bo
 			err = errors.New(prompt.CallCut)
 		}
 		if err != nil {
-			t.out.record(&CallRefused{Call: call.ID, Error: "Not run: " + err.Error()})
+			t.record(&CallRefused{Call: call.ID, Error: "Not run: " + err.Error()})
 			t.summary = nil
 			continue
 		}
@@ -71,7 +72,7 @@ func parseCall(call provider.Call) (toolArgs, error) {
 // that the model didn't ask for.
 func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status, error) {
 	job := id.New()
-	t.out.record(&ScriptStart{Job: job, Call: call, Script: args.Script, Text: maps.Clone(args.Text)})
+	t.record(&ScriptStart{Job: job, Call: call, Script: args.Script, Text: maps.Clone(args.Text)})
 	if err := t.out.failure(); err != nil {
 		return "", err
 	}
@@ -79,9 +80,11 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 	host := newHost(t, job)
 	result, err := t.executor.Execute(ctx, Job{
 		ID: job, Script: args.Script, Text: args.Text,
-		Output:  func(text string) { t.out.show(&OutputDelta{Job: job, Text: text}) },
+		Output:  func(text string) { t.show(&OutputDelta{Job: job, Text: text}) },
 		Helpers: host.names(),
 		Call:    host.call,
+		Denied:  host.denied,
+		Asked:   host.asked,
 	})
 	host.end(ctx)
 	switch {
@@ -96,6 +99,26 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 	if call != "" && result.Output == "" {
 		result.Output = prompt.NoOutput
 	}
-	t.out.record(&ScriptResult{Job: job, Call: call, Result: result})
+	t.record(&ScriptResult{Job: job, Call: call, Result: result})
 	return result.Status, err
+}
+
+// systemPrompt tells the agent of what it may use, and of nothing else.
+func (t *task) systemPrompt() string {
+	settings := prompt.Settings{
+		Conversation: t.opts.Conversation, Subagent: t.number != mainAgent,
+		Extra: t.opts.System, Role: t.definition.Prompt, Instructions: t.instructions,
+	}
+	mayDelegate := t.policy.Allows(helper.Delegate.Name) && t.depth < t.opts.MaxDepth
+	for _, decl := range t.helpers {
+		if t.policy.Allows(decl.Name) && (decl != helper.Delegate.Decl || mayDelegate) {
+			settings.Helpers = append(settings.Helpers, decl)
+		}
+	}
+	if mayDelegate {
+		for _, d := range t.definitions() {
+			settings.Agents = append(settings.Agents, prompt.Agent{Name: d.Name, Description: d.Description})
+		}
+	}
+	return prompt.System(settings)
 }

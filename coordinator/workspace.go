@@ -36,7 +36,7 @@ const (
 	changesTimeout = 10 * time.Second
 )
 
-// inspectWorkspace builds the system prompt, and notes the state of the files.
+// inspectWorkspace reads AGENTS.md, and notes the state of the files.
 // Of what can go wrong, only the lack of a sandbox stops the task.
 func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 	instructions, problem, err := query[string](ctx, t.executor, instructionsScript, nil)
@@ -48,7 +48,7 @@ func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 		instructions = plain.Head(instructions, maxInstructions) + "\n" + prompt.InstructionsCut
 	}
 	t.warn(ctx, "AGENTS.md was not read in full", problem)
-	t.system = prompt.System(prompt.Settings{Conversation: t.opts.Conversation, Extra: t.opts.System, Instructions: instructions, Tools: t.tools.decls})
+	t.instructions = instructions
 
 	// What a crashed task changed was never reported, so its mark still stands.
 	if t.marked = before.taskOpen; !t.marked {
@@ -81,13 +81,13 @@ func (t *task) reportChanges(ctx context.Context) {
 	for _, change := range changes.Files {
 		event.Files = append(event.Files, FileChange(change))
 	}
-	t.out.record(event)
+	t.record(event)
 }
 
 // warn records a problem, unless there is none or a cancel caused it.
 func (t *task) warn(ctx context.Context, what, problem string) {
 	if problem != "" && ctx.Err() == nil {
-		t.out.record(&Warning{Text: what + ": " + problem})
+		t.record(&Warning{Text: what + ": " + problem})
 	}
 }
 

@@ -1,5 +1,7 @@
 package helper
 
+import "encoding/json"
+
 // None stands for the arguments of a helper that takes none, and for the
 // result of one that returns nothing.
 type None = struct{}
@@ -135,6 +137,18 @@ type MCPArgs struct {
 	Arguments string `json:"arguments,omitempty"`
 
 	TimeoutMS float64 `json:"timeoutMs,omitempty"`
+}
+
+// DelegateArgs are the arguments of delegate.
+type DelegateArgs struct {
+	Task  string `json:"task"`
+	Agent string `json:"agent,omitempty"`
+}
+
+// ApproveArgs are a call that needs approval.
+type ApproveArgs struct {
+	Helper string          `json:"helper"`
+	Args   json.RawMessage `json:"args"`
 }
 
 // SleepArgs are the arguments of sleep.

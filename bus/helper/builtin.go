@@ -44,6 +44,11 @@ var (
 		Name: "python", Bare: []string{"code"},
 		Doc: "Runs a cell in a Jupyter kernel, whose state lasts between scripts until reset. Plots are shown to you.",
 	})
+	Delegate = declare[DelegateArgs, string](Decl{
+		Name: "delegate", Side: InCoordinator, Bare: []string{"task"},
+		Doc: "Has a subagent do a task in this workspace, and gives its summary. It sees nothing of this conversation. " +
+			"Several can run at once.",
+	})
 	Sleep = declare[SleepArgs, None](Decl{Name: "sleep", Bare: []string{"ms"}})
 
 	ListTodos = declare[None, []Todo](Decl{
@@ -68,6 +73,9 @@ var (
 	ProposePatch = declare[Preview, None](Decl{Name: "__proposePatch", Side: InCoordinator})
 	ApplyPreview = declare[Preview, string](Decl{Name: "__applyPreview"})
 
+	// Approve succeeds once the user allows a call.
+	Approve = declare[ApproveArgs, None](Decl{Name: "__approve", Side: InCoordinator})
+
 	// MCP gives the server's answer as JSON.
 	MCP = declare[MCPArgs, string](Decl{Name: "__mcp"})
 )
@@ -77,7 +85,17 @@ func Builtin() []*Decl {
 	return []*Decl{
 		ReadFile.Decl, WriteFile.Decl, RemoveFile.Decl, RenameFile.Decl,
 		Ls.Decl, Glob.Decl, Rg.Decl, Bash.Decl, ApplyPatch.Decl, Resolve.Decl,
-		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl, Sleep.Decl,
+		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl, Delegate.Decl, Sleep.Decl,
 		ListTodos.Decl, AddTodo.Decl, UpdateTodo.Decl, ClearTodos.Decl, TaskComplete.Decl,
 	}
 }
+
+// Private returns the names of the sandbox's helpers that only Berth's own
+// scripts may call, since they would be a way around a policy.
+func Private() []string {
+	return []string{MarkWorkspace.Name, WorkspaceChanges.Name, ApplyPreview.Name, MCP.Name}
+}
+
+// Unmetered reports whether a script's clock stands still while it waits for
+// the named helper.
+func Unmetered(name string) bool { return name == Delegate.Name || name == Approve.Name }

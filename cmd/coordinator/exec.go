@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -25,7 +26,7 @@ func execCommand() *cli.Command {
 		Usage:       "run one script in a sandbox, with no model",
 		ArgsUsage:   "FILE",
 		Description: "FILE is the body of an async JavaScript function, and - is standard input.",
-		Flags: append(f.session.list(),
+		Flags: append(slices.Concat(f.session.list(), policyFlags()),
 			boolFlag("", "json", "print the script.result event", &f.json),
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
 			mcpConfigFlag(),
@@ -57,12 +58,18 @@ func (f *execFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer servers.Close()
-	agent, err := coordinator.NewAgent(c.Context, nil, session, coordinator.Options{Log: session.Log(), Tools: servers.Tools()})
+	opts := coordinator.Options{Log: session.Log(), Tools: servers.Tools()}
+	applyPolicy(c, &opts)
+	agent, err := coordinator.NewAgent(c.Context, nil, session, opts)
 	if err != nil {
 		return err
 	}
+	last, err := render(agent.Exec(c.Context, script, text), asking(agent, opts, view.NewOutput(os.Stderr)))
+	return afterWork(c, session, f.json, f.report(last, err, session.ID()))
+}
 
-	last, err := render(agent.Exec(c.Context, script, text), view.NewOutput(os.Stderr))
+// report prints the script's result, and returns how to exit.
+func (f *execFlags) report(last coordinator.Event, err error, session string) error {
 	if err != nil {
 		return exitError{exitFailed, err}
 	}
@@ -71,7 +78,7 @@ func (f *execFlags) run(c *cli.Context) error {
 		return exitError{exitFailed, err}
 	}
 	if result.Artifact != "" {
-		fmt.Fprintf(os.Stderr, "To read %s, run another script with --resume %s\n", result.Artifact, session.ID())
+		fmt.Fprintf(os.Stderr, "To read %s, run another script with --resume %s\n", result.Artifact, session)
 	}
 	switch result.Status {
 	case coordinator.StatusOK:

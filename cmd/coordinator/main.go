@@ -64,10 +64,13 @@ func main() {
 
 func newApp() *cli.App {
 	app := &cli.App{
-		Name:     "coordinator",
-		Usage:    "run a coding agent on a directory, inside a sandbox",
-		Commands: []*cli.Command{runCommand(), execCommand(), sessionsCommand(), imageCommand()},
-		Action:   showHelp,
+		Name:  "coordinator",
+		Usage: "run a coding agent on a directory, inside a sandbox",
+		Commands: []*cli.Command{
+			runCommand(), execCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
+			loginCommand(), imageCommand(), doctorCommand(),
+		},
+		Action: showHelp,
 
 		// A value may hold a comma, as in --env LIST=a,b.
 		DisableSliceFlagSeparator: true,

@@ -5,15 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/berth/berth/cmd/coordinator/internal/chat"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/catalog"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/plain"
 )
+
+const resumeHint = "To continue, run again with --resume %s\n"
 
 type runFlags struct {
 	session sessionFlags
@@ -28,29 +35,29 @@ func runCommand() *cli.Command {
 		Name:      "run",
 		Usage:     "have the agent do a task on a directory",
 		ArgsUsage: "[PROMPT]",
-		Description: "A PROMPT of - is read from standard input, and so is a missing one in a new session.\n" +
-			"With --resume and no PROMPT, the unfinished task goes on.\n" +
+		Description: "With no PROMPT on a terminal, this is a chat. Elsewhere a missing PROMPT is read from standard input,\n" +
+			"as - always is, or with --resume the unfinished task goes on. /NAME runs a slash command.\n" +
 			"The model's key is read from OPENAI_API_KEY.",
-		Flags: slices.Concat(f.session.list(), f.model.list(), []cli.Flag{
+		Flags: slices.Concat(f.session.list(), f.model.list(), loopFlags(&f.agent), policyFlags(), []cli.Flag{
 			boolFlag("", "json", "print one event a line", &f.json),
 			mcpConfigFlag(),
-			stringFlag(groupModel, "system", "add `TEXT` to the system prompt", &f.agent.System),
-			boolFlag(groupModel, "conversation", "end when the model answers without running a script", &f.agent.Conversation),
-			amountFlag(groupModel, "max-turns", "stop after `N` turns", "200", &f.agent.MaxTurns, parseCount),
-			amountFlag(groupModel, "max-attempts", "try each turn `N` times", "6", &f.agent.MaxAttempts, parseCount),
+			pluginFlag(),
 		}),
 		Action: f.run,
 	}
 }
 
 func (f *runFlags) run(c *cli.Context) error {
-	model, err := f.model.build()
+	model, err := f.model.chooseModels(f.session.opts.DataDir, &f.agent)
 	if err != nil {
 		return err
 	}
-	prompt, err := f.prompt(c)
-	if err != nil {
-		return err
+	var prompt string
+	chatting := !c.Args().Present() && !f.json && attended()
+	if !chatting {
+		if prompt, err = f.prompt(c); err != nil {
+			return err
+		}
 	}
 	session, err := f.session.open(c)
 	if err != nil {
@@ -62,17 +69,62 @@ func (f *runFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer servers.Close()
-	f.agent.Log, f.agent.Tools = session.Log(), servers.Tools()
+	found, err := loadCatalog(c, session)
+	if err != nil {
+		return err
+	}
+	if prompt, err = found.Expand(prompt); err != nil {
+		return err
+	}
+
+	applyPolicy(c, &f.agent)
+	f.agent.Log, f.agent.Agents = session.Log(), found.Agents()
+	f.agent.Tools = slices.Concat(found.Tools(), servers.Tools())
+	f.agent.Conversation = f.agent.Conversation || chatting
 	agent, err := coordinator.NewAgent(c.Context, model, session, f.agent)
 	if err != nil {
 		return err
 	}
+	if chatting {
+		err = f.chat(c.Context, agent, found, session.ID())
+	} else {
+		err = f.runTask(c.Context, agent, prompt, session.ID())
+	}
+	return afterWork(c, session, f.json, err)
+}
 
+// afterWork offers a copy's diff, however the work ended, and returns the first error.
+func afterWork(c *cli.Context, session *local.Session, json bool, workErr error) error {
+	err := offerDiff(c, session, !json && attended())
+	switch {
+	case err == nil:
+		return workErr
+	case workErr == nil:
+		return exitError{exitFailed, err}
+	}
+	fmt.Fprintln(os.Stderr, "coordinator:", plain.Text(err.Error()))
+	return workErr
+}
+
+func (f *runFlags) chat(ctx context.Context, agent *coordinator.Agent, found *catalog.Catalog, session string) error {
+	config := chat.Config{Agent: agent, In: os.Stdin, Out: os.Stdout, Progress: os.Stderr, Expand: found.Expand}
+	for _, command := range found.Commands() {
+		config.Commands = append(config.Commands, chat.Command{Name: command.Name, Hint: command.ArgumentHint, Description: command.Description})
+	}
+	if dir, err := f.session.opts.DataDir.Path(); err == nil {
+		config.HistoryFile = filepath.Join(dir, "history")
+	}
+	err := chat.Run(ctx, config)
+	fmt.Fprintf(os.Stderr, resumeHint, session)
+	return err
+}
+
+func (f *runFlags) runTask(ctx context.Context, agent *coordinator.Agent, prompt, session string) error {
 	var out renderer = newJSONLines(os.Stdout)
 	if !f.json {
 		out = view.New(view.Options{Out: os.Stdout, Progress: os.Stderr})
 	}
-	last, err := render(agent.Send(c.Context, prompt), out)
+	last, err := render(agent.Send(ctx, prompt), asking(agent, f.agent, out))
 	if err == nil || errors.Is(err, coordinator.ErrNoPrompt) {
 		return err
 	}
@@ -86,7 +138,7 @@ func (f *runFlags) run(c *cli.Context) error {
 		exit = exitError{status: exitInterrupted}
 	}
 	if !ok || finished.Status != coordinator.TaskCompleted {
-		fmt.Fprintf(os.Stderr, "To continue, run again with --resume %s\n", session.ID())
+		fmt.Fprintf(os.Stderr, resumeHint, session)
 	}
 	return exit
 }

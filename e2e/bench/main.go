@@ -26,6 +26,7 @@ var groups = []struct {
 	{"latency", (*bench).latency},
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
+	{"turns", (*bench).turns},
 }
 
 // A bench is one session, and the report on it.

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/countdown"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/provider"
@@ -45,7 +47,8 @@ type flight struct {
 	result      chan bus.Result
 	reconnected chan struct{}
 
-	live int64 // bytes passed to job.Output
+	clock *countdown.Timer
+	live  int64 // bytes passed to job.Output
 }
 
 func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
@@ -74,7 +77,10 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator
 func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, error) {
 	// order is the last thing that the runner was told, and is told again
 	// after it reconnects.
-	order := bus.Down{Run: &bus.Job{ID: f.job.ID, Script: f.job.Script, Text: f.job.Text, Helpers: f.job.Helpers}}
+	order := bus.Down{Run: &bus.Job{
+		ID: f.job.ID, Script: f.job.Script, Text: f.job.Text,
+		Helpers: f.job.Helpers, Denied: f.job.Denied, Asked: f.job.Asked,
+	}}
 	if err := f.link.Send(order); errors.Is(err, bus.ErrTooLarge) {
 		return ended(coordinator.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
 	} else if err != nil {
@@ -84,8 +90,10 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 	cancelled := ctx.Done()
 	ctx, endCalls := context.WithCancel(ctx)
 	defer endCalls()
-	overdue := time.NewTimer(f.limits.ScriptTime + grace)
-	defer overdue.Stop()
+	overdue := make(chan struct{}, 1)
+	expire := func() { offer(overdue, struct{}{}) }
+	f.clock = countdown.Start(f.limits.ScriptTime+grace, expire)
+	defer f.clock.Stop()
 	for {
 		select {
 		case msg := <-f.inbox:
@@ -97,8 +105,8 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 		case <-cancelled:
 			cancelled, order = nil, bus.Down{Cancel: f.job.ID}
 			_ = f.link.Send(order)
-			overdue.Reset(grace)
-		case <-overdue.C:
+			defer time.AfterFunc(grace, expire).Stop() // this case runs once
+		case <-overdue:
 			if len(f.result) == 0 {
 				return f.abandon(ctx, s), nil
 			}
@@ -157,9 +165,16 @@ func (f *flight) handle(ctx context.Context, msg bus.Up) {
 	case f.job.Call == nil || !slices.Contains(f.job.Helpers, call.Helper):
 		f.reply(*call, nil, errors.New("this script has no such helper"))
 	default:
+		resume := func() {}
+		if helper.Unmetered(call.Helper) {
+			resume = f.clock.Pause()
+		}
 		f.job.Call(ctx, coordinator.Call{
 			Helper: call.Helper, Args: call.Args,
-			Reply: func(value json.RawMessage, err error) { f.reply(*call, value, err) },
+			Reply: func(value json.RawMessage, err error) {
+				resume()
+				f.reply(*call, value, err)
+			},
 		})
 	}
 }

@@ -64,6 +64,9 @@ func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
 		j.Reply(bus.Reply{ID: call.ID, Error: err.Error()})
 	}
 	return func() answer {
+		if helper.Unmetered(call.Helper) {
+			defer j.clock.Pause()()
+		}
 		select {
 		case reply := <-replies:
 			return answer{Reply: ipc.Reply{Value: reply.Value, Error: reply.Error}}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/countdown"
 	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/kernel"
@@ -48,6 +49,7 @@ type Job struct {
 	env  Env
 	spec bus.Job
 
+	clock   *countdown.Timer
 	live    *output.Live
 	console io.Writer      // the script's own source of live output
 	calls   sync.WaitGroup // helper calls in progress
@@ -75,11 +77,13 @@ func New(env Env, spec bus.Job) *Job {
 
 // Run runs the script until it ends, its time is up or ctx is cancelled.
 func (j *Job) Run(ctx context.Context) bus.Result {
-	ctx, stopCalls := context.WithTimeoutCause(ctx, j.env.Limits.ScriptTime, errScriptTime)
+	ctx, stopCalls := context.WithCancelCause(ctx)
+	j.clock = countdown.Start(j.env.Limits.ScriptTime, func() { stopCalls(errScriptTime) })
+	defer j.clock.Stop()
 	j.relieve()
 	end := j.runScript(ctx)
 
-	stopCalls()
+	stopCalls(nil)
 	j.calls.Wait()
 
 	j.note(end.why)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
@@ -24,7 +25,8 @@ const (
 
 // calls tracks a script's helper calls.
 type calls struct {
-	open int // made, and not yet settled
+	open  int      // made, and not yet settled
+	asked []string // helpers that need approval
 
 	slots    chan struct{}
 	finished chan func()     // settles a local call
@@ -92,6 +94,9 @@ func (r *run) defineHelper(name string, start func(*call)) {
 		}
 		if problem := c.encode(js.Arguments); problem != "" {
 			c.fail(problem)
+		} else if slices.Contains(r.calls.asked, name) {
+			approval := must(json.Marshal([]helper.ApproveArgs{{Helper: name, Args: c.args}}))
+			r.callFirst(c, helper.Approve.Name, approval, func() { start(c) })
 		} else {
 			start(c)
 		}
@@ -160,6 +165,17 @@ func (r *run) callRemote(c *call) {
 	r.calls.open++
 	r.calls.queued = append(r.calls.queued, c)
 	r.sendQueued()
+}
+
+// callFirst makes a call on c's behalf. If that fails, so does c.
+func (r *run) callFirst(c *call, name string, args json.RawMessage, then func()) {
+	first := *c
+	first.helper, first.args = name, args
+	first.resolve = func(any) error {
+		then()
+		return nil
+	}
+	r.callRemote(&first)
 }
 
 func (r *run) sendQueued() {

@@ -62,8 +62,6 @@ func onEdit[A any](r *run, h helper.Helper[A, string], edit func(files.Workspace
 
 // propose has the coordinator store a preview, and then gives c the diff.
 func (r *run) propose(c *call, preview helper.Preview, diff string) {
-	proposal := *c
-	proposal.helper, proposal.args = helper.ProposePatch.Name, must(json.Marshal([]helper.Preview{preview}))
-	proposal.resolve = func(any) error { return c.resolve(diff) }
-	r.callRemote(&proposal)
+	args := must(json.Marshal([]helper.Preview{preview}))
+	r.callFirst(c, helper.ProposePatch.Name, args, func() { c.succeed(r.vm.ToValue(diff)) })
 }

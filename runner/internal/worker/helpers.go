@@ -60,8 +60,14 @@ func (r *run) installJob(job bus.Job) {
 	}
 	check(r.vm.Set("text", text))
 	for _, name := range job.Helpers {
-		r.defineHelper(name, r.callRemote)
+		if name != helper.Approve.Name && name != helper.ProposePatch.Name { // only called on a script's behalf
+			r.defineHelper(name, r.callRemote)
+		}
 	}
+	for _, name := range job.Denied {
+		r.defineHelper(name, func(c *call) { c.fail("denied: this agent may not use it (--deny, or the agent's definition)") })
+	}
+	r.calls.asked = job.Asked
 }
 
 // onFiles defines a helper that does its work on another goroutine. The work

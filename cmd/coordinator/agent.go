@@ -1,0 +1,70 @@
+package main
+
+import (
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/berth/berth/cmd/coordinator/internal/chat"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/provider"
+)
+
+// loopFlags are the flags that shape the agent's loop.
+func loopFlags(opts *coordinator.Options) []cli.Flag {
+	count := func(name, usage, shown string, value *int) cli.Flag {
+		return amountFlag(groupModel, name, usage, shown, value, parseCount)
+	}
+	return []cli.Flag{
+		stringFlag(groupModel, "system", "add `TEXT` to the system prompt", &opts.System),
+		boolFlag(groupModel, "conversation", "end when the model answers without running a script", &opts.Conversation),
+		count("max-turns", "stop an agent after `N` turns", "200", &opts.MaxTurns),
+		count("max-attempts", "try each turn `N` times", "6", &opts.MaxAttempts),
+		count("max-depth", "let subagents nest `N` deep", "2", &opts.MaxDepth),
+		count("max-subagents", "let `N` subagents work at once", "8", &opts.MaxSubagents),
+		count("token-budget", "stop a task after `N` tokens", "no limit", &opts.TokenBudget),
+		count("context-window", "compact the history to fit in `N` tokens", "128000", &opts.ContextWindow),
+	}
+}
+
+func policyFlags() []cli.Flag {
+	return []cli.Flag{
+		listFlag("", "deny", "refuse every call of `HELPER`"),
+		listFlag("", "ask", "ask before each call of `HELPER`"),
+	}
+}
+
+// applyPolicy sets what policyFlags say. A value may list several helpers.
+func applyPolicy(c *cli.Context, opts *coordinator.Options) {
+	names := func(flag string) []string {
+		return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(flag), " "), ",", " "))
+	}
+	opts.Deny, opts.Ask = names("deny"), names("ask")
+	opts.Attended = len(opts.Ask) > 0 && attended()
+}
+
+// attended reports whether someone can see a question and answer it.
+func attended() bool {
+	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))
+}
+
+// asking adds the questions of --ask to a renderer, where someone can answer.
+func asking(agent *coordinator.Agent, opts coordinator.Options, out renderer) renderer {
+	if !opts.Attended {
+		return out
+	}
+	return chat.Asker(agent, os.Stdin, os.Stderr, out)
+}
+
+// chooseModels returns the main agent's model, and sets the subagents'.
+func (m *modelFlags) chooseModels(dataDir local.DataDir, opts *coordinator.Options) (provider.Provider, error) {
+	opts.Models = func(name string) (provider.Provider, error) { return m.build(dataDir, name) }
+	model, err := opts.Models("")
+	if err == nil && m.subagentModel != "" {
+		opts.SubagentModel, err = opts.Models(m.subagentModel)
+	}
+	return model, err
+}

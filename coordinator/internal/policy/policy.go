@@ -1,0 +1,74 @@
+// Package policy owns what an agent may call and start. A policy has no
+// operation that widens it.
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/bus/helper"
+)
+
+// basics are the helpers that a list of tools need not mention. None of them
+// reaches beyond the agent itself.
+var basics = []string{
+	helper.TaskComplete.Name, helper.Resolve.Name, helper.Sleep.Name,
+	helper.ListTodos.Name, helper.AddTodo.Name, helper.UpdateTodo.Name, helper.ClearTodos.Name,
+}
+
+// A Policy is an operator's rules, and the lists of each definition from the
+// main agent down. Something is allowed only if every one of them allows it.
+type Policy struct {
+	deny, ask     []string
+	tools, spawns [][]string
+}
+
+// New returns the main agent's policy. It refuses a pattern that matches none
+// of the helpers, since a misspelt rule would protect nothing.
+func New(deny, ask []string, helpers []*helper.Decl) (Policy, error) {
+	for _, pattern := range slices.Concat(deny, ask) {
+		var names []string
+		for _, decl := range helpers {
+			names = append(names, decl.Name)
+		}
+		if !slices.ContainsFunc(names, func(name string) bool { return matches(pattern, name) }) {
+			return Policy{}, fmt.Errorf("there is no helper %q to deny or ask about; there are %s", pattern, strings.Join(names, ", "))
+		}
+	}
+	return Policy{deny: slices.Clone(deny), ask: slices.Clone(ask)}, nil
+}
+
+// Narrow returns the policy of a subagent with the given lists. Nil adds no rule.
+func (p Policy) Narrow(tools, spawns []string) Policy {
+	if tools != nil {
+		p.tools = append(slices.Clip(p.tools), slices.Concat(tools, basics))
+	}
+	if spawns != nil {
+		p.spawns = append(slices.Clip(p.spawns), spawns)
+	}
+	return p
+}
+
+// Allows reports whether the agent may call a helper.
+func (p Policy) Allows(name string) bool { return !listed(p.deny, name) && inAll(p.tools, name) }
+
+// Asks reports whether each call of a helper needs approval.
+func (p Policy) Asks(name string) bool { return listed(p.ask, name) }
+
+// MayStart reports whether the agent may delegate to a definition.
+func (p Policy) MayStart(name string) bool { return inAll(p.spawns, name) }
+
+func inAll(lists [][]string, name string) bool {
+	return !slices.ContainsFunc(lists, func(list []string) bool { return !listed(list, name) })
+}
+
+func listed(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) })
+}
+
+// matches takes "*", a name, or a namespace with or without ".*", in any letter case.
+func matches(pattern, name string) bool {
+	normal := func(s string) string { return strings.ToLower(helper.Identifier(s)) + "." }
+	return pattern == "*" || strings.HasPrefix(normal(name), normal(strings.TrimSuffix(pattern, ".*")))
+}

@@ -1,0 +1,92 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/provider"
+)
+
+// minWindow leaves room for the system prompt and a summary.
+const minWindow = 4000
+
+// Options configure an [Agent]. The zero value is the defaults.
+type Options struct {
+	// Log stores the session, and holds the history to continue from. Without
+	// one, the history lasts only as long as the agent.
+	Log Log
+
+	// Tools become helpers that scripts can call.
+	Tools []Tool
+
+	// System is added to Berth's own system prompt.
+	System string
+
+	// Conversation ends a task when the model answers without calling the
+	// tool. Otherwise the model has to call taskComplete.
+	Conversation bool
+
+	// Deny lists helpers that no script may call, and Ask those whose every
+	// call needs approval: by name, by namespace, such as "mcp.server", or "*".
+	// Both hold for subagents too.
+	Deny, Ask []string
+
+	// Attended says that someone answers each [ApprovalRequested] with
+	// [Agent.Approve]. Otherwise all are denied.
+	Attended bool
+
+	// Agents are the definitions that delegate can name.
+	Agents []Definition
+
+	// SubagentModel is for subagents whose definition names no model. The
+	// default is the main agent's.
+	SubagentModel provider.Provider
+
+	// Models returns the model that a definition names. Without it, such names
+	// are ignored. It must be safe for concurrent use.
+	Models func(name string) (provider.Provider, error)
+
+	// MaxDepth bounds how deep subagents nest. The default is 2.
+	MaxDepth int
+
+	// MaxSubagents bounds the subagents at work at once, not counting those
+	// that wait for their own. The default is 8.
+	MaxSubagents int
+
+	// MaxTurns bounds each agent's turns in one task. The default is 200.
+	MaxTurns int
+
+	// TokenBudget stops a task before its next turn, once it and its subagents
+	// have used this many input and output tokens. The default is no limit.
+	TokenBudget int
+
+	// ContextWindow is the tokens that the model takes. The history is
+	// compacted before it fills that. The default is 128,000.
+	ContextWindow int
+
+	// MaxAttempts bounds the tries for one turn. The default is 6.
+	MaxAttempts int
+
+	// RetryWait is the wait before the second try. It doubles after each,
+	// unless the service asks for another. The default is one second.
+	RetryWait time.Duration
+}
+
+// resolve fills in the defaults and checks the rest.
+func (o Options) resolve() (Options, error) {
+	o.MaxDepth = cmp.Or(o.MaxDepth, 2)
+	o.MaxSubagents = cmp.Or(o.MaxSubagents, 8)
+	o.MaxTurns = cmp.Or(o.MaxTurns, 200)
+	o.ContextWindow = cmp.Or(o.ContextWindow, 128_000)
+	o.MaxAttempts = cmp.Or(o.MaxAttempts, 6)
+	o.RetryWait = cmp.Or(o.RetryWait, time.Second)
+	switch {
+	case min(o.MaxDepth, o.MaxSubagents, o.MaxTurns, o.TokenBudget, o.MaxAttempts) < 0 || o.RetryWait < 0:
+		return o, errors.New("an agent's limits can't be negative")
+	case o.ContextWindow < minWindow:
+		return o, fmt.Errorf("--context-window must be at least %d tokens", minWindow)
+	}
+	return o, nil
+}

@@ -1,0 +1,124 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// maxSteering bounds the messages that wait for a safe point.
+const maxSteering = 64
+
+// Steer gives the running task a message at its next safe point: before the
+// main agent's next turn, so never between a call and its result. A task that
+// was about to complete goes on instead.
+//
+// Steer returns nil once the message is in the history. Until then, cancelling
+// ctx withdraws it. If no task is running, or the task fails first, the error
+// is [ErrIdle]. Messages arrive in the order of their calls.
+func (a *Agent) Steer(ctx context.Context, text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errors.New("the message is empty")
+	}
+	message := &steer{ctx: ctx, text: text, delivered: make(chan error, 1)}
+	if err := a.steering.add(message); err != nil {
+		return err
+	}
+	select {
+	case err := <-message.delivered:
+		return err
+	case <-ctx.Done():
+		if a.steering.withdraw(message) {
+			return ctx.Err()
+		}
+		return <-message.delivered // the task has already taken it
+	}
+}
+
+// deliverSteering is the safe point.
+func (t *task) deliverSteering(ctx context.Context) {
+	if t.number != mainAgent || ctx.Err() != nil {
+		return
+	}
+	for _, message := range t.steering.take() {
+		if err := message.ctx.Err(); err != nil {
+			message.delivered <- err
+			continue
+		}
+		t.record(&UserMessage{Text: message.text})
+		t.progress = progress{}
+		message.delivered <- t.out.failure()
+	}
+}
+
+// mayFinish reports whether no message waits. If so, none is taken any more.
+func (t *task) mayFinish() bool { return t.number != mainAgent || t.steering.closeIfEmpty() }
+
+type steer struct {
+	ctx       context.Context
+	text      string
+	delivered chan error
+}
+
+// An inbox holds messages for the running task. The zero value is closed.
+type inbox struct {
+	mu     sync.Mutex
+	isOpen bool
+	queue  []*steer
+}
+
+func (b *inbox) open() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.isOpen = true
+}
+
+func (b *inbox) add(message *steer) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case !b.isOpen:
+		return ErrIdle
+	case len(b.queue) >= maxSteering:
+		return errors.New("too many messages are waiting already")
+	}
+	b.queue = append(b.queue, message)
+	return nil
+}
+
+func (b *inbox) withdraw(message *steer) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	i := slices.Index(b.queue, message)
+	if i >= 0 {
+		b.queue = slices.Delete(b.queue, i, i+1)
+	}
+	return i >= 0
+}
+
+func (b *inbox) take() []*steer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	queue := b.queue
+	b.queue = nil
+	return queue
+}
+
+func (b *inbox) closeIfEmpty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.isOpen = slices.ContainsFunc(b.queue, func(message *steer) bool { return message.ctx.Err() == nil })
+	return !b.isOpen
+}
+
+func (b *inbox) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, message := range b.queue {
+		message.delivered <- cmp.Or(message.ctx.Err(), ErrIdle)
+	}
+	b.isOpen, b.queue = false, nil
+}
