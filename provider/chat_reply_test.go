@@ -166,3 +166,13 @@ func TestAnySplittingGivesTheSameReply(t *testing.T) {
 		}
 	})
 }
+
+func TestOpaqueReasoningGoesBackUnseen(t *testing.T) {
+	first := fakemodel.SSE(delta(`"reasoning_opaque":"sealed"`) + delta(`"reasoning_text":"Hm."`) + say("hi") + finish("stop") + done)
+	p, server := serve(t, Config{}, first, fakemodel.Say("ok"))
+	m := complete(t.Context(), t, p, hello).Message
+	complete(t.Context(), t, p, extend(t, hello, m))
+	if body := string(server.Requests()[1].Body); m.Reasoning != "Hm." || !strings.Contains(body, `"reasoning_opaque":"sealed"`) {
+		t.Errorf("showed %q and sent %s", m.Reasoning, body)
+	}
+}

@@ -63,6 +63,8 @@ func (e *Error) suspect(sent feature) feature {
 		return 0
 	case e.refuses&sent != 0:
 		return e.refuses & sent
+	case e.refuses&featureEffort != 0 && sent&featureSummary != 0:
+		return featureSummary // a service may name the effort for any reasoning parameter
 	case e.Status == http.StatusUnauthorized, e.Status == http.StatusPaymentRequired, e.Status == http.StatusTooManyRequests:
 		return 0
 	case e.Status >= http.StatusInternalServerError && !imagesUnsupported.MatchString(e.Message):

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"regexp"
+	"slices"
 	"time"
 	"unicode/utf8"
 )
@@ -17,6 +19,8 @@ const (
 	maxPieces = 256 // pieces of a long one
 )
 
+var endsStream = regexp.MustCompile(`^\[DONE]$|"finish_reason":|^\{"type":"response\.(completed|incomplete)"`)
+
 // A Reply is a well-formed answer. Its usage is always 100 tokens in, of which
 // 10 are cached, and 20 out.
 type Reply struct {
@@ -25,8 +29,11 @@ type Reply struct {
 	Calls     []Call
 
 	// Finish is the finish reason: by default "tool_calls" with calls, and
-	// "stop" without.
+	// "stop" without. For Responses, "length" and "content_filter" make it incomplete.
 	Finish string
+
+	// Unfinished leaves out the events that end the stream.
+	Unfinished bool
 
 	// Pace is the pause between chunks.
 	Pace time.Duration
@@ -44,11 +51,20 @@ func Execute(script string) Call {
 	return Call{Name: "execute", Arguments: encode(map[string]string{"script": script})}
 }
 
-// Turn streams the reply in small chunks.
+// Turn streams the reply in small chunks, in the API that the request came by.
 func (r Reply) Turn() Turn {
 	return func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Type", eventStream)
-		for _, data := range r.events() {
+		var events []string
+		if parsed, ok := req.Context().Value(requestKey{}).(Request); ok && req.URL.Path == responsesRoute {
+			events = r.responseEvents(parsed)
+		} else {
+			events = r.events()
+		}
+		if r.Unfinished {
+			events = slices.DeleteFunc(events, endsStream.MatchString)
+		}
+		for _, data := range events {
 			fmt.Fprintf(w, "data: %s\n\n", data)
 			if http.NewResponseController(w).Flush() != nil {
 				return
@@ -62,7 +78,7 @@ func (r Reply) Turn() Turn {
 	}
 }
 
-// events returns the data of each event in the stream.
+// events returns the data of each event in a Chat Completions stream.
 func (r Reply) events() []string {
 	var events []string
 	id, finish := "chatcmpl-"+rand.Text(), "stop"

@@ -14,12 +14,26 @@ type Request struct {
 	Model    string
 	Messages []Message // the system message included
 	Tools    []Tool
+	Options  Options
+}
+
+// Options are a request's settings. Those that its API lacks are zero.
+type Options struct {
+	Stream          bool     `json:"stream"`
+	Store           *bool    `json:"store"`
+	Instructions    string   `json:"instructions"`
+	MaxOutputTokens *int     `json:"max_output_tokens"`
+	Include         []string `json:"include"`
+	CacheKey        string   `json:"prompt_cache_key"`
+	Effort          string   `json:"reasoning_effort"`
+	Summary         string   `json:"-"`
 }
 
 // A Message is one entry of a request's history.
 type Message struct {
 	Role       string
 	Content    string   // its text, or all its text parts
+	Reasoning  string   // what was sent back of a reply's
 	Images     []string // the URLs of its image parts
 	ToolCallID string
 	ToolCalls  []Call
@@ -43,31 +57,39 @@ func (c *content) UnmarshalJSON(data []byte) error {
 		return json.Unmarshal(data, &c.text)
 	}
 	var parts []struct {
-		Type  string `json:"type"`
-		Text  string `json:"text"`
-		Image struct {
-			URL string `json:"url"`
-		} `json:"image_url"`
+		Type  string          `json:"type"`
+		Text  string          `json:"text"`
+		Image json.RawMessage `json:"image_url"`
 	}
 	if err := json.Unmarshal(data, &parts); err != nil {
 		return err
 	}
 	for _, part := range parts {
 		c.text += part.Text
-		if part.Type == "image_url" {
-			c.images = append(c.images, part.Image.URL)
+		var image struct {
+			URL string `json:"url"`
+		}
+		switch part.Type { // a missing URL is recorded as empty
+		case "image_url":
+			_ = json.Unmarshal(part.Image, &image)
+			c.images = append(c.images, image.URL)
+		case "input_image":
+			_ = json.Unmarshal(part.Image, &image.URL)
+			c.images = append(c.images, image.URL)
 		}
 	}
 	return nil
 }
 
-// parseRequest returns as much as it could read, even with an error.
-func parseRequest(header http.Header, body []byte) (Request, error) {
+// parseChatRequest returns as much as it could read, even with an error.
+func parseChatRequest(header http.Header, body []byte) (Request, error) {
 	var wire struct {
+		Options
 		Model    string `json:"model"`
 		Messages []struct {
 			Role       string     `json:"role"`
 			Content    content    `json:"content"`
+			Reasoning  string     `json:"reasoning_content"`
 			ToolCallID string     `json:"tool_call_id"`
 			ToolCalls  []toolCall `json:"tool_calls"`
 		} `json:"messages"`
@@ -79,9 +101,9 @@ func parseRequest(header http.Header, body []byte) (Request, error) {
 	if err := json.Unmarshal(body, &wire); err != nil {
 		return req, fmt.Errorf("parse the request: %w", err)
 	}
-	req.Model = wire.Model
+	req.Model, req.Options = wire.Model, wire.Options
 	for _, m := range wire.Messages {
-		message := Message{Role: m.Role, Content: m.Content.text, Images: m.Content.images, ToolCallID: m.ToolCallID}
+		message := Message{Role: m.Role, Content: m.Content.text, Reasoning: m.Reasoning, Images: m.Content.images, ToolCallID: m.ToolCallID}
 		for _, c := range m.ToolCalls {
 			message.ToolCalls = append(message.ToolCalls, Call{ID: c.ID, Name: c.Function.Name, Arguments: c.Function.Arguments})
 		}
@@ -90,17 +112,18 @@ func parseRequest(header http.Header, body []byte) (Request, error) {
 	for _, t := range wire.Tools {
 		req.Tools = append(req.Tools, t.Function)
 	}
-	return req, checkHistory(req.Messages)
+	for i, m := range req.Messages {
+		if len(m.Images) > 0 && m.Role != "user" {
+			return req, fmt.Errorf("messages[%d] has images, which only a user message may have", i)
+		}
+	}
+	return req, checkPairs(req.Messages)
 }
 
-// checkHistory requires one result for each call, before any other message,
-// and allows images only from the user.
-func checkHistory(messages []Message) error {
+// checkPairs requires one result for each call, before any other message.
+func checkPairs(messages []Message) error {
 	var waiting []string
 	for i, m := range messages {
-		if len(m.Images) > 0 && m.Role != "user" {
-			return fmt.Errorf("messages[%d] has images, which only a user message may have", i)
-		}
 		if m.Role == "tool" {
 			at := slices.Index(waiting, m.ToolCallID)
 			if at < 0 {

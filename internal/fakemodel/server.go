@@ -1,5 +1,6 @@
 // Package fakemodel owns a scripted stand-in for a model: a real HTTP server on
-// loopback that speaks Chat Completions. Tests and the demo run against it.
+// loopback that speaks Chat Completions and Responses. Tests and the demo run
+// against it.
 package fakemodel
 
 import (
@@ -14,43 +15,56 @@ import (
 	"sync"
 )
 
-const maxRequest = 256 << 20
+const (
+	maxRequest = 256 << 20
+
+	chatRoute      = "/v1/chat/completions"
+	responsesRoute = "/v1/responses"
+)
 
 // A Server plays a model. Like the real service, it answers 400 to a history in
-// which a tool call lacks exactly one result directly after it. A request that
-// it refuses is recorded, but uses up no turn.
+// which a tool call lacks exactly one result directly after it, or in which
+// encrypted reasoning is altered or out of place. A request that it refuses
+// is recorded, but uses up no turn.
 type Server struct {
 	http   *httptest.Server
 	cancel context.CancelFunc
 	choose func(Request) Turn
+	rules  Service
 
 	mu       sync.Mutex
 	requests []Request
 }
 
 // Start answers request n with turn n, and those past the end with a 400.
-func Start(turns ...Turn) *Server {
+func Start(turns ...Turn) *Server { return StartFunc(inOrder(turns)) }
+
+func inOrder(turns []Turn) func(Request) Turn {
 	var (
 		mu sync.Mutex
 		n  int
 	)
-	return StartFunc(func(Request) Turn {
+	return func(Request) Turn {
 		mu.Lock()
 		defer mu.Unlock()
 		if n++; n > len(turns) {
 			return refuse(fmt.Sprintf("the scripted model has no turn %d: its script has %d", n, len(turns)))
 		}
 		return turns[n-1]
-	})
+	}
 }
 
 // StartFunc answers each request with the turn that choose returns. Requests
 // that overlap call choose concurrently.
-func StartFunc(choose func(Request) Turn) *Server {
+func StartFunc(choose func(Request) Turn) *Server { return start(Service{}, choose) }
+
+func start(rules Service, choose func(Request) Turn) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Server{cancel: cancel, choose: choose}
+	s := &Server{cancel: cancel, choose: choose, rules: rules}
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /v1/chat/completions", s.complete)
+	for _, route := range rules.routes() {
+		mux.HandleFunc("POST "+route, s.complete)
+	}
 	s.http = httptest.NewUnstartedServer(mux)
 	s.http.Config.BaseContext = func(net.Listener) context.Context { return ctx }
 	s.http.Start()
@@ -75,13 +89,20 @@ func (s *Server) Close() {
 	s.http.Close()
 }
 
+// requestKey leads from a turn's context to its [Request].
+type requestKey struct{}
+
 func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if err != nil {
 		refuse("read the request: "+err.Error())(w, r)
 		return
 	}
-	req, err := parseRequest(r.Header.Clone(), body)
+	parse := parseChatRequest
+	if r.URL.Path == responsesRoute {
+		parse = parseResponsesRequest
+	}
+	req, err := parse(r.Header.Clone(), body)
 	s.mu.Lock()
 	s.requests = append(s.requests, req)
 	s.mu.Unlock()
@@ -89,6 +110,11 @@ func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
 		refuse(err.Error())(w, r)
 		return
 	}
+	if refusal := s.rules.check(req); refusal != nil {
+		refusal(w, r)
+		return
+	}
+	r = r.WithContext(context.WithValue(r.Context(), requestKey{}, req))
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	s.choose(req)(w, r)
 }

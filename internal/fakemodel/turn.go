@@ -37,10 +37,25 @@ func Stall() Turn {
 	return func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 }
 
-// refuse answers 400 with an error in the service's format.
+// Refuse answers with an error in the services' format.
+func Refuse(status int, code, message string) Turn {
+	body := encode(map[string]map[string]string{"error": {"code": code, "message": message}})
+	return Status(status, http.Header{"Content-Type": {"application/json"}}, body)
+}
+
+// Fail answers 200, and reports an error in the stream.
+func Fail(code, message string) Turn {
+	return func(w http.ResponseWriter, r *http.Request) {
+		data := encode(map[string]map[string]string{"error": {"code": code, "message": message}})
+		if r.URL.Path == responsesRoute {
+			data = `{"type":"response.failed","response":` + data + `}`
+		}
+		SSE("data: "+data+"\n\n")(w, r)
+	}
+}
+
 func refuse(message string) Turn {
-	body := encode(map[string]map[string]string{"error": {"type": "invalid_request_error", "message": message}})
-	return Status(http.StatusBadRequest, http.Header{"Content-Type": {"application/json"}}, body)
+	return Refuse(http.StatusBadRequest, "invalid_request_error", message)
 }
 
 // encode is for this package's own values, which always have a JSON form.
