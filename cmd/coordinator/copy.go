@@ -29,11 +29,11 @@ func offerDiff(c *cli.Context, session *local.Session, interactive bool) error {
 
 	path, err := session.SaveDiff(ctx)
 	if err != nil {
-		return exitError{exitFailed, fmt.Errorf("%w\nthe copy is kept: run again with --resume %s", err, session.ID())}
+		return fmt.Errorf("%w\nthe copy is kept: run again with --resume %s", err, session.ID())
 	}
 	patch, err := os.ReadFile(path)
 	if err != nil {
-		return exitError{exitFailed, err}
+		return err
 	}
 	if len(patch) == 0 {
 		fmt.Fprintln(os.Stderr, "No changes in the copy.")
@@ -48,7 +48,6 @@ func offerDiff(c *cli.Context, session *local.Session, interactive bool) error {
 			_ = os.Remove(path) // the next diff replaces it anyway
 			return nil
 		}
-		err = exitError{exitFailed, err}
 	}
 	// Git is kept from its repository and settings, which would have it convert
 	// line endings, or skip every file when the directory is not a repository's top.
