@@ -35,13 +35,6 @@ var subjects = []subject{
 	{"copilot", NewCopilot, "https://api.githubcopilot.com/chat/completions", false},
 }
 
-func forEachSubject(t *testing.T, test func(*testing.T, subject)) {
-	t.Helper()
-	for _, s := range subjects {
-		t.Run(s.name, func(t *testing.T) { test(t, s) })
-	}
-}
-
 func (s subject) service() fakemodel.Service {
 	return fakemodel.Service{Name: s.name, Token: testKey, Account: testAccount}
 }
@@ -107,81 +100,87 @@ var thoughtful = fakemodel.Reply{
 }
 
 func TestContractConversation(t *testing.T) {
-	forEachSubject(t, func(t *testing.T, s subject) {
-		const schema = `{"type":"object","properties":{"z":{},"a":{}}}`
-		p, server := s.serve(t, Config{ReasoningEffort: " High\r\n"}, thoughtful.Turn(), fakemodel.Reply{Text: "Half a", Finish: "length"}.Turn())
-		req := Request{System: "Be brief.", Messages: hello.Messages, CacheKey: "session-1", Tools: []Tool{{"look", "Looks.", json.RawMessage(schema)}}}
-		reply := complete(t.Context(), t, p, req)
-		got := reply
-		got.Message.Replay = nil
-		want := Reply{Usage: Usage{100, 20, 10}, Message: Message{
-			Role: RoleAssistant, Text: thoughtful.Text, Reasoning: thoughtful.Reasoning,
-			Calls: []Call{{ID: "a", Name: "look", Arguments: `{"at":"the whole menu"}`}, {ID: "b", Name: "leap", Arguments: "{}"}},
-		}}
-		if !reflect.DeepEqual(got, want) || p.Info() != (Info{s.name, testModel}) {
-			t.Errorf("%+v gave\n%+v, want\n%+v", p.Info(), got, want)
-		}
-		if next := complete(t.Context(), t, p, extend(t, req, reply.Message)); !next.Cut || next.Message.Text != "Half a" {
-			t.Errorf("at the token limit, got %+v", next)
-		}
+	for _, s := range subjects {
+		t.Run(s.name, func(t *testing.T) {
+			const schema = `{"type":"object","properties":{"z":{},"a":{}}}`
+			p, server := s.serve(t, Config{ReasoningEffort: " High\r\n"}, thoughtful.Turn(), fakemodel.Reply{Text: "Half a", Finish: "length"}.Turn())
+			req := Request{System: "Be brief.", Messages: hello.Messages, CacheKey: "session-1", Tools: []Tool{{"look", "Looks.", json.RawMessage(schema)}}}
+			reply := complete(t.Context(), t, p, req)
+			got := reply
+			got.Message.Replay = nil
+			want := Reply{Usage: Usage{100, 20, 10}, Message: Message{
+				Role: RoleAssistant, Text: thoughtful.Text, Reasoning: thoughtful.Reasoning,
+				Calls: []Call{{ID: "a", Name: "look", Arguments: `{"at":"the whole menu"}`}, {ID: "b", Name: "leap", Arguments: "{}"}},
+			}}
+			if !reflect.DeepEqual(got, want) || p.Info() != (Info{s.name, testModel}) {
+				t.Errorf("%+v gave\n%+v, want\n%+v", p.Info(), got, want)
+			}
+			if next := complete(t.Context(), t, p, extend(t, req, reply.Message)); !next.Cut || next.Message.Text != "Half a" {
+				t.Errorf("at the token limit, got %+v", next)
+			}
 
-		sent := server.Requests()[1]
-		history := []fakemodel.Message{
-			{Role: "system", Content: "Be brief."},
-			{Role: "user", Content: "hello"},
-			{Role: "assistant", Content: thoughtful.Text, Reasoning: thoughtful.Reasoning, ToolCalls: thoughtful.Calls},
-			{Role: "tool", ToolCallID: "a", Content: "result of look"},
-			{Role: "tool", ToolCallID: "b", Content: "result of leap"},
-		}
-		tools := []fakemodel.Tool{{Name: "look", Description: "Looks.", Parameters: json.RawMessage(schema)}}
-		options := fakemodel.Options{Stream: true, Effort: "high"}
-		if s.responses {
-			options.Store, options.Instructions, options.CacheKey = new(false), "Be brief.", "session-1"
-			options.Summary, options.Include = "auto", []string{"reasoning.encrypted_content"}
-		}
-		if !reflect.DeepEqual(sent.Messages, history) || !reflect.DeepEqual(sent.Tools, tools) || !reflect.DeepEqual(sent.Options, options) {
-			t.Errorf("sent %s", sent.Body)
-		}
-	})
+			sent := server.Requests()[1]
+			history := []fakemodel.Message{
+				{Role: "system", Content: "Be brief."},
+				{Role: "user", Content: "hello"},
+				{Role: "assistant", Content: thoughtful.Text, Reasoning: thoughtful.Reasoning, ToolCalls: thoughtful.Calls},
+				{Role: "tool", ToolCallID: "a", Content: "result of look"},
+				{Role: "tool", ToolCallID: "b", Content: "result of leap"},
+			}
+			tools := []fakemodel.Tool{{Name: "look", Description: "Looks.", Parameters: json.RawMessage(schema)}}
+			options := fakemodel.Options{Stream: true, Effort: "high"}
+			if s.responses {
+				options.Store, options.Instructions, options.CacheKey = new(false), "Be brief.", "session-1"
+				options.Summary, options.Include = "auto", []string{"reasoning.encrypted_content"}
+			}
+			if !reflect.DeepEqual(sent.Messages, history) || !reflect.DeepEqual(sent.Tools, tools) || !reflect.DeepEqual(sent.Options, options) {
+				t.Errorf("sent %s", sent.Body)
+			}
+		})
+	}
 }
 
 func TestContractBareRequest(t *testing.T) {
-	forEachSubject(t, func(t *testing.T, s subject) {
-		for _, key := range []string{"", strings.Repeat("k", 100)} {
-			p, server := s.serve(t, Config{}, fakemodel.Say("ok"))
-			if reply, err := p.Complete(t.Context(), Request{Messages: hello.Messages, CacheKey: key}, nil); err != nil || reply.Message.Text != "ok" {
-				t.Fatalf("got %+v, %v", reply, err)
+	for _, s := range subjects {
+		t.Run(s.name, func(t *testing.T) {
+			for _, key := range []string{"", strings.Repeat("k", 100)} {
+				p, server := s.serve(t, Config{}, fakemodel.Say("ok"))
+				if reply, err := p.Complete(t.Context(), Request{Messages: hello.Messages, CacheKey: key}, nil); err != nil || reply.Message.Text != "ok" {
+					t.Fatalf("got %+v, %v", reply, err)
+				}
+				if body := string(server.Requests()[0].Body); strings.Contains(body, "tool") || strings.Contains(body, "effort") {
+					t.Errorf("sent %s", body)
+				}
 			}
-			if body := string(server.Requests()[0].Body); strings.Contains(body, "tool") || strings.Contains(body, "effort") {
-				t.Errorf("sent %s", body)
-			}
-		}
-	})
+		})
+	}
 }
 
 func TestContractImages(t *testing.T) {
-	forEachSubject(t, func(t *testing.T, s subject) {
-		ok := fakemodel.Say("ok")
-		p, server := s.serve(t, Config{}, fakemodel.Refuse(400, "context_length_exceeded", ""), ok, fakemodel.Refuse(400, "", "No vision."), ok, ok)
-		if _, err := p.Complete(t.Context(), plots(), nil); err == nil {
-			t.Error("an overflow was put down to the images")
-		}
-		for range 3 {
-			complete(t.Context(), t, p, plots())
-		}
-		var sent []string
-		for _, r := range server.Requests() {
-			var images []string
-			for _, m := range r.Messages {
-				images = append(images, m.Images...)
+	for _, s := range subjects {
+		t.Run(s.name, func(t *testing.T) {
+			ok := fakemodel.Say("ok")
+			p, server := s.serve(t, Config{}, fakemodel.Refuse(400, "context_length_exceeded", ""), ok, fakemodel.Refuse(400, "", "No vision."), ok, ok)
+			if _, err := p.Complete(t.Context(), plots(), nil); err == nil {
+				t.Error("an overflow was put down to the images")
 			}
-			sent = append(sent, strings.Join(images, " "))
-		}
-		const all = "data:image/png;base64,MQ== data:image/gif;base64,Mg== data:image/jpeg;base64,Mw=="
-		if want := []string{all, all, all, "", ""}; !slices.Equal(sent, want) {
-			t.Errorf("sent %q, want %q", sent, want)
-		}
-	})
+			for range 3 {
+				complete(t.Context(), t, p, plots())
+			}
+			var sent []string
+			for _, r := range server.Requests() {
+				var images []string
+				for _, m := range r.Messages {
+					images = append(images, m.Images...)
+				}
+				sent = append(sent, strings.Join(images, " "))
+			}
+			const all = "data:image/png;base64,MQ== data:image/gif;base64,Mg== data:image/jpeg;base64,Mw=="
+			if want := []string{all, all, all, "", ""}; !slices.Equal(sent, want) {
+				t.Errorf("sent %q, want %q", sent, want)
+			}
+		})
+	}
 }
 
 // A conversation passes between providers and models. Each takes the history at
@@ -236,29 +235,31 @@ func TestContractMixedHistories(t *testing.T) {
 }
 
 func TestContractModelThatDoesNotReason(t *testing.T) {
-	forEachSubject(t, func(t *testing.T, s subject) {
-		server := s.service().StartFunc(func(r fakemodel.Request) fakemodel.Turn {
-			switch {
-			case r.Options.Effort != "" && !s.responses:
-				return fakemodel.Refuse(400, "", "Unrecognized request argument supplied: reasoning_effort")
-			case r.Options.Effort != "":
-				return fakemodel.Refuse(400, "unsupported_parameter", "Unsupported parameter: 'reasoning.effort' is not supported with this model.")
-			case r.Options.Summary != "":
-				return fakemodel.Refuse(400, "unsupported_value", "Your organization must be verified to generate reasoning summaries.")
-			case r.Options.Include != nil:
-				return fakemodel.Refuse(400, "", "Encrypted content is not supported with this model.")
+	for _, s := range subjects {
+		t.Run(s.name, func(t *testing.T) {
+			server := s.service().StartFunc(func(r fakemodel.Request) fakemodel.Turn {
+				switch {
+				case r.Options.Effort != "" && !s.responses:
+					return fakemodel.Refuse(400, "", "Unrecognized request argument supplied: reasoning_effort")
+				case r.Options.Effort != "":
+					return fakemodel.Refuse(400, "unsupported_parameter", "Unsupported parameter: 'reasoning.effort' is not supported with this model.")
+				case r.Options.Summary != "":
+					return fakemodel.Refuse(400, "unsupported_value", "Your organization must be verified to generate reasoning summaries.")
+				case r.Options.Include != nil:
+					return fakemodel.Refuse(400, "", "Encrypted content is not supported with this model.")
+				}
+				return thoughtful.Turn()
+			})
+			defer server.Close()
+			p := s.connect(t, server.URL(), Config{ReasoningEffort: "low"})
+			reply := complete(t.Context(), t, p, plots())
+			before := len(server.Requests())
+			complete(t.Context(), t, p, extend(t, plots(), reply.Message))
+			if sent := server.Requests()[before:]; len(sent) != 1 || !strings.Contains(string(sent[0].Body), "data:image/png") {
+				t.Errorf("the second turn took %d requests, want one that still has its images: %s", len(sent), sent[0].Body)
 			}
-			return thoughtful.Turn()
 		})
-		defer server.Close()
-		p := s.connect(t, server.URL(), Config{ReasoningEffort: "low"})
-		reply := complete(t.Context(), t, p, plots())
-		before := len(server.Requests())
-		complete(t.Context(), t, p, extend(t, plots(), reply.Message))
-		if sent := server.Requests()[before:]; len(sent) != 1 || !strings.Contains(string(sent[0].Body), "data:image/png") {
-			t.Errorf("the second turn took %d requests, want one that still has its images: %s", len(sent), sent[0].Body)
-		}
-	})
+	}
 }
 
 func TestContractEnvironment(t *testing.T) {
@@ -269,20 +270,22 @@ func TestContractEnvironment(t *testing.T) {
 	for _, name := range []string{"API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"} {
 		t.Setenv("OPENAI_"+name, "leaked")
 	}
-	forEachSubject(t, func(t *testing.T, s subject) {
-		p, server := s.serve(t, Config{}, fakemodel.Say("ok"))
-		complete(t.Context(), t, p, hello)
-		if header := server.Requests()[0].Header; strings.Contains(fmt.Sprint(header), "leaked") {
-			t.Errorf("sent %v", header)
-		}
-		if s.url != "" {
-			var transport offline
-			failure(t, s.connect(t, "", Config{HTTPClient: &http.Client{Transport: &transport}}))
-			if transport.url != s.url {
-				t.Errorf("the default URL is %q, want %q", transport.url, s.url)
+	for _, s := range subjects {
+		t.Run(s.name, func(t *testing.T) {
+			p, server := s.serve(t, Config{}, fakemodel.Say("ok"))
+			complete(t.Context(), t, p, hello)
+			if header := server.Requests()[0].Header; strings.Contains(fmt.Sprint(header), "leaked") {
+				t.Errorf("sent %v", header)
 			}
-		}
-	})
+			if s.url != "" {
+				var transport offline
+				_ = failure(t, s.connect(t, "", Config{HTTPClient: &http.Client{Transport: &transport}}))
+				if transport.url != s.url {
+					t.Errorf("the default URL is %q, want %q", transport.url, s.url)
+				}
+			}
+		})
+	}
 }
 
 // offline notes where a request would go, and sends nothing.
