@@ -57,7 +57,8 @@ func (l *loader) searchSandbox(ctx context.Context, roots []root, starts []place
 		return nil, fmt.Errorf("read the project's commands, agents and skills: %w", err)
 	}
 	var args [1][]finding
-	if result.Status != coordinator.StatusOK || len(reported) > maxReport || json.Unmarshal(reported, &args) != nil || len(args[0]) > maxVisits+1 {
+	usable := result.Status == coordinator.StatusOK && len(reported) <= maxReport && json.Unmarshal(reported, &args) == nil
+	if !usable || len(args[0]) > maxVisits+1 {
 		headline, _, _ := strings.Cut(result.Output, "\n")
 		l.warn("the project's commands, agents and skills", "skipped: %s", cmp.Or(headline, "the sandbox gave no usable answer"))
 		return nil, nil
