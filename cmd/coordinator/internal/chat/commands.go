@@ -45,7 +45,7 @@ func newMenu(commands []Command) menu {
 func (c Command) usage() string { return strings.TrimSpace("/" + c.Name + " " + c.Hint) }
 
 func (m menu) help() string {
-	const maxColumn = 28
+	const maxColumn = 32
 	column := 0
 	for _, c := range m {
 		column = max(column, min(ansi.StringWidth(c.usage()), maxColumn))

@@ -41,10 +41,8 @@ func TestSubagentsInterleave(t *testing.T) {
 	expect(t, out.String(), "Done\n")
 	expect(t, progress.String(), `❯ Look
 
-  [1 explore] ▸ Find it
-  [1 explore]   small
-  [2] ▸ Count
-  [2]   for [1]
+  [1 explore] ▸ Find it · small
+  [2] ▸ Count · for [1]
   [2] │ b()
   [2]   1
   [2]   2

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -95,8 +96,7 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 		if e.Parent != 0 {
 			detail = join(detail, fmt.Sprintf("for [%d]", e.Parent))
 		}
-		rows := p.abridge(p.prose("▸ ", bold, e.Task), briefRows)
-		return append(rows, p.prose(indent, dim, detail)...)
+		return p.annotate(p.abridge(p.prose("▸ ", bold, e.Task), briefRows), detail)
 	case *coordinator.ModelTurn:
 		s.turns++
 	case *coordinator.Usage:
@@ -112,7 +112,7 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 		return append(rows, p.ending(e.Result))
 	case *coordinator.SubagentComplete:
 		figures := join(count(s.turns, "turn"), tokens(s.usage), elapsed(s.started, e.Time))
-		rows := append([]string{p.outcome(e.Status) + p.paint(dim, separator+figures)}, p.prose(indent, red, e.Error)...)
+		rows := append(p.annotate([]string{p.outcome(e.Status)}, figures), p.prose(indent, red, e.Error)...)
 		if strings.TrimSpace(e.Summary) != strings.TrimSpace(s.lastMessage) {
 			rows = append(rows, p.speech(indent, e.Summary)...)
 		}
@@ -122,6 +122,16 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 		return p.prose(p.paint(r.style, r.mark)+" ", normal, r.text)
 	}
 	return nil
+}
+
+// annotate adds a detail to the last row if it fits there, and else under it.
+func (p page) annotate(rows []string, detail string) []string {
+	if n := len(rows); n > 0 && detail != "" {
+		if row := rows[n-1] + p.paint(dim, separator+plain.Line(detail)); !p.isTerminal() || ansi.StringWidth(row) <= p.width {
+			return append(rows[:n-1], row)
+		}
+	}
+	return append(rows, p.prose(indent, dim, detail)...)
 }
 
 // speech lays out what a subagent says: whole, except on a terminal.
@@ -152,6 +162,6 @@ func (p page) abridge(rows []string, n int) []string {
 		return rows
 	}
 	head := n / 2
-	kept := append(rows[:head:head], indent+p.paint(dim, "… "+count(len(rows)-n, "more line")))
-	return append(kept, last(rows, n-head)...)
+	gap := indent + p.paint(dim, "… "+count(len(rows)-n, "more line"))
+	return slices.Concat(rows[:head], []string{gap}, last(rows, n-head))
 }
