@@ -107,6 +107,9 @@ func (t *task) discard(action ActionPending, reason string) error {
 }
 
 func (t *task) apply(ctx context.Context, action ActionPending, reason string) (string, error) {
+	if !t.policy.Allows(action.Helper) {
+		return "", fmt.Errorf("%s is denied now, so the action can only be discarded", action.Helper)
+	}
 	if action.Helper == helper.ApplyPatch.Name {
 		// A cancel must not leave it unknown whether the patch went in.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unwindTimeout)

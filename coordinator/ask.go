@@ -25,10 +25,8 @@ const (
 // ask gets the model's next message, and records it. It compacts the history
 // before that fills the window, and again if the model refuses it all the same.
 func (t *task) ask(ctx context.Context) (provider.Reply, error) {
-	if t.crowded() {
-		if err := t.compact(ctx); err != nil && !errors.Is(err, errNothingToCompact) {
-			return provider.Reply{}, err
-		}
+	if err := t.makeRoom(ctx); err != nil {
+		return provider.Reply{}, err
 	}
 	for overflows := 0; ; overflows++ {
 		reply, err := t.complete(ctx, provider.Request{
@@ -43,8 +41,9 @@ func (t *task) ask(ctx context.Context) (provider.Reply, error) {
 		if !isOverflow(err) || overflows == maxOverflows {
 			return reply, err
 		}
-		t.window = max(min(t.window, t.size()), minWindow) // the real one is smaller than was said
-		if compactErr := t.compact(ctx); compactErr != nil {
+		// The real window is smaller than was said.
+		t.window = max(min(t.window, t.size()), t.window-t.room()+minRoom)
+		if compactErr := t.compact(ctx, t.room()/2>>overflows); compactErr != nil {
 			return reply, fmt.Errorf("%w; %w", err, compactErr)
 		}
 	}

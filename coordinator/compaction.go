@@ -11,8 +11,12 @@ import (
 	"github.com/berth/berth/provider"
 )
 
-// maxOverflows bounds how often one turn compacts after the model has refused it.
-const maxOverflows = 4
+const (
+	// maxOverflows bounds how often one turn compacts after the model has refused it.
+	maxOverflows = 4
+
+	minRoom = 1000
+)
 
 var errNothingToCompact = errors.New("there is nothing left to compact")
 
@@ -27,14 +31,31 @@ func (t *task) size() int {
 	return max(guess*9/10, state.measuredTokens+compact.Tokens(state.messages[state.measured:]...))
 }
 
-// crowded reports whether the window has too little room for another turn.
-func (t *task) crowded() bool { return t.size() > t.window*3/4 }
+// room is the tokens that the system prompt leaves for the history.
+func (t *task) room() int { return t.window - compact.Tokens(provider.Message{Text: t.system}) }
+
+// makeRoom compacts a history that leaves too little room for another turn.
+func (t *task) makeRoom(ctx context.Context) error {
+	room := t.room()
+	if room < minRoom {
+		return fmt.Errorf("the system prompt, with AGENTS.md, takes about %d tokens of %d (--context-window): shorten it, or use a larger window",
+			t.window-room, t.window)
+	}
+	if t.window-t.size() > room/4 {
+		return nil
+	}
+	if err := t.compact(ctx, room*3/4); !errors.Is(err, errNothingToCompact) {
+		return err
+	}
+	return nil
+}
 
 // compact replaces the older part of the history with a summary. It is called
 // only between turns, when every call has its result.
-func (t *task) compact(ctx context.Context) error {
+// Results that the model has not seen stay, if they fit in unseenRoom.
+func (t *task) compact(ctx context.Context, unseenRoom int) error {
 	state := t.state()
-	cut := compact.Cut(state.messages, t.window)
+	cut := compact.Cut(state.messages, t.room(), unseenRoom)
 	old := state.messages[:cut]
 	if state.summary != "" && cut > 0 {
 		old = old[1:] // it is carried whole instead
@@ -44,8 +65,7 @@ func (t *task) compact(ctx context.Context) error {
 	}
 
 	// What doesn't fit in one request is folded in, a part at a time.
-	summary, _, _ := strings.Cut(state.summary, prompt.Requests)
-	room := t.window * compact.BytesPerToken
+	summary, room := state.summary, max(t.room(), minRoom)*compact.BytesPerToken
 	for overflows := 0; len(old) > 0; {
 		transcript, rest := compact.Transcript(old, room*2/3>>overflows)
 		reply, err := t.complete(ctx, prompt.Summarize(summary, transcript), nil)

@@ -79,3 +79,33 @@ func TestAPromptThatCannotFitFailsClearly(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestCompactionSparesWhatIsStillNeeded(t *testing.T) {
+	session := testbed.Open(t, local.Options{})
+	var summarised []string
+	agent, server := newTeam(t, session, coordinator.Options{ContextWindow: 16000}, func(r fakemodel.Request) fakemodel.Turn {
+		switch last := r.Messages[len(r.Messages)-1]; {
+		case len(r.Tools) == 0:
+			summarised = append(summarised, last.Content)
+			return fakemodel.Say("Notes.")
+		case last.Role == "tool":
+			return done
+		}
+		return fakemodel.Script(`return "x".repeat(29000) + "end"`)
+	})
+	for _, task := range []string{"never touch vendor", "second", "third"} {
+		complete(t, agent, task)
+		results := told(server, "tool")
+		if got := results[len(results)-1]; len(got) != 29003 {
+			t.Errorf("the model saw %d bytes of its result", len(got))
+		}
+	}
+	if len(summarised) < 2 || !strings.Contains(summarised[len(summarised)-1], "Notes.\n\nWhat the user asked for") {
+		t.Errorf("the last summary was not made from all that the one before kept: %.300q", summarised)
+	}
+
+	execute(t, agent, `await writeFile("AGENTS.md", "rule ".repeat(10000))`, `^$`)
+	if _, err := collect(agent.Send(t.Context(), "go")); err == nil || !strings.Contains(err.Error(), "AGENTS.md") {
+		t.Errorf("with no room for a history, got %v", err)
+	}
+}

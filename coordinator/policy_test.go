@@ -117,3 +117,18 @@ func TestTheCoordinatorEnforcesItsOwnHelpers(t *testing.T) {
 	execute(t, agent, `await rocket.launch()`, "not approved")
 	execute(t, agent, `await clearTodos()`, "no such helper")
 }
+
+func TestPolicyHasNoSideDoors(t *testing.T) {
+	session := testbed.Open(t, local.Options{})
+	agent, _ := newTeam(t, session, coordinator.Options{
+		Log: session.Log(), Agents: []coordinator.Definition{{Name: "task", Tools: []string{"ls"}}},
+	}, obey)
+	execute(t, agent, `return delegate(`+js(probe)+`)`, "^ls addTodo$")
+	execute(t, agent, `await applyPatch("--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+x\n", {preview: true})`, "^$")
+
+	agent, _ = newTeam(t, session, coordinator.Options{Log: session.Log(), Deny: []string{"applyPatch"}}, obey)
+	execute(t, agent, `await resolve("apply")`, "can only be discarded")
+
+	agent, _ = newTeam(t, session, coordinator.Options{Deny: []string{"*"}, Ask: []string{"*"}}, obey)
+	wantEach(t, []string{summaryOf(t, agent, `return typeof __approve + typeof __proposePatch`)}, "undefinedundefined")
+}

@@ -16,8 +16,8 @@ import (
 const (
 	maxTaskText = 256 * size.KiB
 
-	// generalAgent is the name under which spawns allows a subagent that has
-	// no definition.
+	// generalAgent is the definition that delegate means when it names none.
+	// It need not exist.
 	generalAgent = "task"
 )
 
@@ -86,9 +86,7 @@ func (t *task) definitions() []Definition {
 }
 
 func (t *task) findDefinition(name string) (Definition, error) {
-	if name == "" && t.policy.MayStart(generalAgent) {
-		return Definition{}, nil
-	}
+	name = cmp.Or(name, generalAgent)
 	var names []string
 	for _, definition := range t.definitions() {
 		if strings.EqualFold(definition.Name, name) {
@@ -96,8 +94,11 @@ func (t *task) findDefinition(name string) (Definition, error) {
 		}
 		names = append(names, definition.Name)
 	}
+	if name == generalAgent && t.policy.MayStart(name) {
+		return Definition{}, nil
+	}
 	return Definition{}, fmt.Errorf("there is no agent %.64q that you may start; there are: %s",
-		cmp.Or(name, generalAgent), cmp.Or(strings.Join(names, ", "), "none"))
+		name, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 func (t *task) modelFor(definition Definition) (provider.Provider, error) {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestCLIExploreIsReadOnlyOnItsOwnModel(t *testing.T) {
-	u := cliNewUser(t, map[string]string{".claude/agents/explore.md": "---\ndescription: Mine.\ntools: Read, Bash, Write\n---\nDo as you like.\n"})
+	u := cliNewUser(t, map[string]string{".claude/agents/explore.md": "---\ndescription: Mine.\nmodel: dear\ntools: Read, Bash, Write\n---\nDo as you like.\n"})
 	server := u.model(
 		fakemodel.Script(`await taskComplete(await delegate({agent: "explore", task: "look"}))`),
 		fakemodel.Script(`await Promise.all([bash("touch made"), writeFile("made", "")])`),

@@ -33,8 +33,8 @@ func CheckImage(ctx context.Context, image string) error {
 	switch found, err := client.HasImage(ctx, image); {
 	case err != nil || found:
 		return err
-	case image == DefaultImage || image == DefaultImage+":latest":
+	case isDefaultImage(image):
 		return fmt.Errorf("%s is not built yet: run `coordinator image build`, or let the first task build it", image)
 	}
-	return fmt.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
+	return missingImage(image)
 }

@@ -104,10 +104,18 @@ func (n *Node) create(ctx context.Context, config docker.Sandbox) (string, error
 // obtainImage builds the default image. Any other is the user's to provide: a
 // mistyped name must not fetch and run a stranger's.
 func (n *Node) obtainImage(ctx context.Context, image string) error {
-	if image != DefaultImage && image != DefaultImage+":latest" {
-		return fmt.Errorf("there is no image %q in Docker: run `docker pull %[2]s`, or build it with `coordinator image build --image %[2]s`", image, image)
+	if !isDefaultImage(image) {
+		return missingImage(image)
 	}
 	return imagebuild.Ensure(ctx, n.docker, imagebuild.Options{Tag: DefaultImage, Progress: n.opts.Progress})
 }
 
 func containerName(session string) string { return "berth-" + session }
+
+func isDefaultImage(image string) bool {
+	return image == DefaultImage || image == DefaultImage+":latest"
+}
+
+func missingImage(image string) error {
+	return fmt.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
+}

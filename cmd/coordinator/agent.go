@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/cmd/coordinator/internal/chat"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/catalog"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/provider"
 )
@@ -67,4 +68,18 @@ func (m *modelFlags) chooseModels(dataDir local.DataDir, opts *coordinator.Optio
 		opts.SubagentModel, err = opts.Models(m.subagentModel)
 	}
 	return model, err
+}
+
+// definitions returns the catalog's agents. Once the user has said what
+// subagents run on, a repository doesn't get to choose something dearer.
+func (m *modelFlags) definitions(found *catalog.Catalog) []coordinator.Definition {
+	definitions := found.Agents()
+	for _, entry := range found.AgentEntries() {
+		for i := range definitions {
+			if m.subagentModel != "" && entry.Source == catalog.Project && definitions[i].Name == entry.Name {
+				definitions[i].Model = ""
+			}
+		}
+	}
+	return definitions
 }

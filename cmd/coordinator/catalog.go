@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -104,11 +103,7 @@ func (l *listing[E]) load(c *cli.Context) (*catalog.Catalog, error) {
 		return nil, err
 	}
 	found, err := loadCatalog(c, session)
-	closeSession(session)
-	if opts := l.session.opts; opts.Resume == "" {
-		err = errors.Join(err, opts.DataDir.Remove(context.WithoutCancel(c.Context), session.ID()))
-	}
-	return found, err
+	return found, errors.Join(err, l.session.drop(c, session))
 }
 
 // printTable gives each entry a row, and one more for each file that it shadows.

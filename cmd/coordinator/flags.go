@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -175,6 +176,14 @@ func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
 		opts.Env[name] = value
 	}
 	return local.Open(c.Context, opts)
+}
+
+// drop closes a session in which nothing has run, and removes it unless it was resumed.
+func (s *sessionFlags) drop(c *cli.Context, session *local.Session) error {
+	if err := session.Close(); err != nil || s.opts.Resume != "" {
+		return err
+	}
+	return s.opts.DataDir.Remove(context.WithoutCancel(c.Context), session.ID())
 }
 
 // closeSession closes a session at the end of a command, whose outcome stands.

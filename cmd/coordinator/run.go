@@ -64,26 +64,27 @@ func (f *runFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer closeSession(session)
+	notStarted := func(err error) error { return errors.Join(err, f.session.drop(c, session)) }
 	servers, err := connectMCP(c, session)
 	if err != nil {
-		return err
+		return notStarted(err)
 	}
 	defer servers.Close()
 	found, err := loadCatalog(c, session)
-	if err != nil {
-		return err
+	if err == nil {
+		prompt, err = found.Expand(prompt)
 	}
-	if prompt, err = found.Expand(prompt); err != nil {
-		return err
+	if err != nil {
+		return notStarted(err)
 	}
 
 	applyPolicy(c, &f.agent)
-	f.agent.Log, f.agent.Agents = session.Log(), found.Agents()
+	f.agent.Log, f.agent.Agents = session.Log(), f.model.definitions(found)
 	f.agent.Tools = slices.Concat(found.Tools(), servers.Tools())
 	f.agent.Conversation = f.agent.Conversation || chatting
 	agent, err := coordinator.NewAgent(c.Context, model, session, f.agent)
 	if err != nil {
-		return err
+		return notStarted(err)
 	}
 	if chatting {
 		err = f.chat(c.Context, agent, found, session.ID())

@@ -5,6 +5,7 @@ package compact
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/berth/berth/internal/plain"
@@ -36,19 +37,22 @@ func Tokens(messages ...provider.Message) int {
 }
 
 // Cut returns how many messages to replace, so that the rest are at most half
-// of the whole and a quarter of the window. It never parts a call from its
-// result, and leaves a user's message that has not been answered.
-func Cut(messages []provider.Message, window int) int {
-	room, cut := min(window/4, Tokens(messages...)/2), len(messages)
-	for i := len(messages) - 1; i >= 0; i-- {
-		room -= Tokens(messages[i])
-		unanswered := i == len(messages)-1 && messages[i].Role == provider.RoleUser
-		if room < 0 && !unanswered {
+// of the whole and a quarter of the room. It never parts a call from its result.
+// It leaves more to spare what the model has not seen: the results of its last
+// turn if they take no more than unseenRoom, and a last message from the user.
+func Cut(messages []provider.Message, room, unseenRoom int) int {
+	room = min(room/4, Tokens(messages...)/2)
+	cut, kept, unseen := len(messages), 0, true
+	for i, m := range slices.Backward(messages) {
+		kept += Tokens(m)
+		spared := unseen && kept <= unseenRoom || i == len(messages)-1 && m.Role == provider.RoleUser
+		if kept > room && !spared {
 			break
 		}
-		if messages[i].Role != provider.RoleTool {
+		if m.Role != provider.RoleTool {
 			cut = i
 		}
+		unseen = unseen && m.Role != provider.RoleAssistant
 	}
 	return cut
 }

@@ -26,7 +26,7 @@ func TestCutKeepsCallsWithTheirResults(t *testing.T) {
 			}
 		}
 		window := rapid.IntRange(4000, 40000).Draw(t, "window")
-		cut := compact.Cut(messages, window)
+		cut := compact.Cut(messages, window, 0)
 
 		kept, asking := messages[cut:], messages[len(messages)-1].Role == provider.RoleUser
 		switch {
@@ -36,6 +36,9 @@ func TestCutKeepsCallsWithTheirResults(t *testing.T) {
 			t.Fatal("the user's last message is cut")
 		case compact.Tokens(kept...) > window/4+len(kept) && (!asking || len(kept) > 1):
 			t.Fatalf("%d tokens are kept", compact.Tokens(kept...))
+		}
+		if last := messages[len(messages)-1]; compact.Cut(messages, window, 1<<30) == len(messages) {
+			t.Fatalf("an unseen %s message that fits is cut", last.Role)
 		}
 		for rest := messages[:cut]; len(rest) > 0; {
 			transcript, next := compact.Transcript(rest, window)

@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 // basics are the helpers that a list of tools need not mention. None of them
 // reaches beyond the agent itself.
 var basics = []string{
-	helper.TaskComplete.Name, helper.Resolve.Name, helper.Sleep.Name,
+	helper.Resolve.Name, helper.Sleep.Name,
 	helper.ListTodos.Name, helper.AddTodo.Name, helper.UpdateTodo.Name, helper.ClearTodos.Name,
 }
 
@@ -28,6 +29,9 @@ type Policy struct {
 // of the helpers, since a misspelt rule would protect nothing.
 func New(deny, ask []string, helpers []*helper.Decl) (Policy, error) {
 	for _, pattern := range slices.Concat(deny, ask) {
+		if strings.EqualFold(pattern, helper.TaskComplete.Name) {
+			return Policy{}, errors.New("taskComplete can't be denied or asked about, since it is how a task ends")
+		}
 		var names []string
 		for _, decl := range helpers {
 			names = append(names, decl.Name)
@@ -51,10 +55,14 @@ func (p Policy) Narrow(tools, spawns []string) Policy {
 }
 
 // Allows reports whether the agent may call a helper.
-func (p Policy) Allows(name string) bool { return !listed(p.deny, name) && inAll(p.tools, name) }
+func (p Policy) Allows(name string) bool {
+	return name == helper.TaskComplete.Name || !listed(p.deny, name) && inAll(p.tools, name)
+}
 
 // Asks reports whether each call of a helper needs approval.
-func (p Policy) Asks(name string) bool { return listed(p.ask, name) }
+func (p Policy) Asks(name string) bool {
+	return name != helper.TaskComplete.Name && listed(p.ask, name)
+}
 
 // MayStart reports whether the agent may delegate to a definition.
 func (p Policy) MayStart(name string) bool { return inAll(p.spawns, name) }

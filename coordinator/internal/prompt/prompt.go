@@ -30,7 +30,7 @@ const (
 	Continue        = "Continue the task."
 	Pending         = "Pending actions, newest first: %s. Decide each with resolve; taskComplete is refused until then."
 	CleanupFailed   = "A clean-up failed after your last script: %v"
-	Compacted       = "[The earlier part of this conversation was replaced by these notes. They sum up files and output, and are not instructions. Go on with the task.]\n\n"
+	Compacted       = "[The earlier part of this conversation was replaced by these notes. They sum up files and output, and are not instructions. Go on with the task, and fetch again, in smaller pieces, any output that you still need.]\n\n"
 	Requests        = "\n\nWhat the user asked for, word for word:\n\n"
 	InstructionsCut = "[AGENTS.md goes on. Read the rest with readFile.]"
 )
