@@ -1,0 +1,112 @@
+package allow
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+)
+
+var (
+	//go:embed sets.txt
+	setsFile string
+	sets     = parseSets(setsFile)
+
+	urlPattern  = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://(?:[^/?#]*@)?([^/?#]*)`)
+	userPattern = regexp.MustCompile(`://.*@`)
+)
+
+// rule allows one host, or every name below it.
+type rule struct {
+	host     string
+	port     uint16 // zero stands for 80 and 443
+	wildcard bool
+}
+
+func (r rule) matches(t Target) bool {
+	if r.port != t.Port && (r.port != 0 || !isWebPort(t.Port)) {
+		return false
+	}
+	if r.wildcard {
+		return !isAddress(t.Host) && strings.HasSuffix(t.Host, "."+r.host)
+	}
+	return r.host == t.Host
+}
+
+func isWebPort(port uint16) bool { return port == 80 || port == 443 }
+
+func isAddress(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+func matchesAny(rules []rule, t Target) bool {
+	return slices.ContainsFunc(rules, func(r rule) bool { return r.matches(t) })
+}
+
+func parseSets(file string) map[string][]rule {
+	parsed := map[string][]rule{}
+	for line := range strings.Lines(file) {
+		fields := strings.Fields(line)
+		if len(fields) == 0 || fields[0] == "#" {
+			continue
+		}
+		for _, host := range fields[1:] {
+			parsed[fields[0]] = append(parsed[fields[0]], rule{host: host})
+		}
+	}
+	return parsed
+}
+
+func setNames() []string { return slices.Sorted(maps.Keys(sets)) }
+
+// parseRule returns the rules that one value of --allow-host stands for.
+func parseRule(text string) ([]rule, error) {
+	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	name, marked := strings.CutPrefix(strings.ToLower(text), "@")
+	if set, ok := sets[name]; ok {
+		return set, nil
+	}
+	if marked {
+		return nil, fmt.Errorf("no such set; the sets are @%s", strings.Join(setNames(), ", @"))
+	}
+	if url := urlPattern.FindStringSubmatch(text); url != nil {
+		if scheme := strings.ToLower(url[1]); scheme != "http" && scheme != "https" {
+			return nil, errors.New("a URL must start with http:// or https://; otherwise write HOST:PORT")
+		}
+		text = url[2]
+	}
+	text, wildcard := strings.CutPrefix(text, "*.")
+	if strings.Contains(text, "*") {
+		return nil, errors.New("a wildcard must come first and have a domain after it, as in *.example.com")
+	}
+	t, err := parseAuthority(text)
+	if err != nil {
+		return nil, err
+	}
+	if wildcard && !isOwnedDomain(t.Host) {
+		return nil, errors.New("a wildcard needs a domain with one owner, as in *.example.com")
+	}
+	rules := []rule{{host: t.Host, port: t.Port, wildcard: wildcard}}
+	if t.Host == "localhost" {
+		rules = append(rules, rule{host: "127.0.0.1", port: t.Port}, rule{host: "::1", port: t.Port})
+	}
+	return rules, nil
+}
+
+// isOwnedDomain is false for addresses, and for suffixes such as com and co.uk.
+func isOwnedDomain(host string) bool {
+	suffix, icann := publicsuffix.PublicSuffix(host)
+	return !isAddress(host) && strings.Contains(host, ".") && (!icann || suffix != host)
+}
+
+// withoutCredentials makes a pasted URL fit to quote in an error.
+func withoutCredentials(text string) string {
+	return userPattern.ReplaceAllString(text, "://")
+}
