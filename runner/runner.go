@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/proc"
@@ -81,6 +82,11 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 	defer conn.Close()
 
 	s := newServer(procs, job.NewPool(procs))
+	way, err := gateway.Listen(gateway.Address, bus.EgressSocketPath, s.refused)
+	if err != nil {
+		return err
+	}
+	defer way.Close()
 	if s.link, err = bus.LinkToCoordinator(conn, id, s.receive); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/kernel"
 	"github.com/berth/berth/runner/internal/mcpclient"
@@ -61,7 +62,7 @@ func (s *server) receive(msg bus.Down) {
 }
 
 func (s *server) configure(settings bus.Settings) {
-	sh, err := shell.New(s.env.Procs, settings)
+	sh, err := s.newShell(settings)
 	if err != nil {
 		s.send(bus.Up{Ready: &bus.Ready{Error: err.Error()}})
 		return
@@ -72,6 +73,23 @@ func (s *server) configure(settings bus.Settings) {
 		s.env.MCP = mcpclient.New(s.env.Procs, sh)
 	}
 	s.send(bus.Up{Ready: &bus.Ready{}})
+}
+
+func (s *server) newShell(settings bus.Settings) (*shell.Shell, error) {
+	network, err := gateway.Environ()
+	if err != nil {
+		return nil, err
+	}
+	return shell.New(s.env.Procs, settings, network)
+}
+
+// refused tells every running job, since a connection doesn't say whose it is.
+func (s *server) refused(line string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range s.running {
+		j.Refused(line)
+	}
 }
 
 // run starts a job, unless it is known.

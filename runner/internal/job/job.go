@@ -55,6 +55,8 @@ type Job struct {
 	calls   sync.WaitGroup // helper calls in progress
 	large   chan struct{}  // the slots of [room]
 
+	refusals refusals
+
 	mu       sync.Mutex
 	spool    *output.Spool
 	midLine  bool
@@ -85,6 +87,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 
 	stopCalls(nil)
 	j.calls.Wait()
+	j.refusals.close()
 
 	j.note(end.why)
 	live := j.live.Close()

@@ -30,6 +30,9 @@ func imageEnv() environment {
 		"GIT_OPTIONAL_LOCKS":  "0",
 		"DEBIAN_FRONTEND":     "noninteractive",
 		"PYTHONUNBUFFERED":    "1",
+
+		// The system's packages are read-only, so pip installs under $HOME.
+		"PIP_BREAK_SYSTEM_PACKAGES": "1",
 	}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")

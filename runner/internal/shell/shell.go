@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,12 +30,14 @@ type Shell struct {
 	env   environment
 }
 
-// New finds the session's shell in the image.
-func New(procs *proc.Table, settings bus.Settings) (*Shell, error) {
+// New finds the session's shell in the image. The variables in network go over
+// the image's, and the session's own go over both.
+func New(procs *proc.Table, settings bus.Settings, network map[string]string) (*Shell, error) {
 	if len(settings.Shell) == 0 {
 		return nil, errors.New("no shell is set")
 	}
 	image := imageEnv()
+	maps.Copy(image, network)
 	path, ok := image.lookPath(settings.Shell[0])
 	if !ok {
 		return nil, fmt.Errorf("the image has no %s: choose an --image that has it, or another --shell", settings.Shell[0])
@@ -51,6 +54,9 @@ func (s *Shell) Environ(more map[string]string) ([]string, error) {
 	env, err := s.env.with(more)
 	return env.list(), err
 }
+
+// Getenv returns a variable as a command would see it.
+func (s *Shell) Getenv(name string) string { return s.env[name] }
 
 // LookPath finds a program as a command would.
 func (s *Shell) LookPath(name string) (path string, ok bool) { return s.env.lookPath(name) }

@@ -1,0 +1,195 @@
+// Package gateway owns the sandbox's end of the way out: a proxy address on the
+// container's loopback, and the environment that points programs at it.
+//
+// It enforces nothing. What may leave the sandbox is for the node to decide.
+package gateway
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/plain"
+)
+
+// Address is where the gateway listens in every sandbox. Its port is below
+// those that Linux hands out, and no well-known program uses it.
+const Address = "127.0.0.1:23784"
+
+const (
+	// maxConnections are carried at once. More wait in the listener's backlog.
+	maxConnections = 512
+
+	maxRefusal  = 1000
+	headTime    = time.Minute
+	acceptRetry = 50 * time.Millisecond
+)
+
+// A stream is a connection whose directions can end separately.
+type stream interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// A Gateway carries proxy connections to the node.
+type Gateway struct {
+	listener *net.TCPListener
+	socket   string
+	refused  func(line string)
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Listen serves address, with the node's proxy at socket. When the node refuses
+// a connection, refused gets the reason before the client gets the response.
+func Listen(address, socket string, refused func(line string)) (*Gateway, error) {
+	at, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return nil, fmt.Errorf("listen for proxy connections: %w", err)
+	}
+	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(at))
+	if err != nil {
+		return nil, fmt.Errorf("listen for proxy connections: %w", err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	g := &Gateway{listener: listener, socket: socket, refused: refused, stop: stop}
+	g.running.Go(func() { g.accept(ctx) })
+	return g, nil
+}
+
+// Close ends every connection, and waits until they are gone.
+func (g *Gateway) Close() {
+	g.stop()
+	g.listener.Close()
+	g.running.Wait()
+}
+
+func (g *Gateway) accept(ctx context.Context) {
+	slots := make(chan struct{}, maxConnections)
+	for ctx.Err() == nil {
+		client, err := g.listener.AcceptTCP()
+		if err != nil { // closed, or out of descriptors for now
+			select {
+			case <-time.After(acceptRetry):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		slots <- struct{}{} // closing frees them all
+		g.running.Go(func() {
+			defer func() { <-slots }()
+			g.serve(ctx, client)
+		})
+	}
+}
+
+// serve carries one request, or one tunnel, to where it belongs.
+func (g *Gateway) serve(ctx context.Context, client stream) {
+	defer client.Close()
+	defer context.AfterFunc(ctx, func() { client.Close() })()
+
+	fromClient := bufio.NewReader(client)
+	_ = client.SetReadDeadline(time.Now().Add(headTime)) // every socket takes deadlines
+	req, err := readRequest(fromClient)
+	if err != nil {
+		reject(client, http.StatusBadRequest, "This is the sandbox's HTTP proxy, and that is not a request for it: "+err.Error())
+		return
+	}
+	_ = client.SetReadDeadline(time.Time{})
+
+	server, inside := g.dialInside(ctx, req)
+	if !inside {
+		if server, err = dial(ctx, "unix", g.socket); err != nil {
+			const line = "The sandbox's network proxy is not answering, so nothing outside can be reached for now."
+			g.refused(line)
+			reject(client, http.StatusBadGateway, line)
+			return
+		}
+	}
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+
+	// A write that fails here shows again in the relay, which deals with it.
+	switch {
+	case !inside:
+		_, _ = server.Write(req.encode(req.target))
+		relay(client, server, fromClient, func() error { return g.passResponse(client, server) })
+		return
+	case req.method == http.MethodConnect:
+		_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
+	default:
+		_, _ = server.Write(req.encode(req.url.RequestURI()))
+	}
+	relay(client, server, fromClient, func() error {
+		_, err := io.Copy(client, server)
+		return err
+	})
+}
+
+// dialInside connects to the request's target, if that is a server in the sandbox.
+func (g *Gateway) dialInside(ctx context.Context, req request) (stream, bool) {
+	own := g.listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	for _, at := range req.loopbackTargets() {
+		if at.Port() == own {
+			break
+		}
+		if server, err := dial(ctx, "tcp", at.String()); err == nil {
+			return server, true
+		}
+	}
+	return nil, false
+}
+
+// passResponse copies all that the node sends, and reports a refusal first.
+func (g *Gateway) passResponse(client, node stream) error {
+	fromNode := bufio.NewReader(node)
+	head, _ := readHead(fromNode) // what isn't HTTP is passed on all the same
+	if line := head.field(bus.RefusalHeader); line != "" {
+		g.refused(plain.Line(plain.Head(line, maxRefusal)))
+	}
+	if _, err := io.WriteString(client, head.String()); err != nil {
+		return err
+	}
+	_, err := fromNode.WriteTo(client)
+	return err
+}
+
+// relay sends fromClient to the server while download runs, and passes on the
+// end of each direction. It returns when both have ended.
+func relay(client, server stream, fromClient *bufio.Reader, download func() error) {
+	var upload sync.WaitGroup
+	defer upload.Wait()
+	upload.Go(func() {
+		_, err := fromClient.WriteTo(server)
+		_ = server.CloseWrite() // fails only if the server is gone
+		if err != nil {
+			// Closing with input unread could cost the client an early response.
+			_, _ = io.Copy(io.Discard, client)
+		}
+	})
+	if download() != nil || client.CloseWrite() != nil {
+		client.Close()
+		server.Close()
+	}
+}
+
+func dial(ctx context.Context, network, address string) (stream, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(stream), nil
+}
+
+func reject(client io.Writer, status int, line string) {
+	fmt.Fprintf(client, "HTTP/1.1 %d %s\r\n%s: %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[4]s\n",
+		status, http.StatusText(status), bus.RefusalHeader, line, len(line)+1)
+}
