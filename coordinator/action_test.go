@@ -147,7 +147,10 @@ func TestStoppingUnwindsTheWholeStack(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			var outcomes []string
-			for event := range agent.Send(ctx, "go") {
+			for event, err := range agent.Send(ctx, "go") {
+				if err != nil && !errors.Is(err, context.Canceled) {
+					t.Fatal(err)
+				}
 				switch e := event.(type) {
 				case *coordinator.OutputDelta:
 					if how == "close" {

@@ -88,7 +88,10 @@ func TestAskWaitsForAnAnswer(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var outcomes []string
-	for event := range agent.Exec(ctx, `await bash("true")`, nil) {
+	for event, err := range agent.Exec(ctx, `await bash("true")`, nil) {
+		if err != nil && !errors.Is(err, context.Canceled) {
+			t.Fatal(err)
+		}
 		switch e := event.(type) {
 		case *coordinator.ApprovalRequested:
 			cancel()

@@ -117,7 +117,10 @@ func TestCancellingTheParentCancelsSubagents(t *testing.T) {
 	defer cancel()
 	child := js(`await delegate(` + js(`await bash("echo up; sleep 1000")`) + `)`)
 	var events []coordinator.Event
-	for event := range agent.Send(ctx, `await Promise.all([delegate(`+child+`), delegate(`+child+`)])`) {
+	for event, err := range agent.Send(ctx, `await Promise.all([delegate(`+child+`), delegate(`+child+`)])`) {
+		if err != nil && !errors.Is(err, context.Canceled) {
+			t.Fatal(err)
+		}
 		if delta, ok := event.(*coordinator.OutputDelta); ok && delta.Agent == 2 {
 			cancel()
 		} else if event != nil {
