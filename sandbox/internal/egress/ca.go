@@ -1,0 +1,100 @@
+package egress
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/berth/berth/sandbox/internal/allow"
+)
+
+const (
+	clockSkew    = time.Hour
+	certLifetime = 365 * 24 * time.Hour
+)
+
+// certify gives each site a certificate from a new authority, and returns the
+// authority's own as PEM. Its key is forgotten, so it can sign nothing else.
+func certify(sites map[allow.Target]*site) ([]byte, error) {
+	ca, err := issue(authorityTemplate(sites), nil)
+	if err != nil {
+		return nil, fmt.Errorf("make the proxy's certificate authority: %w", err)
+	}
+	for target, s := range sites {
+		template := &x509.Certificate{
+			Subject:     pkix.Name{Organization: []string{"Berth egress proxy"}},
+			KeyUsage:    x509.KeyUsageDigitalSignature,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		}
+		if addr, err := netip.ParseAddr(target.Host); err == nil {
+			template.IPAddresses = []net.IP{addr.AsSlice()}
+		} else {
+			template.DNSNames = []string{target.Host}
+		}
+		cert, err := issue(template, ca)
+		if err != nil {
+			return nil, fmt.Errorf("make a certificate for %s: %w", target, err)
+		}
+		s.tls = &tls.Config{Certificates: []tls.Certificate{*cert}, NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12}
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Leaf.Raw}), nil
+}
+
+func authorityTemplate(sites map[allow.Target]*site) *x509.Certificate {
+	ca := &x509.Certificate{
+		Subject:                     pkix.Name{CommonName: "Berth session authority"},
+		KeyUsage:                    x509.KeyUsageCertSign,
+		IsCA:                        true,
+		MaxPathLenZero:              true,
+		PermittedDNSDomainsCritical: true,
+	}
+	for target := range sites {
+		if addr, err := netip.ParseAddr(target.Host); err == nil {
+			ca.PermittedIPRanges = append(ca.PermittedIPRanges, &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())})
+		} else {
+			ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, target.Host)
+		}
+	}
+	// A kind of name that has no constraint would be unrestricted.
+	if ca.PermittedDNSDomains == nil {
+		ca.PermittedDNSDomains = []string{"invalid"}
+	}
+	if ca.PermittedIPRanges == nil {
+		ca.ExcludedIPRanges = []*net.IPNet{
+			{IP: make(net.IP, net.IPv4len), Mask: make(net.IPMask, net.IPv4len)},
+			{IP: make(net.IP, net.IPv6len), Mask: make(net.IPMask, net.IPv6len)},
+		}
+	}
+	return ca
+}
+
+// issue makes a key and its certificate, which is self-signed if ca is nil.
+func issue(template *x509.Certificate, ca *tls.Certificate) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	if ca == nil {
+		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(certLifetime)
+	template.BasicConstraintsValid = true
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
+}

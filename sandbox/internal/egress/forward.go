@@ -1,0 +1,152 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/sandbox/internal/allow"
+)
+
+// lingerTimeout is how long a request outlives the end of its client's input.
+// Such a client may have left, or may have half-closed and still be reading.
+const lingerTimeout = 10 * time.Second
+
+// A route is where a client's requests go.
+type route struct {
+	target  allow.Target
+	secure  bool
+	dialled *upstream // a tunnel's connection, until a request has taken it
+}
+
+// turnAway refuses a request without sending anything along rt.
+func (p *Proxy) turnAway(w http.ResponseWriter, rt *route, r *refusal) {
+	if rt.dialled != nil {
+		rt.dialled.fail(r).send(w)
+		return
+	}
+	p.refuse(w, rt.target.String(), r)
+}
+
+// forward passes on one request, over a connection of its own, so that no
+// answer can be taken for another request's.
+func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route) {
+	var secrets *exchange
+	if s := p.sites[rt.target]; s != nil && (rt.secure || takesPlain(rt.target)) {
+		if reflects(r) {
+			p.turnAway(w, rt, denied("%s has a secret, so TRACE, CONNECT and protocol upgrades are refused", rt.target))
+			return
+		}
+		secrets = s.newExchange()
+	}
+	up := rt.dialled
+	rt.dialled = nil
+	if up == nil {
+		var no *refusal
+		if up, no = p.dial(ctx, rt.target); no != nil {
+			no.send(w)
+			return
+		}
+	}
+	defer up.release()
+
+	conn := net.Conn(up)
+	if rt.secure {
+		var err error
+		if conn, err = p.handshake(ctx, up, rt.target); err != nil {
+			up.fail(failed("TLS with %s: %v", rt.target, err)).send(w)
+			return
+		}
+	}
+	requestCtx, cancel := linger(ctx, r.Context())
+	defer cancel()
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 supports it
+	reverseProxy(rt, up, conn, secrets).ServeHTTP(finalWriter{w}, r.WithContext(requestCtx))
+}
+
+func (p *Proxy) handshake(ctx context.Context, up *upstream, target allow.Target) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	conn := tls.Client(up, &tls.Config{ServerName: target.Host, RootCAs: p.roots, MinVersion: tls.VersionTLS12})
+	return conn, conn.HandshakeContext(ctx)
+}
+
+// linger returns a context with request's values, which ends with serving or
+// lingerTimeout after request.
+func linger(serving, request context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(request))
+	stopServing := context.AfterFunc(serving, cancel)
+	stopRequest := context.AfterFunc(request, func() {
+		select {
+		case <-time.After(lingerTimeout):
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	return ctx, func() {
+		stopServing()
+		stopRequest()
+		cancel()
+	}
+}
+
+// reverseProxy sends one request over conn, which is up or TLS on top of it.
+// Secrets is nil where there are none.
+func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
+		Transport: &http.Transport{
+			DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+			DisableKeepAlives:      true,
+			DisableCompression:     true,
+			MaxResponseHeaderBytes: 4 * maxHeaderBytes,
+		},
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme = "http" // any TLS is conn's business
+			r.Out.URL.Host = rt.target.String()
+			r.Out.URL.RawQuery = r.In.URL.RawQuery
+			r.Out.Host = strings.TrimSuffix(r.Out.URL.Host, ":"+strconv.Itoa(int(defaultPort(rt.secure))))
+			if secrets != nil {
+				secrets.reveal(r.Out.Header)
+			}
+		},
+		ModifyResponse: func(res *http.Response) error {
+			res.Header.Del(bus.RefusalHeader)
+			if secrets != nil {
+				return secrets.conceal(res)
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			// Other errors can quote the server, and with it a secret.
+			if secrets != nil && !errors.Is(err, errOpaque) {
+				err = errors.New("no valid response")
+			}
+			up.fail(failed("request to %s: %v", rt.target, err)).send(w)
+		},
+		FlushInterval: -1,
+		ErrorLog:      quiet,
+	}
+}
+
+// A finalWriter drops informational responses, whose headers nothing has
+// checked, and keeps net/http from guessing a content type.
+type finalWriter struct{ http.ResponseWriter }
+
+func (w finalWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w finalWriter) WriteHeader(status int) {
+	if status < http.StatusOK {
+		return
+	}
+	if _, ok := w.Header()["Content-Type"]; !ok {
+		w.Header()["Content-Type"] = nil
+	}
+	w.ResponseWriter.WriteHeader(status)
+}

@@ -1,0 +1,156 @@
+package egress
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/sandbox/internal/allow"
+)
+
+const (
+	relayBufferBytes = 64 << 10
+	maxHelloBytes    = 64 << 10
+
+	// The TLS records that servers accept as the first.
+	recordAlert     = 21
+	recordHandshake = 22
+)
+
+var errWrongName = errors.New("the TLS server name isn't the tunnel's host")
+
+// tunnel answers CONNECT.
+func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.Target) {
+	up, no := p.dial(ctx, target)
+	if no != nil {
+		no.send(w)
+		return
+	}
+	defer up.release()
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		up.fail(failed("can't open a tunnel to %s: %v", target, err)).send(w)
+		return
+	}
+	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+		return
+	}
+	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
+	client := readerConn{conn, io.MultiReader(early, conn)}
+	if s := p.sites[target]; s != nil {
+		p.intercept(ctx, client, up, target, s)
+		return
+	}
+	relay(client, up, target)
+}
+
+// relay copies both ways until both have ended, or either fails. Only the
+// client's bytes wait to be screened, so a server may speak first.
+func relay(client net.Conn, up *upstream, target allow.Target) {
+	abort := func() {
+		_ = client.Close()
+		_ = up.Close()
+	}
+	pipe := func(dst, src net.Conn) {
+		if _, err := io.CopyBuffer(dst, src, make([]byte, relayBufferBytes)); err != nil || closeWrite(dst) != nil {
+			abort()
+		}
+	}
+	var down sync.WaitGroup
+	defer down.Wait()
+	down.Go(func() { pipe(client, up) })
+
+	screened, _, err := screen(client, target)
+	if err != nil {
+		up.judge(bus.VerdictDenied)
+		abort()
+		return
+	}
+	pipe(up, screened)
+}
+
+// screen waits for the client to speak. If it speaks TLS, its hello must name
+// target. The connection returned is read from its first byte again.
+func screen(client net.Conn, target allow.Target) (_ net.Conn, secure bool, _ error) {
+	r := bufio.NewReader(client)
+	// An error here is met again by the next to read.
+	if first, err := r.Peek(1); err != nil || first[0] != recordHandshake && first[0] != recordAlert {
+		return readerConn{client, r}, false, nil //nolint:nilerr // see above
+	}
+
+	_ = client.SetReadDeadline(time.Now().Add(handshakeTimeout))
+	defer func() { _ = client.SetReadDeadline(time.Time{}) }()
+	var hello bytes.Buffer
+	agreed := false
+	// The handshake is there to parse the hello, and always fails.
+	_ = tls.Server(muteConn{readerConn{client, io.TeeReader(io.LimitReader(r, maxHelloBytes), &hello)}}, &tls.Config{
+		GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+			agreed = serverNameAgrees(h.ServerName, target)
+			return nil, io.EOF
+		},
+	}).Handshake()
+	if !agreed {
+		return nil, true, errWrongName
+	}
+	return readerConn{client, io.MultiReader(&hello, r)}, true, nil
+}
+
+// A muteConn drops what is written to it.
+type muteConn struct{ net.Conn }
+
+func (muteConn) Write(b []byte) (int, error) { return len(b), nil }
+
+func serverNameAgrees(name string, target allow.Target) bool {
+	if name == "" {
+		_, err := netip.ParseAddr(target.Host)
+		return err == nil
+	}
+	return names(name, target)
+}
+
+// names reports whether authority, which may leave out the port, is target.
+func names(authority string, target allow.Target) bool {
+	named, err := allow.ParseTarget(authority, target.Port)
+	return err == nil && named == target
+}
+
+// intercept stands in for the server in a tunnel to a secret's host.
+func (p *Proxy) intercept(ctx context.Context, client net.Conn, up *upstream, target allow.Target, s *site) {
+	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
+	client, secure, err := screen(client, target)
+	if err != nil {
+		up.judge(bus.VerdictDenied)
+		return
+	}
+	if secure {
+		conn := tls.Server(client, s.tls)
+		_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+		if err := conn.HandshakeContext(ctx); err != nil {
+			up.judge(bus.VerdictFailed)
+			return
+		}
+		client = conn
+	}
+	_ = client.SetDeadline(time.Time{})
+
+	rt := &route{target: target, secure: secure, dialled: up}
+	serveHTTP(client, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !secure && !takesPlain(target):
+			p.turnAway(w, rt, denied("%s has a secret, and takes only HTTPS", target))
+		case !names(r.Host, target):
+			p.turnAway(w, rt, denied("the tunnel is to %s, but the request's Host is %q", target, r.Host))
+		default:
+			p.forward(ctx, w, r, rt)
+		}
+	})
+}
