@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/sandbox"
 )
 
 // groups are the measurements, in the order they run.
@@ -23,6 +26,7 @@ var groups = []struct {
 	run  func(*bench, context.Context) error
 }{
 	{"memory", (*bench).memory}, // first, while this process is at its smallest
+	{"egress", (*bench).egress},
 	{"latency", (*bench).latency},
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
@@ -31,9 +35,10 @@ var groups = []struct {
 
 // A bench is one session, and the report on it.
 type bench struct {
-	session   *local.Session
-	workspace string
-	report    report
+	session     *local.Session
+	workspace   string
+	downloadURL string // of the one server that the session may reach
+	report      report
 }
 
 func main() {
@@ -55,13 +60,17 @@ func run() (err error) {
 	}
 	defer os.RemoveAll(dir)
 
-	b := &bench{workspace: filepath.Join(dir, "workspace")}
+	server := httptest.NewServer(http.HandlerFunc(serveDownload))
+	defer server.Close()
+
+	b := &bench{workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
 	if err := os.Mkdir(b.workspace, 0o755); err != nil {
 		return err
 	}
 	b.session, err = local.Open(ctx, local.Options{
 		Dir: b.workspace, DataDir: local.DataDir(filepath.Join(dir, "data")),
 		Runner: filepath.Join(os.Args[1], "runner"), Progress: os.Stderr,
+		Network: sandbox.Network{AllowHosts: []string{server.URL}},
 	})
 	if err != nil {
 		return err
