@@ -80,3 +80,20 @@ func (l *soleListener) Accept() (net.Conn, error) {
 
 func (l *soleListener) Addr() net.Addr { return l.conn.LocalAddr() }
 func (l *soleListener) Close() error   { return nil }
+
+// copyBufferBytes is large because a download's cost is in its system calls.
+const copyBufferBytes = 256 << 10
+
+var buffers bufferPool
+
+// A bufferPool lends the buffers that connections are copied through.
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*[]byte); ok {
+		return *b
+	}
+	return make([]byte, copyBufferBytes)
+}
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put(&b) }

@@ -131,6 +131,7 @@ func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *ht
 			up.fail(failed("request to %s: %v", rt.target, err)).send(w)
 		},
 		FlushInterval: -1,
+		BufferPool:    &buffers,
 		ErrorLog:      quiet,
 	}
 }

@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	relayBufferBytes = 64 << 10
-	maxHelloBytes    = 64 << 10
+	maxHelloBytes = 64 << 10
 
 	// The TLS records that servers accept as the first.
 	recordAlert     = 21
@@ -61,7 +60,9 @@ func relay(client net.Conn, up *upstream, target allow.Target) {
 		_ = up.Close()
 	}
 	pipe := func(dst, src net.Conn) {
-		if _, err := io.CopyBuffer(dst, src, make([]byte, relayBufferBytes)); err != nil || closeWrite(dst) != nil {
+		buf := buffers.Get()
+		defer buffers.Put(buf)
+		if _, err := io.CopyBuffer(dst, src, buf); err != nil || closeWrite(dst) != nil {
 			abort()
 		}
 	}
