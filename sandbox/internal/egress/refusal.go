@@ -44,11 +44,14 @@ func (r *refusal) send(w http.ResponseWriter) {
 		return c
 	}, r.reason[:min(len(r.reason), maxReasonBytes)])
 
-	status := http.StatusForbidden
-	if r.verdict == bus.VerdictLimited {
+	var status int
+	switch r.verdict {
+	case bus.VerdictLimited:
 		status = http.StatusTooManyRequests
-	} else if r.verdict == bus.VerdictFailed {
+	case bus.VerdictFailed:
 		status = http.StatusBadGateway
+	default:
+		status = http.StatusForbidden
 	}
 	w.Header().Set(bus.RefusalHeader, line)
 	w.Header().Set("Connection", "close")

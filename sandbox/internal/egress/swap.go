@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"slices"
 )
@@ -89,8 +90,8 @@ func (r *swapReader) Read(b []byte) (int, error) {
 		text := slices.Grow(r.held, swapBufferBytes)
 		var n int
 		n, r.err = r.src.Read(text[len(text):cap(text)])
-		rest := r.swaps.apply(&r.out, text[:len(text)+n], r.err == io.EOF)
-		r.held = append(text[:0], rest...)
+		rest := r.swaps.apply(&r.out, text[:len(text)+n], errors.Is(r.err, io.EOF))
+		r.held = text[:copy(text[:len(rest)], rest)]
 	}
 	return r.out.Read(b)
 }

@@ -85,7 +85,7 @@ func screen(client net.Conn, target allow.Target) (_ net.Conn, secure bool, _ er
 	r := bufio.NewReader(client)
 	// An error here is met again by the next to read.
 	if first, err := r.Peek(1); err != nil || first[0] != recordHandshake && first[0] != recordAlert {
-		return readerConn{client, r}, false, nil //nolint:nilerr // see above
+		return readerConn{client, r}, false, nil
 	}
 
 	_ = client.SetReadDeadline(time.Now().Add(handshakeTimeout))
