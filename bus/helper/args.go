@@ -124,6 +124,36 @@ type PythonArgs struct {
 	Reset     bool    `json:"reset,omitempty"`
 }
 
+// FetchArgs are a call of fetch, as plain data.
+type FetchArgs struct {
+	URL        string            `json:"url"`
+	Method     string            `json:"method,omitempty"`
+	Headers    map[string]string `json:"headers,omitempty"`
+	Body       string            `json:"body,omitempty"`
+	BinaryBody []byte            `json:"binaryBody,omitempty"` // in place of Body
+	Redirect   Redirect          `json:"redirect,omitempty"`
+}
+
+// A Redirect is what fetch does when a server sends it elsewhere.
+type Redirect string
+
+// The ways to treat a redirect. The default is to follow it.
+const (
+	FollowRedirect Redirect = "follow"
+	ManualRedirect Redirect = "manual"
+	RefuseRedirect Redirect = "error"
+)
+
+// URLArgs are the arguments of a helper that takes only a URL.
+type URLArgs struct {
+	URL string `json:"url"`
+}
+
+// GHArgs are the arguments of gh.
+type GHArgs struct {
+	Args Words `json:"args"`
+}
+
 // MCPArgs are a request to an MCP server that runs in the sandbox, which is
 // started if it isn't running.
 type MCPArgs struct {

@@ -44,7 +44,14 @@ var (
 		Name: "python", Bare: []string{"code"},
 		Doc: "Runs a cell in a Jupyter kernel, whose state lasts between scripts until reset. Plots are shown to you.",
 	})
-	Delegate = declare[DelegateArgs, string](Decl{
+	Fetch = declare[FetchArgs, None](Decl{
+		Name: "fetch", Bare: []string{"url"},
+		Doc:       "Like commands, it reaches only the hosts that the user allows. No streams.",
+		signature: "fetch(url: string, init?: RequestInit): Promise<Response>",
+	})
+	FetchMarkdown = declare[URLArgs, string](Decl{Name: "fetchMarkdown", Bare: []string{"url"}, Doc: "A web page as Markdown."})
+	GH            = declare[GHArgs, string](Decl{Name: "gh", Bare: []string{"args"}, Doc: "Runs the GitHub CLI, with no shell."})
+	Delegate      = declare[DelegateArgs, string](Decl{
 		Name: "delegate", Side: InCoordinator, Bare: []string{"task"},
 		Doc: "Has a subagent do a task in this workspace, and gives its summary. It sees nothing of this conversation. " +
 			"Several can run at once.",
@@ -85,7 +92,8 @@ func Builtin() []*Decl {
 	return []*Decl{
 		ReadFile.Decl, WriteFile.Decl, RemoveFile.Decl, RenameFile.Decl,
 		Ls.Decl, Glob.Decl, Rg.Decl, Bash.Decl, ApplyPatch.Decl, Resolve.Decl,
-		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl, Delegate.Decl, Sleep.Decl,
+		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl,
+		Fetch.Decl, FetchMarkdown.Decl, GH.Decl, Delegate.Decl, Sleep.Decl,
 		ListTodos.Decl, AddTodo.Decl, UpdateTodo.Decl, ClearTodos.Decl, TaskComplete.Decl,
 	}
 }

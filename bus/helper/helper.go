@@ -35,6 +35,7 @@ type Decl struct {
 	// object: with {"command"}, bash("ls", {cwd}) is bash({command: "ls", cwd}).
 	Bare []string
 
+	signature    string // for a helper whose types are not JSON's
 	args, result func() *jsonschema.Schema
 	validator    *jsonschema.Resolved // for what decoding into a flat struct doesn't check
 }
@@ -97,6 +98,8 @@ func schemaOf[T any]() (*jsonschema.Schema, error) {
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[Resolution]():      enum(Apply, Discard),
 		reflect.TypeFor[CellAction]():      enum(EditCell, InsertCell, DeleteCell),
+		reflect.TypeFor[Redirect]():        enum(FollowRedirect, ManualRedirect, RefuseRedirect),
+		reflect.TypeFor[Words]():           {AnyOf: []*jsonschema.Schema{{Type: "string"}, {Type: "array", Items: &jsonschema.Schema{Type: "string"}}}},
 		reflect.TypeFor[CellType]():        enum(CodeCell, MarkdownCell, RawCell),
 	}})
 	if err != nil {

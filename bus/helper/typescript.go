@@ -50,6 +50,9 @@ func Identifier(name string) string {
 
 // Signature returns the helper's name, parameters and result in TypeScript.
 func (d *Decl) Signature() string {
+	if d.signature != "" {
+		return d.signature
+	}
 	result := "void"
 	if schema := d.result(); !isNone(schema) {
 		result = typeScript(schema)

@@ -13,8 +13,11 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-// maxHTML bounds what is converted, since its tree is many times as large.
-const maxHTML = size.MiB
+// These bound what is converted, since its tree is many times as large.
+const (
+	maxHTML = size.MiB
+	maxPage = 4 * size.MiB
+)
 
 var dataURL = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(data:[\w/+.;=-]*;base64,)[\w+/=%\r\n]+`)
@@ -23,13 +26,19 @@ var dataURL = sync.OnceValue(func() *regexp.Regexp {
 // withoutFiles drops the content of the files embedded in markup.
 func withoutFiles(markup string) string { return dataURL().ReplaceAllString(markup, "${1}...") }
 
-// markdown converts html. What can't be converted stays HTML.
-func markdown(html string) string {
+// Page converts a web page to Markdown, with links that are relative to address
+// made absolute, and without scripts and styles.
+func Page(html, address string) string { return convert(html, maxPage, converter.WithDomain(address)) }
+
+func markdown(html string) string { return convert(html, maxHTML) }
+
+// convert turns up to limit bytes of html into Markdown. What can't be converted stays HTML.
+func convert(html string, limit int, options ...converter.ConvertOptionFunc) string {
 	if html == "" {
 		return ""
 	}
 	html = withoutFiles(html)
-	head := plain.Head(html, maxHTML)
+	head := plain.Head(html, limit)
 	text, err := converter.NewConverter(converter.WithPlugins(
 		base.NewBasePlugin(),
 		commonmark.NewCommonmarkPlugin(),
@@ -37,12 +46,12 @@ func markdown(html string) string {
 			table.WithHeaderPromotion(true),
 			table.WithCellPaddingBehavior(table.CellPaddingBehaviorMinimal),
 		),
-	)).ConvertString(head)
+	)).ConvertString(head, options...)
 	if err != nil {
 		text = head
 	}
 	if len(head) < len(html) {
-		text += "\n[HTML past the first " + size.Format(maxHTML) + " is left out]"
+		text += "\n[HTML past the first " + size.Format(int64(limit)) + " is left out]"
 	}
 	return text
 }

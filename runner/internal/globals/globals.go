@@ -1,6 +1,7 @@
 // Package globals owns the web globals of a script's runtime: the console and
-// its rendering of values, URL, text encoding, cloning, abort signals, and the
-// built-ins that goja lacks. Timers and helpers belong to the event loop.
+// its rendering of values, URL, text encoding, cloning, abort signals, fetch's
+// classes, and the built-ins that goja lacks.
+// Timers and helpers belong to the event loop.
 //
 // Every script gets a new runtime, so nothing is built until a script names it.
 package globals
@@ -22,6 +23,9 @@ type Host struct {
 	// Hint returns a sentence to print after an error's message, or "".
 	// It may be nil.
 	Hint func(errorMessage string) string
+	// Fetch starts a request, given as plain data, and returns a promise of
+	// what js/fetch.js calls Received.
+	Fetch func(request goja.Value) (response goja.Value, cancel func())
 }
 
 // Globals are the globals of one runtime. Like the runtime, they are for one
@@ -68,6 +72,8 @@ func moduleOf(global string) string {
 		return "encoding"
 	case "AbortController", "AbortSignal":
 		return "abort"
+	case "fetch", "Headers", "Request", "Response":
+		return "fetch"
 	case "structuredClone":
 		return "clone"
 	case "DOMException", "crypto", "performance", "queueMicrotask":
@@ -89,6 +95,8 @@ func (g *Globals) module(name string) *goja.Object {
 		exports = load(g.vm, name, g.urlNatives())
 	case "encoding":
 		exports = load(g.vm, name, g.encodingNatives())
+	case "fetch":
+		exports = load(g.vm, name, g.fetchNatives())
 	case "abort":
 		exports = load(g.vm, name, members{"after": g.after})
 	case "platform":

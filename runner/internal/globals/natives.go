@@ -11,6 +11,8 @@ import (
 	"github.com/nlnwa/whatwg-url/url"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/berth/berth/runner/internal/web"
 )
 
 // The functions here are the Go halves of the modules in js, which describe
@@ -29,6 +31,17 @@ func (g *Globals) platformNatives() members {
 		"fillRandom": func(b []byte) { _, _ = rand.Read(b) }, // Read never fails.
 		"now":        func() float64 { return float64(time.Since(g.started)) / float64(time.Millisecond) },
 		"timeOrigin": float64(g.started.UnixMicro()) / 1000,
+	}
+}
+
+func (g *Globals) fetchNatives() members {
+	return members{
+		"send": func(request goja.Value) *goja.Object {
+			response, cancel := g.host.Fetch(request)
+			return object(g.vm, members{"response": response, "cancel": cancel})
+		},
+		"toText":   web.Text,
+		"toBase64": base64.StdEncoding.EncodeToString,
 	}
 }
 

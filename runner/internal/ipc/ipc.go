@@ -48,6 +48,9 @@ type Message struct {
 type Start struct {
 	Job    bus.Job    `json:"job"`
 	Limits bus.Limits `json:"limits"`
+
+	// Roots is the file of certificates that commands trust, if one is set.
+	Roots string `json:"roots,omitempty"`
 }
 
 // A Call asks for a helper that the worker doesn't run itself.

@@ -35,6 +35,8 @@ func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 	switch call.Helper {
 	case helper.Bash.Name:
 		wait = func() answer { return j.bash(ctx, call, room) }
+	case helper.GH.Name:
+		wait = func() answer { return j.gh(ctx, call, room) }
 	case helper.Python.Name:
 		wait = j.python(ctx, call, room)
 	case helper.MCP.Name:
@@ -103,10 +105,15 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call, room *room) answer {
 		return failure(err)
 	}
 	timeout, advice := j.commandTime(args.TimeoutMS)
+	return j.execute(jobCtx, shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}, timeout, advice, room)
+}
+
+// execute runs cmd, and answers with its output and how it ended.
+func (j *Job) execute(jobCtx context.Context, cmd shell.Command, timeout time.Duration, advice string, room *room) answer {
 	outOfMemory := j.env.Procs.WatchMemory()
 	var code int
 	out, err := j.command(jobCtx, timeout, room, func(ctx context.Context, out io.Writer) (err error) {
-		code, err = j.env.Shell.Run(ctx, shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}, out)
+		code, err = j.env.Shell.Run(ctx, cmd, out)
 		return err
 	})
 

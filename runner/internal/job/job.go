@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/countdown"
 	"github.com/berth/berth/runner/internal/critical"
+	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/kernel"
 	"github.com/berth/berth/runner/internal/mcpclient"
@@ -145,7 +146,8 @@ func (j *Job) runScript(ctx context.Context) ending {
 
 // converse serves the worker until its script is done, or it stops answering.
 func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
-	if err := w.Send(ipc.Message{Start: &ipc.Start{Job: j.spec, Limits: j.env.Limits}}); err != nil {
+	start := ipc.Start{Job: j.spec, Limits: j.env.Limits, Roots: j.env.Shell.Getenv(gateway.RootsVariable)}
+	if err := w.Send(ipc.Message{Start: &start}); err != nil {
 		return ipc.Done{}, err
 	}
 	for {

@@ -178,7 +178,21 @@ def borrow(virtualenv):
     site.addsitedir(packages)
 
 
+def expect_user_packages():
+    """Puts where pip will install on the path. Python does so only if it exists."""
+    packages = site.getusersitepackages()
+    if not site.ENABLE_USER_SITE or packages in sys.path:
+        return
+    try:
+        os.makedirs(packages, exist_ok=True)
+    except OSError:
+        return  # then pip can't install there either
+    installed = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
+    sys.path.insert(min(installed, default=len(sys.path)), packages)
+
+
 def main(connection_file, virtualenv):
+    expect_user_packages()
     if virtualenv:
         borrow(virtualenv)
     if not importlib.util.find_spec("ipykernel"):

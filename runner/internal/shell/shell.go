@@ -66,6 +66,9 @@ type Command struct {
 	Text string
 	Dir  string // relative to the workspace
 	Env  map[string]string
+
+	// Program is a path and its arguments, to run in place of the shell and Text.
+	Program []string
 }
 
 // Run runs cmd with an empty standard input, and writes all that it prints to
@@ -115,6 +118,9 @@ func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
 	defer stdin.Close()
 
 	files := []*os.File{stdin, out, out}
+	if cmd.Program != nil {
+		return s.procs.Start(proc.Spec{Path: cmd.Program[0], Args: cmd.Program, Env: env.list(), Dir: dir, Files: files})
+	}
 	text := cmd.Text
 	switch {
 	case len(text) > maxArgument:

@@ -28,9 +28,10 @@ type calls struct {
 	open  int      // made, and not yet settled
 	asked []string // helpers that need approval
 
-	slots    chan struct{}
-	finished chan func()     // settles a local call
-	lastEdit <-chan struct{} // closed when the edits so far are done
+	slots      chan struct{}
+	fetchSlots chan struct{}
+	finished   chan func()     // settles a local call
+	lastEdit   <-chan struct{} // closed when the edits so far are done
 
 	lastID int
 	sent   map[int]*call // remote calls that wait for a reply
@@ -55,8 +56,9 @@ type call struct {
 func newCalls(vm *goja.Runtime) calls {
 	codec := vm.Get("JSON").ToObject(vm)
 	cs := calls{
-		slots: make(chan struct{}, maxLocal), finished: make(chan func(), ipc.MaxCalls),
-		sent: map[int]*call{}, vm: vm, errorClass: vm.Get("Error"),
+		slots: make(chan struct{}, maxLocal), fetchSlots: make(chan struct{}, maxFetches),
+		finished: make(chan func(), ipc.MaxCalls),
+		sent:     map[int]*call{}, vm: vm, errorClass: vm.Get("Error"),
 	}
 	cs.stringify, _ = goja.AssertFunction(codec.Get("stringify"))
 	cs.parse, _ = goja.AssertFunction(codec.Get("parse"))
@@ -86,22 +88,25 @@ func (r *run) define(name string, f func(goja.FunctionCall) goja.Value) {
 // defineHelper sets a global function that returns a promise, and leaves it to
 // start to settle that.
 func (r *run) defineHelper(name string, start func(*call)) {
-	r.define(name, func(js goja.FunctionCall) goja.Value {
-		promise, resolve, reject := r.vm.NewPromise()
-		c := &call{
-			calls: &r.calls, helper: name, shownAs: name, resolve: resolve, reject: reject,
-			caller: r.vm.CaptureCallStack(callerDepth, nil),
-		}
-		if problem := c.encode(js.Arguments); problem != "" {
-			c.fail(problem)
-		} else if slices.Contains(r.calls.asked, name) {
-			approval := must(json.Marshal([]helper.ApproveArgs{{Helper: name, Args: c.args}}))
-			r.callFirst(c, helper.Approve.Name, approval, func() { start(c) })
-		} else {
-			start(c)
-		}
-		return r.vm.ToValue(promise)
-	})
+	r.define(name, func(js goja.FunctionCall) goja.Value { return r.callHelper(name, js.Arguments, start) })
+}
+
+// callHelper returns the promise of a call, which starts once any approval is given.
+func (r *run) callHelper(name string, args []goja.Value, start func(*call)) goja.Value {
+	promise, resolve, reject := r.vm.NewPromise()
+	c := &call{
+		calls: &r.calls, helper: name, shownAs: name, resolve: resolve, reject: reject,
+		caller: r.vm.CaptureCallStack(callerDepth, nil),
+	}
+	if problem := c.encode(args); problem != "" {
+		c.fail(problem)
+	} else if slices.Contains(r.calls.asked, name) {
+		approval := must(json.Marshal([]helper.ApproveArgs{{Helper: name, Args: c.args}}))
+		r.callFirst(c, helper.Approve.Name, approval, func() { start(c) })
+	} else {
+		start(c)
+	}
+	return r.vm.ToValue(promise)
 }
 
 // encode sets the call's arguments, or says why it can't.
@@ -146,6 +151,11 @@ func (c *call) newError(message string) *goja.Object {
 // It starts once after is closed, unless that is nil, and returns a channel
 // that is closed in turn.
 func (cs *calls) startLocal(after <-chan struct{}, work func() (settle func())) <-chan struct{} {
+	return cs.startIn(cs.slots, after, work)
+}
+
+// startIn is startLocal for work that takes one of the given slots.
+func (cs *calls) startIn(slots chan struct{}, after <-chan struct{}, work func() (settle func())) <-chan struct{} {
 	cs.open++
 	done := make(chan struct{})
 	go func() {
@@ -153,8 +163,8 @@ func (cs *calls) startLocal(after <-chan struct{}, work func() (settle func())) 
 		if after != nil {
 			<-after
 		}
-		cs.slots <- struct{}{}
-		defer func() { <-cs.slots }()
+		slots <- struct{}{}
+		defer func() { <-slots }()
 		cs.finished <- work()
 	}()
 	return done

@@ -38,8 +38,9 @@ func (r *run) installHelpers() {
 
 	onFiles(r, helper.ReadNotebook, notebook.Read)
 	r.installEdits()
+	r.defineHelper(helper.FetchMarkdown.Name, r.fetchMarkdown) // fetch is among the lazy globals
 
-	for _, name := range []string{helper.Bash.Name, helper.Python.Name, helper.MCP.Name} {
+	for _, name := range []string{helper.Bash.Name, helper.GH.Name, helper.Python.Name, helper.MCP.Name} {
 		r.defineHelper(name, r.callRemote)
 	}
 	r.defineHelper(helper.Sleep.Name, func(c *call) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/dop251/goja"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/berth/berth/runner/internal/globals"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/script"
+	"github.com/berth/berth/runner/internal/web"
 )
 
 const maxCallDepth = 10_000
@@ -29,6 +31,7 @@ type run struct {
 	timers  timers
 	calls   calls
 	limits  bus.Limits
+	web     func() *web.Client // safe for concurrent use
 
 	body      *goja.Promise   // the script's function
 	unhandled []*goja.Promise // rejected, with no handler so far
@@ -45,6 +48,7 @@ func newRun(conn *ipc.Conn, inbox <-chan ipc.Message) *run {
 		Print: r.print,
 		After: func(ms float64, f func()) { r.timers.add(&timer{run: f, background: true}, ms) },
 		Hint:  hint,
+		Fetch: r.fetch,
 	})
 	r.installTimers()
 	r.installHelpers()
@@ -55,6 +59,7 @@ func newRun(conn *ipc.Conn, inbox <-chan ipc.Message) *run {
 // and returns the message that ends the job.
 func (r *run) execute(start ipc.Start) ipc.Message {
 	r.limits = start.Limits
+	r.web = sync.OnceValue(func() *web.Client { return web.NewClient(start.Limits, start.Roots) })
 	r.clock.left = start.Limits.ComputeTime
 	program, err := script.Compile(start.Job.Script)
 	if err != nil {
