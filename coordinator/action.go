@@ -114,7 +114,7 @@ func (t *task) apply(ctx context.Context, action ActionPending, reason string) (
 		// A cancel must not leave it unknown whether the patch went in.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unwindTimeout)
 		defer cancel()
-		applied, problem, err := query[struct{ Summary, Refusal string }](ctx, t.executor, applyScript, map[string]string{"data": action.Data})
+		applied, problem, err := query[struct{ Summary, Refusal string }](ctx, t, applyScript, map[string]string{"data": action.Data})
 		if problem = cmp.Or(problem, applied.Refusal); problem != "" {
 			err = errors.New(problem)
 		}

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"time"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/provider"
 )
 
@@ -245,6 +246,13 @@ type Compaction struct {
 	Header
 	Summary  string `json:"summary"`
 	Replaced int    `json:"replaced"` // messages
+}
+
+// Egress reports a connection out of the sandbox, or under a flood several. Its
+// Agent is the one whose script was running, which need not have made it.
+type Egress struct {
+	Header
+	bus.Egress
 }
 
 // FilesChanged lists what a task did to the workspace, leaving out files that

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/provider"
 )
 
@@ -30,6 +31,10 @@ type Job struct {
 
 	// Output, if set, receives live output as plain text.
 	Output func(text string)
+
+	// Egress, if set, receives the connections that the sandbox has made since
+	// a job last received any, whichever process made them.
+	Egress func(bus.Egress)
 
 	// Helpers names the helpers that the script may call through Call.
 	Helpers []string

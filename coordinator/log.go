@@ -46,6 +46,7 @@ var eventTypes = map[reflect.Type]string{
 	reflect.TypeFor[ApprovalRequested](): "approval.requested",
 	reflect.TypeFor[ApprovalResolved]():  "approval.resolved",
 	reflect.TypeFor[Compaction]():        "compaction",
+	reflect.TypeFor[Egress]():            "egress",
 	reflect.TypeFor[FilesChanged]():      "files.changed",
 	reflect.TypeFor[TaskFinished]():      "task.finished",
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/id"
@@ -81,6 +82,7 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 	result, err := t.executor.Execute(ctx, Job{
 		ID: job, Script: args.Script, Text: args.Text,
 		Output:  func(text string) { t.show(&OutputDelta{Job: job, Text: text}) },
+		Egress:  t.recordEgress,
 		Helpers: host.names(),
 		Call:    host.call,
 		Denied:  host.denied,
@@ -102,6 +104,8 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 	t.record(&ScriptResult{Job: job, Call: call, Result: result})
 	return result.Status, err
 }
+
+func (t *task) recordEgress(report bus.Egress) { t.record(&Egress{Egress: report}) }
 
 // systemPrompt tells the agent of what it may use, and of nothing else.
 func (t *task) systemPrompt() string {

@@ -39,7 +39,7 @@ const (
 // inspectWorkspace reads AGENTS.md, and notes the state of the files.
 // Of what can go wrong, only the lack of a sandbox stops the task.
 func (t *task) inspectWorkspace(ctx context.Context, before state) error {
-	instructions, problem, err := query[string](ctx, t.executor, instructionsScript, nil)
+	instructions, problem, err := query[string](ctx, t, instructionsScript, nil)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 
 	// What a crashed task changed was never reported, so its mark still stands.
 	if t.marked = before.taskOpen; !t.marked {
-		_, problem, err = query[bool](ctx, t.executor, markScript, nil)
+		_, problem, err = query[bool](ctx, t, markScript, nil)
 		t.marked = problem == "" && err == nil
 		t.warn(ctx, "The changed files can't be listed", problem)
 	}
@@ -64,11 +64,11 @@ func (t *task) reportChanges(ctx context.Context) {
 	if !t.marked {
 		return
 	}
-	changes, problem, err := query[helper.Changes](ctx, t.executor, changesScript, nil)
+	changes, problem, err := query[helper.Changes](ctx, t, changesScript, nil)
 	if ctx.Err() != nil && (problem != "" || err != nil) {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
 		defer cancel()
-		changes, problem, err = query[helper.Changes](brief, t.executor, changesScript, nil)
+		changes, problem, err = query[helper.Changes](brief, t, changesScript, nil)
 	}
 	if err != nil {
 		problem = err.Error()
@@ -93,9 +93,10 @@ func (t *task) warn(ctx context.Context, what, problem string) {
 
 // query runs one of the coordinator's scripts, and returns the value that it
 // passes to report, or else what its problem was. The error is the executor's.
-func query[T any](ctx context.Context, executor Executor, script string, text map[string]string) (value T, problem string, err error) {
+func query[T any](ctx context.Context, t *task, script string, text map[string]string) (value T, problem string, err error) {
 	var reported json.RawMessage
-	result, err := executor.Execute(ctx, Job{
+	result, err := t.executor.Execute(ctx, Job{
+		Egress:  t.recordEgress,
 		Script:  script,
 		Text:    text,
 		Helpers: []string{"report"},

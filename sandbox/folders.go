@@ -14,11 +14,6 @@ import (
 
 const hostname = "berth"
 
-// socketPath is where the node listens for the sandbox whose folder is dir.
-func socketPath(dir string) string {
-	return filepath.Join(dir, "run", filepath.Base(bus.SocketPath))
-}
-
 // prepareFolders makes what a sandbox needs in dir, besides its workspace.
 // Only dir's own mode keeps other users of the host out.
 func prepareFolders(dir string, owner user) ([]docker.Mount, error) {

@@ -34,7 +34,7 @@ func (n *Node) launch(ctx context.Context, id bus.SandboxID, spec Spec) (*sandbo
 	// From here on, cancelling would leave it unknown whether the container runs.
 	ctx, cancel := context.WithTimeout(n.ctx, dockerTimeout)
 	defer cancel()
-	if s.relay, err = openRelay(id, socketPath(spec.Dir), n.gate, n.main); err != nil {
+	if s.relay, err = openRelay(id, spec, n.gate, n.main); err != nil {
 		return nil, errors.Join(err, n.docker.RemoveContainer(ctx, s.container))
 	}
 	s.wait = n.docker.WatchContainer(n.ctx, s.container)

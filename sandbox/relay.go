@@ -24,7 +24,8 @@ const (
 )
 
 // A relay joins one sandbox's socket to the main bus. Only a message's bytes
-// cross: never its subject, its headers or its reply subject.
+// cross: never its subject, its headers or its reply subject. It also keeps the
+// sandbox's proxy served.
 type relay struct {
 	stop     context.CancelFunc
 	listener net.Listener
@@ -33,7 +34,7 @@ type relay struct {
 	serving  sync.WaitGroup
 }
 
-func openRelay(id bus.SandboxID, socket string, gate *embedded.Gate, main *nats.Conn) (_ *relay, err error) {
+func openRelay(id bus.SandboxID, spec Spec, gate *embedded.Gate, main *nats.Conn) (_ *relay, err error) {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &relay{stop: stop}
 	defer func() {
@@ -52,6 +53,7 @@ func openRelay(id bus.SandboxID, socket string, gate *embedded.Gate, main *nats.
 	if r.down, err = main.Subscribe(id.Down(), forward(r.gate, id.Down())); err != nil {
 		return nil, err
 	}
+	socket := runFile(spec.Dir, bus.SocketPath)
 	if r.listener, err = unixsock.Listen(socket); err != nil {
 		return nil, err
 	}
@@ -59,6 +61,11 @@ func openRelay(id bus.SandboxID, socket string, gate *embedded.Gate, main *nats.
 	if err = errors.Join(os.Chmod(socket, 0o666), r.gate.Flush(), main.Flush()); err != nil {
 		return nil, err
 	}
+	serveEgress, err := spec.Egress.open(spec.Dir)
+	if err != nil {
+		return nil, err
+	}
+	r.serving.Go(func() { serveEgress(ctx) })
 	r.serving.Go(func() { r.accept(ctx, id, gate) })
 	return r, nil
 }

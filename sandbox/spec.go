@@ -39,6 +39,9 @@ type Spec struct {
 	// read-only at [OriginalDir]. Workspace is then made, for the same owner.
 	Original string
 
+	// Egress, unless nil, is the sandbox's way out.
+	Egress *Egress
+
 	Container
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -38,12 +37,9 @@ func policyFlags() []cli.Flag {
 	}
 }
 
-// applyPolicy sets what policyFlags say. A value may list several helpers.
+// applyPolicy sets what policyFlags say.
 func applyPolicy(c *cli.Context, opts *coordinator.Options) {
-	names := func(flag string) []string {
-		return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(flag), " "), ",", " "))
-	}
-	opts.Deny, opts.Ask = names("deny"), names("ask")
+	opts.Deny, opts.Ask = words(c, "deny"), words(c, "ask")
 	opts.Attended = len(opts.Ask) > 0 && attended()
 }
 

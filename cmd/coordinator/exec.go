@@ -26,10 +26,9 @@ func execCommand() *cli.Command {
 		Usage:       "run one script in a sandbox, with no model",
 		ArgsUsage:   "FILE",
 		Description: "FILE is the body of an async JavaScript function, and - is standard input.",
-		Flags: append(slices.Concat(f.session.list(), policyFlags()),
+		Flags: append(slices.Concat(f.session.list(), policyFlags(), mcpFlags()),
 			boolFlag("", "json", "print the script.result event", &f.json),
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
-			mcpConfigFlag(),
 		),
 		Action: f.run,
 	}

@@ -125,7 +125,7 @@ func (s *sessionFlags) list() []cli.Flag {
 	timeLimit := func(name, usage string, value *time.Duration, def time.Duration) cli.Flag {
 		return amountFlag(groupLimits, name, usage, def.String(), value, parseDuration)
 	}
-	return []cli.Flag{
+	return append([]cli.Flag{
 		&cli.StringFlag{
 			Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
 			EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: &s.opts.Dir,
@@ -155,7 +155,7 @@ func (s *sessionFlags) list() []cli.Flag {
 		sizeLimit("artifact-limit", "`SIZE` of one artifact", &limits.Artifact, defaults.Artifact),
 		sizeLimit("script-limit", "`SIZE` of a script and its text", &limits.Script, defaults.Script),
 		sizeLimit("read-limit", "`SIZE` of one readFile", &limits.Read, defaults.Read),
-	}
+	}, networkFlags(&s.opts.Network)...)
 }
 
 // open starts the session that the flags describe.
@@ -174,6 +174,9 @@ func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
 			return nil, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
 		}
 		opts.Env[name] = value
+	}
+	if err := applyNetwork(c, &opts.Network); err != nil {
+		return nil, err
 	}
 	return local.Open(c.Context, opts)
 }

@@ -38,9 +38,8 @@ func runCommand() *cli.Command {
 		Description: "With no PROMPT on a terminal, this is a chat. Elsewhere a missing PROMPT is read from standard input,\n" +
 			"as - always is, or with --resume the unfinished task goes on. /NAME runs a slash command.\n" +
 			"The model's key is read from OPENAI_API_KEY.",
-		Flags: slices.Concat(f.session.list(), f.model.list(), loopFlags(&f.agent), policyFlags(), []cli.Flag{
+		Flags: slices.Concat(f.session.list(), f.model.list(), loopFlags(&f.agent), policyFlags(), mcpFlags(), []cli.Flag{
 			boolFlag("", "json", "print one event a line", &f.json),
-			mcpConfigFlag(),
 			pluginFlag(),
 		}),
 		Action: f.run,

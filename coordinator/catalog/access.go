@@ -20,12 +20,13 @@ var (
 		"write": {"writeFile"}, "notebookedit": {"editNotebook"},
 		"edit": {"applyPatch"}, "multiedit": {"applyPatch"}, "patch": {"applyPatch"},
 		"task": {delegateHelper}, "agent": {delegateHelper},
+		"webfetch": {"fetch", "fetchMarkdown"}, "websearch": {"webSearch"},
 		"todoread": {}, "todowrite": {},
 	}
 
 	// alsoDenies has the helpers that would do the job of a tool that is denied.
 	alsoDenies = map[string][]string{
-		"bash": {"python"}, "shell": {"python"},
+		"bash": {"python", "gh"}, "shell": {"python", "gh"},
 		"write": {"removeFile", "renameFile"},
 		"edit":  {"editNotebook", "removeFile", "renameFile"},
 	}

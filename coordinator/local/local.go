@@ -45,6 +45,9 @@ type Options struct {
 	// Container chooses the image, its limits, and whether .git is writable.
 	Container sandbox.Container
 
+	// Network says what the sandbox may reach, and with which secrets.
+	Network sandbox.Network
+
 	// Shell is the program, and any arguments, that runs each command with -c.
 	// The default is bash.
 	Shell []string
@@ -101,6 +104,10 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 }
 
 func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
+	egress, env, err := opts.egress()
+	if err != nil {
+		return err
+	}
 	store, err := folder.openStore()
 	if err != nil {
 		return err
@@ -140,7 +147,7 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	}
 	s.closers = append(s.closers, node.Close)
 
-	spec := sandbox.Spec{Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir, Container: opts.Container}
+	spec := sandbox.Spec{Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir, Egress: egress, Container: opts.Container}
 	if s.info.Copy {
 		spec.Workspace = folder.copyDir()
 		s.copier = newCopier(coordinatorConn, node, folder, opts.Container)
@@ -154,7 +161,7 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 			return err
 		}
 	}
-	settings := bus.Settings{Shell: opts.Shell, Env: opts.Env, Limits: opts.Limits}
+	settings := bus.Settings{Shell: opts.Shell, Env: env, Limits: opts.Limits}
 	if len(settings.Shell) == 0 {
 		settings.Shell = []string{"bash"}
 	}
@@ -211,4 +218,11 @@ type sessionNode struct {
 
 func (n sessionNode) Start(ctx context.Context, id bus.SandboxID) error {
 	return n.Node.Start(ctx, id, n.spec)
+}
+
+func (n sessionNode) Egress() []bus.Egress {
+	if n.spec.Egress == nil {
+		return nil
+	}
+	return n.spec.Egress.Drain()
 }

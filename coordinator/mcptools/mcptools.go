@@ -54,6 +54,11 @@ type Config struct {
 	// Executor reads the repository's files, and runs its servers.
 	Executor coordinator.Executor
 
+	// WebSearch adds the helper webSearch, which runs in this process. It uses
+	// the tool web_search_exa of the server at WebSearchURL, by default Exa's.
+	WebSearch    bool
+	WebSearchURL string
+
 	// StartTimeout is how long a server has to list its tools. The default is 30 seconds.
 	StartTimeout time.Duration
 
@@ -109,13 +114,19 @@ func Connect(ctx context.Context, config Config) (*Servers, error) {
 		return nil, err
 	}
 
+	connected := &Servers{}
+	if config.WebSearch {
+		if err := connected.enableSearch(config.WebSearchURL); err != nil {
+			return nil, err
+		}
+	}
+
 	var starting sync.WaitGroup
 	for _, server := range servers {
 		starting.Go(func() { server.err = s.start(ctx, server) })
 	}
 	starting.Wait()
 
-	connected := &Servers{}
 	for _, server := range servers {
 		if server.err == nil {
 			connected.clients = append(connected.clients, server.client)

@@ -179,3 +179,5 @@ func TestADeadSandboxInterruptsItsJobAndIsReplaced(t *testing.T) {
 		t.Errorf("after Close: %v", err)
 	}
 }
+
+func (*rogue) Egress() []bus.Egress { return nil }

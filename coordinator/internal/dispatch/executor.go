@@ -25,6 +25,9 @@ var ErrClosed = errors.New("the session is closed")
 type Node interface {
 	Start(ctx context.Context, id bus.SandboxID) error
 	Stop(ctx context.Context, id bus.SandboxID) error
+
+	// Egress returns the session's connections since it was last called.
+	Egress() []bus.Egress
 }
 
 // An Executor is a [coordinator.Executor] over NATS.

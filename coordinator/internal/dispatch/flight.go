@@ -32,6 +32,10 @@ const (
 	inboxBytes  = 64 * size.MiB
 
 	maxArtifactPath = 255
+
+	// egressInterval is how often a long job collects its connections. Asking
+	// for them, rather than being told, lets the node coalesce a flood.
+	egressInterval = 5 * time.Second
 )
 
 var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
@@ -94,12 +98,17 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 	expire := func() { offer(overdue, struct{}{}) }
 	f.clock = countdown.Start(f.limits.ScriptTime+grace, expire)
 	defer f.clock.Stop()
+	poll := time.NewTicker(egressInterval)
+	defer poll.Stop()
+	defer f.reportEgress(s.node)
 	for {
 		select {
 		case msg := <-f.inbox:
 			f.handle(ctx, msg)
 		case result := <-f.result:
 			return f.finish(ctx, result), nil
+		case <-poll.C:
+			f.reportEgress(s.node)
 		case <-f.reconnected:
 			_ = f.link.Send(order) // the deadline covers a failure
 		case <-cancelled:
@@ -116,6 +125,15 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 					"The sandbox ended while the script ran: %v. %s", context.Cause(s.life), afterRestart)), nil
 			}
 		}
+	}
+}
+
+func (f *flight) reportEgress(node Node) {
+	if f.job.Egress == nil {
+		return
+	}
+	for _, report := range node.Egress() {
+		f.job.Egress(report)
 	}
 }
 

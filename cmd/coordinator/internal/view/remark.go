@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 )
 
@@ -25,6 +26,8 @@ func remarkOn(event coordinator.Event) (remark, bool) {
 		return remark{yellow, "→", "Nudge: " + e.Text}, true
 	case *coordinator.Warning:
 		return remark{yellow, "!", e.Text}, true
+	case *coordinator.Egress:
+		return remark{yellow, "⊘", fmt.Sprintf("Network: %s, %s", e.Host, e.Verdict)}, e.Verdict != bus.VerdictAllowed
 	case *coordinator.Compaction:
 		return remark{yellow, "≡", "Compacted " + count(e.Replaced, "message") + " into a summary"}, true
 	case *coordinator.ActionPending:

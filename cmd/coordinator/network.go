@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/sandbox"
+)
+
+const groupNetwork = "Network:"
+
+func networkFlags(network *sandbox.Network) []cli.Flag {
+	return []cli.Flag{
+		listFlag(groupNetwork, "allow-host", "let the sandbox reach `HOST[:PORT]`, *.SUFFIX, or a set such as @pypi"),
+		listFlag(groupNetwork, "secret", "let the sandbox use, but not read, your variable on one host (`NAME@HOST[:PORT][/HEADER]`)"),
+		amountFlag(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections, parseCount),
+		amountFlag(groupNetwork, "egress-bytes", "allow `SIZE` of traffic in all", "10g", &network.MaxBytes, parseSize),
+	}
+}
+
+// applyNetwork sets what the lists of networkFlags say.
+func applyNetwork(c *cli.Context, network *sandbox.Network) error {
+	network.AllowHosts = words(c, "allow-host")
+	for _, entry := range words(c, "secret") {
+		// An entry is never quoted, in case it is the secret itself.
+		name, place, ok := strings.Cut(entry, "@")
+		if !ok || strings.Contains(name, "=") || strings.Contains(place, "://") {
+			return errors.New("--secret takes NAME@HOST, such as GH_TOKEN@github.com, with the value in the variable NAME")
+		}
+		secret := sandbox.Secret{Name: name, Value: strings.TrimSpace(os.Getenv(name))}
+		if secret.Host, secret.Header, _ = strings.Cut(place, "/"); secret.Value == "" {
+			return fmt.Errorf("--secret for %s: the name before the @ must be a variable that is set here", secret.Host)
+		}
+		network.Secrets = append(network.Secrets, secret)
+	}
+	return nil
+}
+
+// words returns a repeatable flag's values, each of which may list several.
+func words(c *cli.Context, flag string) []string {
+	return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(flag), " "), ",", " "))
+}

@@ -1,0 +1,156 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/sandbox/internal/egress"
+)
+
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+// Network says what a sandbox may reach through its proxy. The zero value
+// allows nothing.
+type Network struct {
+	// AllowHosts takes "host", "host:port", "*.suffix", and named sets such as
+	// "@pypi". A private or loopback address must be listed itself, with its port.
+	AllowHosts []string
+
+	Secrets []Secret
+
+	// MaxConnections and MaxBytes bound a session while it is open. The defaults
+	// are 20,000 and 10 GiB.
+	MaxConnections int
+	MaxBytes       int64
+
+	// Resolver looks up allowed names. Nil means the host's.
+	Resolver interface {
+		LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+	}
+
+	// RootCAs verify the hosts of secrets. Nil means the host's.
+	RootCAs *x509.CertPool
+}
+
+// A Secret is a credential that the sandbox can use and never read. Its
+// variable holds a placeholder, which the proxy replaces on the way to one host.
+type Secret struct {
+	Name  string // of the variable
+	Value string
+
+	// Host is "host", for HTTPS, or "host:port". It is thereby allowed.
+	Host string
+
+	// Header, if set, is where to put the value in besides Authorization.
+	Header string
+}
+
+// An Egress is one session's way out. It outlasts the session's containers, and
+// so do its limits.
+type Egress struct {
+	proxy *egress.Proxy
+	env   map[string]string
+}
+
+// NewEgress checks a network's rules, and prepares its proxy.
+func NewEgress(network Network) (*Egress, error) {
+	if network.MaxConnections < 0 || network.MaxBytes < 0 {
+		return nil, errors.New("--egress-connections and --egress-bytes can't be negative")
+	}
+	e := &Egress{env: map[string]string{}}
+	config := egress.Config{
+		RootCAs:        network.RootCAs,
+		MaxConnections: cmp.Or(network.MaxConnections, 20_000),
+		MaxBytes:       cmp.Or(network.MaxBytes, 10*size.GiB),
+	}
+	rules := slices.Clone(network.AllowHosts)
+	for i, secret := range network.Secrets {
+		target, err := allow.ParseTarget(secret.Host, 443)
+		switch {
+		case !variableName.MatchString(secret.Name):
+			return nil, errors.New("a secret's name must be that of an environment variable")
+		case err != nil:
+			return nil, fmt.Errorf("secret %s needs one host, as host or host:port: %w", secret.Name, err)
+		case secret.Value == "":
+			return nil, fmt.Errorf("secret %s is empty", secret.Name)
+		}
+		placeholder := "berth-secret-" + secret.Name + "-placeholder"
+		config.Secrets = append(config.Secrets, egress.Secret{
+			Placeholder: placeholder, Value: secret.Value, Host: secret.Host, Header: secret.Header,
+		})
+		rules = append(rules, target.String())
+		e.env[secret.Name] = placeholder
+		e.offerToGit(i, target, secret.Name)
+	}
+
+	var err error
+	if config.Allow, err = allow.New(rules, network.Resolver, nil); err != nil {
+		return nil, err
+	}
+	if e.proxy, err = egress.New(config); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// offerToGit adds a credential helper, so that a plain `git clone` sends the
+// placeholder when the secret's host asks for a password.
+func (e *Egress) offerToGit(i int, host allow.Target, variable string) {
+	n := strconv.Itoa(i)
+	e.env["GIT_CONFIG_COUNT"] = strconv.Itoa(i + 1)
+	e.env["GIT_CONFIG_KEY_"+n] = "credential." + strings.TrimSuffix(host.String(), ":443") + ".helper"
+	e.env["GIT_CONFIG_VALUE_"+n] = `!f() { echo username=x-access-token; echo "password=$` + variable + `"; }; f`
+}
+
+// Env returns the variables that give commands their placeholders.
+func (e *Egress) Env() map[string]string { return maps.Clone(e.env) }
+
+// Drain returns the connections since it was last called.
+func (e *Egress) Drain() []bus.Egress { return e.proxy.Drain() }
+
+// open listens for the sandbox whose folder is dir, and returns the function
+// that serves it. A nil Egress leaves the sandbox with no way out at all.
+func (e *Egress) open(dir string) (serve func(context.Context), err error) {
+	ca := runFile(dir, bus.CAPath)
+	if err := os.Remove(ca); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if e == nil {
+		return func(context.Context) {}, nil
+	}
+	if pem := e.proxy.CA(); pem != nil {
+		if err := errors.Join(os.WriteFile(ca, pem, 0o644), os.Chmod(ca, 0o644)); err != nil {
+			return nil, err
+		}
+	}
+	socket := runFile(dir, bus.EgressSocketPath)
+	listener, err := unixsock.Listen(socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(socket, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return func(ctx context.Context) { e.proxy.Serve(ctx, listener) }, nil
+}
+
+// runFile returns the host's path of a file that the node gives a sandbox.
+func runFile(dir, inSandbox string) string {
+	return filepath.Join(dir, "run", filepath.Base(inSandbox))
+}
