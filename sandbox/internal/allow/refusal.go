@@ -8,7 +8,7 @@ import (
 
 // Refusal is the error for a target that the rules don't allow. No connection
 // was attempted.
-type Refusal struct {
+type Refusal struct { //nolint:errname // the noun already says that it is an error
 	// Target is what was asked for.
 	Target Target
 
