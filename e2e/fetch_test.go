@@ -24,7 +24,7 @@ func fetchSite() http.Handler {
 	serve := func(path, contentType, body string) {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", contentType)
-			io.WriteString(w, body)
+			_, _ = io.WriteString(w, body)
 		})
 	}
 	serve("/json", "application/json", "\uFEFF"+`{"a":"é"}`)
@@ -41,7 +41,7 @@ func fetchSite() http.Handler {
 		w.Header().Set("Content-Encoding", "gzip")
 		z := gzip.NewWriter(w)
 		defer z.Close()
-		io.WriteString(z, "unpacked")
+		_, _ = io.WriteString(z, "unpacked")
 	})
 	mux.HandleFunc("/to", func(w http.ResponseWriter, r *http.Request) {
 		http.Redirect(w, r, r.URL.Query().Get("url"), http.StatusTemporaryRedirect)
@@ -139,5 +139,18 @@ func TestGHTakesWordsAndNoShell(t *testing.T) {
 		{"open quote", `await gh("a 'b")`, scriptFails("never closed")},
 		{"not words", `await gh(["a", null])`, scriptFails("list of strings", "gh(args: string | string[])")},
 		{"failure", `return gh("fail").catch(e => e.exitCode + e.output)`, scriptHas("1<1><fail>")},
+	})
+}
+
+func TestFetchAndCommandsTrustTheProxysCertificate(t *testing.T) {
+	t.Parallel()
+	site := httptest.NewServer(fetchSite())
+	t.Cleanup(site.Close)
+	box := scriptOpen(t, local.Options{Network: sandbox.Network{
+		Secrets: []sandbox.Secret{{Name: "SITE_TOKEN", Value: "the-real-value", Host: site.Listener.Addr().String()}},
+	}})
+	box.table(t, []scriptCase{
+		{"bundle", `return bash('cat /etc/ssl/certs/ca-certificates.crt ` + bus.CAPath + ` | diff -B - $SSL_CERT_FILE && env | grep -c =$SSL_CERT_FILE')`, scriptHas("7\n")},
+		{"kernel", `return python("import os; print(list(os.environ.values()).count(os.environ['SSL_CERT_FILE']), 'variables')")`, scriptHas("7 variables")},
 	})
 }
