@@ -1,15 +1,16 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/probe"
 )
 
 // maxReport leaves room for the paths, and for JSON's escapes.
@@ -43,29 +44,21 @@ func (l *loader) searchSandbox(ctx context.Context, roots []root, starts []place
 	if err != nil {
 		return nil, err
 	}
-	var reported json.RawMessage
-	result, err := l.Executor.Execute(ctx, coordinator.Job{
-		Script:  searchScript,
-		Text:    map[string]string{"request": string(encoded)},
-		Helpers: []string{"report"},
-		Call: func(_ context.Context, call coordinator.Call) {
-			reported = call.Args
-			call.Reply(nil, nil)
-		},
-	})
-	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return nil, fmt.Errorf("read the project's commands, agents and skills: %w", err)
+	job := coordinator.Job{Script: searchScript, Text: map[string]string{"request": string(encoded)}}
+	found, err := probe.Run[[]finding](ctx, l.Executor, job, maxReport)
+	if len(found) > maxVisits+1 {
+		err = probe.ErrUnusable
 	}
-	var args [1][]finding
-	usable := result.Status == coordinator.StatusOK && len(reported) <= maxReport && json.Unmarshal(reported, &args) == nil
-	if !usable || len(args[0]) > maxVisits+1 {
-		headline, _, _ := strings.Cut(result.Output, "\n")
-		l.warn("the project's commands, agents and skills", "skipped: %s", cmp.Or(headline, "the sandbox gave no usable answer"))
+	if failure, ok := errors.AsType[probe.ScriptError](err); ok {
+		headline, _, _ := strings.Cut(string(failure), "\n")
+		l.warn("the project's commands, agents and skills", "skipped: %s", headline)
 		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read the project's commands, agents and skills: %w", err)
 	}
 
 	// The sandbox can't pass a file off as one that the host read.
-	found := slices.DeleteFunc(args[0], func(f finding) bool {
+	found = slices.DeleteFunc(found, func(f finding) bool {
 		return f.Path == "" || !slices.ContainsFunc(starts, func(start place) bool {
 			return f.Root == start.Root && (start.Rel == "" || strings.HasPrefix(f.Rel+"/", start.Rel+"/"))
 		})

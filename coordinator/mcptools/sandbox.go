@@ -1,18 +1,14 @@
 package mcptools
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/probe"
 	"github.com/berth/berth/internal/mcpconn"
-	"github.com/berth/berth/internal/plain"
 )
 
 var (
@@ -24,8 +20,6 @@ var (
 
 // maxReport has room for the longest result with every byte escaped twice.
 const maxReport = 8 * mcpconn.MaxResult
-
-var errUnusable = errors.New("the sandbox gave no usable answer")
 
 // A sandboxed server is one that the runner starts and talks to. Nothing that
 // comes back is trusted to be well formed or bounded.
@@ -42,7 +36,7 @@ func (s sandboxed) Tools(ctx context.Context) ([]mcpconn.Tool, error) {
 	// An array, because decoding drops what doesn't fit into one.
 	var listed [mcpconn.MaxTools + 1]*mcpconn.Tool
 	if json.Unmarshal(answer, &listed) != nil {
-		return nil, errUnusable
+		return nil, probe.ErrUnusable
 	}
 	var tools []mcpconn.Tool
 	for _, tool := range listed {
@@ -71,7 +65,7 @@ func (s sandboxed) request(ctx context.Context, request helper.MCPArgs, progress
 		Script: requestScript, Text: map[string]string{"request": string(text)}, Output: progress,
 	})
 	if err == nil && !json.Valid([]byte(answer)) {
-		return nil, errUnusable
+		return nil, probe.ErrUnusable
 	}
 	return json.RawMessage(answer), err
 }
@@ -83,27 +77,9 @@ func readInSandbox(ctx context.Context, executor coordinator.Executor, path stri
 
 // query runs one of this package's scripts, and returns what it reports.
 func query(ctx context.Context, executor coordinator.Executor, job coordinator.Job) (string, error) {
-	var reported json.RawMessage
-	job.Helpers = []string{"report"}
-	job.Call = func(_ context.Context, call coordinator.Call) {
-		reported = call.Args
-		call.Reply(nil, nil)
+	answer, err := probe.Run[struct{ Value, Error string }](ctx, executor, job, maxReport)
+	if answer.Error != "" {
+		return "", probe.Failure(answer.Error)
 	}
-	result, err := executor.Execute(ctx, job)
-	var args [1]struct{ Value, Error string }
-	switch {
-	case err != nil:
-		return "", err
-	case result.Status != coordinator.StatusOK:
-		why := strings.TrimSpace(plain.Head(result.Output, mcpconn.MaxError))
-		if ctx.Err() != nil {
-			return "", fmt.Errorf("%w %s", context.Cause(ctx), why)
-		}
-		return "", errors.New(cmp.Or(why, errUnusable.Error()))
-	case len(reported) > maxReport || json.Unmarshal(reported, &args) != nil:
-		return "", errUnusable
-	case args[0].Error != "":
-		return "", errors.New(plain.Text(plain.Head(args[0].Error, mcpconn.MaxError)))
-	}
-	return args[0].Value, nil
+	return answer.Value, err
 }

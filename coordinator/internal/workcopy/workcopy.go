@@ -7,21 +7,18 @@ import (
 	"context"
 	_ "embed"
 	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/coordinator/internal/probe"
 	"github.com/berth/berth/internal/size"
 )
 
 const (
-	maxPatch   = 128 * size.MiB
-	chunkSize  = size.MiB
-	maxFailure = 2000
+	maxPatch  = 128 * size.MiB
+	chunkSize = size.MiB
 )
 
 var errTooLarge = fmt.Errorf("the patch is over the limit of %s", size.Format(maxPatch))
@@ -84,26 +81,12 @@ func Apply(ctx context.Context, e coordinator.Executor, patch io.Reader) error {
 
 // step runs one of the runner's steps, and returns what it prints.
 func step(ctx context.Context, e coordinator.Executor, args string, input []byte) (string, error) {
-	var reports []struct{ Output, Failure string }
-	result, err := e.Execute(ctx, coordinator.Job{
-		Script:  stepScript,
-		Text:    map[string]string{"step": args, "input": base64.StdEncoding.EncodeToString(input)},
-		Helpers: []string{"report"},
-		Call:    func(_ context.Context, call coordinator.Call) { call.Reply(nil, json.Unmarshal(call.Args, &reports)) },
-	})
-	switch {
-	case err != nil:
-		return "", err
-	case ctx.Err() != nil:
-		return "", context.Cause(ctx)
-	case result.Status != coordinator.StatusOK || len(reports) != 1:
-		return "", failure(result.Output)
-	case reports[0].Failure != "":
-		return "", failure(strings.TrimPrefix(reports[0].Failure, "runner: "))
+	report, err := probe.Run[struct{ Output, Failure string }](ctx, e, coordinator.Job{
+		Script: stepScript,
+		Text:   map[string]string{"step": args, "input": base64.StdEncoding.EncodeToString(input)},
+	}, 2*chunkSize)
+	if report.Failure != "" {
+		return "", probe.Failure(strings.TrimPrefix(report.Failure, "runner: "))
 	}
-	return reports[0].Output, nil
-}
-
-func failure(text string) error {
-	return errors.New(strings.TrimSpace(plain.Text(plain.Head(text, maxFailure))))
+	return report.Output, err
 }
