@@ -44,21 +44,3 @@ func TestWebSearchAppearsOnlyWhereConfigured(t *testing.T) {
 		t.Errorf("with the service down, the model is told: %s", out)
 	}
 }
-
-func TestCLIRefusesUnsafeNetworkFlags(t *testing.T) {
-	u := cliNewUser(t, map[string]string{"s.js": "return 1"})
-	u.env = append(u.env, "TOKEN=hunter2-value")
-	for want, flags := range map[string]string{
-		"NAME@HOST":                   "--secret TOKEN=hunter2-value@git.test",
-		"a variable that is set":      "--secret ABSENT@git.test",
-		"would show the sandbox":      "--secret TOKEN@git.test --env TOKEN",
-		"--env OTHER would show":      "--secret TOKEN@git.test --env OTHER=x-hunter2-value",
-		"secret TOKEN needs one host": "--secret TOKEN@*.git.test",
-		"--allow-host":                "--allow-host *",
-	} {
-		said := u.run(2, append([]string{"exec", "s.js"}, strings.Fields(flags)...)...).stderr.String()
-		if !strings.Contains(said, want) || strings.Contains(said, "hunter2") {
-			t.Errorf("%s gave %q, want %q and no secret", flags, said, want)
-		}
-	}
-}

@@ -64,8 +64,8 @@ type Secret struct {
 // An Egress is one session's way out. It outlasts the session's containers, and
 // so do its limits.
 type Egress struct {
-	proxy *egress.Proxy
-	env   map[string]string
+	proxy   *egress.Proxy
+	network Network
 }
 
 // NewEgress checks a network's rules, and prepares its proxy.
@@ -73,14 +73,14 @@ func NewEgress(network Network) (*Egress, error) {
 	if network.MaxConnections < 0 || network.MaxBytes < 0 {
 		return nil, errors.New("--egress-connections and --egress-bytes can't be negative")
 	}
-	e := &Egress{env: map[string]string{}}
+	e := &Egress{network: network}
 	config := egress.Config{
 		RootCAs:        network.RootCAs,
 		MaxConnections: cmp.Or(network.MaxConnections, 20_000),
 		MaxBytes:       cmp.Or(network.MaxBytes, 10*size.GiB),
 	}
 	rules := slices.Clone(network.AllowHosts)
-	for i, secret := range network.Secrets {
+	for _, secret := range network.Secrets {
 		target, err := allow.ParseTarget(secret.Host, 443)
 		switch {
 		case !variableName.MatchString(secret.Name):
@@ -90,13 +90,10 @@ func NewEgress(network Network) (*Egress, error) {
 		case secret.Value == "":
 			return nil, fmt.Errorf("secret %s is empty", secret.Name)
 		}
-		placeholder := "berth-secret-" + secret.Name + "-placeholder"
 		config.Secrets = append(config.Secrets, egress.Secret{
-			Placeholder: placeholder, Value: secret.Value, Host: secret.Host, Header: secret.Header,
+			Placeholder: placeholder(secret), Value: secret.Value, Host: secret.Host, Header: secret.Header,
 		})
 		rules = append(rules, target.String())
-		e.env[secret.Name] = placeholder
-		e.offerToGit(i, target, secret.Name)
 	}
 
 	var err error
@@ -109,17 +106,43 @@ func NewEgress(network Network) (*Egress, error) {
 	return e, nil
 }
 
-// offerToGit adds a credential helper, so that a plain `git clone` sends the
-// placeholder when the secret's host asks for a password.
-func (e *Egress) offerToGit(i int, host allow.Target, variable string) {
-	n := strconv.Itoa(i)
-	e.env["GIT_CONFIG_COUNT"] = strconv.Itoa(i + 1)
-	e.env["GIT_CONFIG_KEY_"+n] = "credential." + strings.TrimSuffix(host.String(), ":443") + ".helper"
-	e.env["GIT_CONFIG_VALUE_"+n] = `!f() { echo username=x-access-token; echo "password=$` + variable + `"; }; f`
+// Env returns the variables for commands: the user's, and those that give them
+// their placeholders. It refuses any that would give a secret away.
+func (e *Egress) Env(user map[string]string) (map[string]string, error) {
+	env := map[string]string{}
+	if slices.ContainsFunc(e.network.AllowHosts, func(rule string) bool { return strings.Contains(strings.ToLower(rule), "localhost:") }) {
+		env["no_proxy"], env["NO_PROXY"] = "", "" // or the rule would never be asked
+	}
+	maps.Copy(env, user)
+	for _, secret := range e.network.Secrets {
+		for name, value := range user {
+			if name == secret.Name || strings.Contains(value, secret.Value) {
+				return nil, fmt.Errorf("--env %s would show the sandbox the secret %s: leave it out", name, secret.Name)
+			}
+		}
+		env[secret.Name] = placeholder(secret)
+	}
+
+	// Git takes the first helper's answer, so secrets for other headers go last.
+	secrets := slices.Clone(e.network.Secrets)
+	slices.SortStableFunc(secrets, func(a, b Secret) int { return cmp.Compare(min(len(a.Header), 1), min(len(b.Header), 1)) })
+	for _, secret := range secrets {
+		offerToGit(env, secret)
+	}
+	return env, nil
 }
 
-// Env returns the variables that give commands their placeholders.
-func (e *Egress) Env() map[string]string { return maps.Clone(e.env) }
+func placeholder(secret Secret) string { return "berth-secret-" + secret.Name + "-placeholder" }
+
+// offerToGit adds a credential helper after any settings in env, so that a plain
+// `git clone` sends the placeholder when the secret's host asks for a password.
+func offerToGit(env map[string]string, secret Secret) {
+	count, _ := strconv.Atoi(env["GIT_CONFIG_COUNT"])
+	n := strconv.Itoa(count)
+	env["GIT_CONFIG_COUNT"] = strconv.Itoa(count + 1)
+	env["GIT_CONFIG_KEY_"+n] = "credential." + strings.TrimSuffix(secret.Host, ":443") + ".helper"
+	env["GIT_CONFIG_VALUE_"+n] = `!f() { echo username=x-access-token; echo "password=$` + secret.Name + `"; }; f`
+}
 
 // Drain returns the connections since it was last called.
 func (e *Egress) Drain() []bus.Egress { return e.proxy.Drain() }

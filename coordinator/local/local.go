@@ -104,7 +104,11 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 }
 
 func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
-	egress, env, err := opts.egress()
+	egress, err := sandbox.NewEgress(opts.Network)
+	if err != nil {
+		return err
+	}
+	env, err := egress.Env(opts.Env)
 	if err != nil {
 		return err
 	}

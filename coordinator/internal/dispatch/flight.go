@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -51,8 +52,9 @@ type flight struct {
 	result      chan bus.Result
 	reconnected chan struct{}
 
-	clock *countdown.Timer
-	live  int64 // bytes passed to job.Output
+	clock   *countdown.Timer
+	limited bool  // a connection met a limit
+	live    int64 // bytes passed to job.Output
 }
 
 func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
@@ -106,6 +108,7 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 		case msg := <-f.inbox:
 			f.handle(ctx, msg)
 		case result := <-f.result:
+			f.reportEgress(s.node)
 			return f.finish(ctx, result), nil
 		case <-poll.C:
 			f.reportEgress(s.node)
@@ -134,8 +137,11 @@ func (f *flight) reportEgress(node Node) {
 	}
 	for _, report := range node.Egress() {
 		f.job.Egress(report)
+		f.limited = f.limited || report.Verdict == bus.VerdictLimited
 	}
 }
+
+const limitNote = "\n[A connection was cut at the session's limit (--egress-bytes or --egress-connections).]\n"
 
 const afterRestart = "The script may have run in part. The next one gets a new sandbox, with the same files and no background processes."
 
@@ -227,6 +233,10 @@ func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
 	f.output(r.Live)
 
 	result := coordinator.Result{Status: coordinator.Status(r.Status), Output: plain.Text(r.Output), Truncated: r.Truncated}
+	// A transfer that is cut halfway has no way to say why.
+	if f.limited && !strings.Contains(result.Output, "--egress-") && len(result.Output)+len(limitNote) <= int(f.limits.Result) {
+		result.Output += limitNote
+	}
 	if limit := int(f.limits.Result); len(result.Output) > limit {
 		result.Output, result.Truncated = plain.Head(result.Output, limit), true
 	}

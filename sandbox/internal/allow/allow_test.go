@@ -123,6 +123,7 @@ func TestBadRules(t *testing.T) {
 	for rule, cause := range map[string]string{
 		"": "not a host", "10.0.0.0/8": "not a host", "a:99999": "port", "@pip": "@pypi", "ssh://a": "HOST:PORT",
 		"*": "wildcard", "*:443": "wildcard", "a.*.com": "wildcard", "*.com": "one owner", "*.co.uk": "one owner", "*.0.0.1": "one owner",
+		"localhost": "needs its port", "127.1": "needs its port", "http://10.0.0.1/": "needs its port",
 	} {
 		_, err := allow.New([]string{rule}, &recorder{}, &recorder{})
 		if got := fmt.Sprint(err); !strings.HasPrefix(got, fmt.Sprintf("--allow-host %q", rule)) || !strings.Contains(got, cause) {

@@ -93,6 +93,9 @@ func parseRule(text string) ([]rule, error) {
 	if wildcard && !isOwnedDomain(t.Host) {
 		return nil, errors.New("a wildcard needs a domain with one owner, as in *.example.com")
 	}
+	if addr, err := netip.ParseAddr(t.Host); t.Port == 0 && (t.Host == "localhost" || err == nil && restriction(addr) != "") {
+		return nil, errors.New("an address that isn't public needs its port, as in 127.0.0.1:8080")
+	}
 	rules := []rule{{host: t.Host, port: t.Port, wildcard: wildcard}}
 	if t.Host == "localhost" {
 		rules = append(rules, rule{host: "127.0.0.1", port: t.Port}, rule{host: "::1", port: t.Port})

@@ -59,12 +59,12 @@ func (e *exchange) substitute(value string, secrets swaps) string {
 }
 
 // conceal puts placeholders back in res, or fails with errOpaque.
-func (e *exchange) conceal(res *http.Response) error {
+func (e *exchange) conceal(res *http.Response, up *upstream) error {
 	if res.StatusCode == http.StatusSwitchingProtocols {
 		return errOpaque
 	}
 	if res.Body != http.NoBody {
-		body, err := decode(res)
+		body, err := decode(res, up)
 		if err != nil {
 			return err
 		}
@@ -82,14 +82,15 @@ func (e *exchange) conceal(res *http.Response) error {
 	return nil
 }
 
-func decode(res *http.Response) (io.Reader, error) {
+func decode(res *http.Response, up *upstream) (io.Reader, error) {
 	encoding := strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
 	res.Header.Del("Content-Encoding")
 	switch encoding {
 	case "", "identity":
 		return res.Body, nil
 	case "gzip", "x-gzip":
-		return gzip.NewReader(res.Body)
+		r, err := gzip.NewReader(res.Body)
+		return inflated{up, r}, err
 	}
 	return nil, errOpaque
 }

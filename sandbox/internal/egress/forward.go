@@ -119,7 +119,7 @@ func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *ht
 		ModifyResponse: func(res *http.Response) error {
 			res.Header.Del(bus.RefusalHeader)
 			if secrets != nil {
-				return secrets.conceal(res)
+				return secrets.conceal(res, up)
 			}
 			return nil
 		},

@@ -21,6 +21,10 @@ const minEncodedBytes = 8
 
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
+// unescapedRun matches characters that no common encoding changes, where there
+// are too many to turn up by chance.
+var unescapedRun = regexp.MustCompile(`[\w.-]{8,}`)
+
 // reservedHeaders route or frame a request, so they can't carry a secret.
 var reservedHeaders = []string{
 	"Accept-Encoding", "Connection", "Content-Length", "Host", "Keep-Alive", "Proxy-Authorization",
@@ -63,6 +67,11 @@ func (s Secret) forms() []string {
 	forms := []string{s.Value}
 	if escaped := url.QueryEscape(s.Value); escaped != s.Value {
 		forms = append(forms, escaped)
+	}
+	// Punctuation has too many spellings to list, in JSON, HTML and URLs, so the
+	// stretches between it are hidden too.
+	if runs := unescapedRun.FindAllString(s.Value, -1); len(runs) != 1 || runs[0] != s.Value {
+		forms = append(forms, runs...)
 	}
 	// Within base64 the value has one of three alignments. Each form is the
 	// run of characters that depend on the value alone.

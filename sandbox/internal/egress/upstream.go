@@ -3,8 +3,10 @@ package egress
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/sandbox/internal/allow"
@@ -18,6 +20,8 @@ type upstream struct {
 	host   string
 	unbind func()
 	cut    atomic.Pointer[refusal] // set on reaching the limit on bytes
+
+	halfClosed atomic.Bool
 }
 
 // dial makes every connection out, and records the verdict. The connection
@@ -64,7 +68,15 @@ func (u *upstream) fail(r *refusal) *refusal {
 }
 
 func (u *upstream) Read(b []byte) (int, error) {
-	n, err := u.Conn.Read(b)
+	if u.halfClosed.Load() {
+		_ = u.SetReadDeadline(time.Now().Add(lingerTimeout))
+	}
+	return u.charge(u.Conn, b)
+}
+
+// charge reads from r at the session's expense.
+func (u *upstream) charge(r io.Reader, b []byte) (int, error) {
+	n, err := r.Read(b)
 	if granted := u.ledger.spend(u.flow, n); granted < n {
 		return granted, u.cutOff()
 	}
@@ -80,7 +92,22 @@ func (u *upstream) Write(b []byte) (int, error) {
 	return n, err
 }
 
-func (u *upstream) CloseWrite() error { return closeWrite(u.Conn) }
+// CloseWrite passes on the end of the client's input. The client may be gone,
+// so from here a server that falls silent loses its place.
+func (u *upstream) CloseWrite() error {
+	u.halfClosed.Store(true)
+	_ = u.SetReadDeadline(time.Now().Add(lingerTimeout))
+	return closeWrite(u.Conn)
+}
+
+// An inflated reader is charged for what it gives, which may be far more than
+// came over the connection.
+type inflated struct {
+	up *upstream
+	r  io.Reader
+}
+
+func (i inflated) Read(b []byte) (int, error) { return i.up.charge(i.r, b) }
 
 func (u *upstream) cutOff() error {
 	r := u.ledger.outOfBytes(u.host)
