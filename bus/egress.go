@@ -11,6 +11,10 @@ const (
 	// RefusalHeader is on each response with which the proxy refuses a
 	// connection. It has one line that names the host, and what would allow it.
 	RefusalHeader = "Berth-Refusal"
+
+	// EgressHeader is set by the node on the NATS messages that it relays from
+	// a sandbox, while it has connections to report.
+	EgressHeader = "Berth-Egress"
 )
 
 // A Verdict says what became of a connection.

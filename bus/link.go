@@ -35,20 +35,23 @@ type Link[Out Up | Down] struct {
 
 // LinkToRunner opens the coordinator's end. It calls receive on one goroutine.
 func LinkToRunner(conn *nats.Conn, id SandboxID, receive func(Up)) (*Link[Down], error) {
-	return open[Down](conn, id.Down(), id.Up(), receive)
+	return open[Down](conn, id.Down(), id.Up(), func(msg Up, header nats.Header) {
+		msg.Egress = header.Get(EgressHeader) != ""
+		receive(msg)
+	})
 }
 
 // LinkToCoordinator opens the runner's end. It calls receive on one goroutine.
 func LinkToCoordinator(conn *nats.Conn, id SandboxID, receive func(Down)) (*Link[Up], error) {
-	return open[Up](conn, id.Up(), id.Down(), receive)
+	return open[Up](conn, id.Up(), id.Down(), func(msg Down, _ nats.Header) { receive(msg) })
 }
 
-func open[Out, In Up | Down](conn *nats.Conn, out, in string, receive func(In)) (*Link[Out], error) {
+func open[Out, In Up | Down](conn *nats.Conn, out, in string, receive func(In, nats.Header)) (*Link[Out], error) {
 	var parts assembler
 	sub, err := conn.Subscribe(in, func(chunk *nats.Msg) {
 		var msg In
 		if data := parts.add(chunk.Data); data != nil && json.Unmarshal(data, &msg) == nil {
-			receive(msg)
+			receive(msg, chunk.Header)
 		}
 	})
 	if err != nil {

@@ -14,7 +14,13 @@ type Down struct {
 	// Cancel is the id of a job to stop. The job still sends its result.
 	Cancel string `json:"cancel,omitempty"`
 
-	Reply *Reply `json:"reply,omitempty"`
+	// Check is the id of a job that the coordinator still waits for. The runner
+	// says again what may have been lost: the job's open calls, or its result,
+	// or that it is unknown.
+	Check string `json:"check,omitempty"`
+
+	Reply    *Reply    `json:"reply,omitempty"`
+	Transfer *Transfer `json:"transfer,omitempty"`
 }
 
 // Up is a message from a runner to its coordinator, which must not trust it.
@@ -29,6 +35,14 @@ type Up struct {
 	Output *Output `json:"output,omitempty"`
 	Call   *Call   `json:"call,omitempty"`
 	Result *Result `json:"result,omitempty"`
+
+	// Unknown answers [Down.Check] for a job that never arrived.
+	Unknown string `json:"unknown,omitempty"`
+
+	Transferred *Transferred `json:"transferred,omitempty"`
+
+	// Egress is the node's word, from [EgressHeader], and not the runner's.
+	Egress bool `json:"-"`
 }
 
 // Settings are what a session gives its sandbox.
@@ -40,6 +54,9 @@ type Settings struct {
 	Env map[string]string `json:"env,omitempty"`
 
 	Limits Limits `json:"limits"`
+
+	// Owner changes when another coordinator takes the sandbox over.
+	Owner string `json:"owner,omitempty"`
 }
 
 // Ready says that the runner takes jobs, or why it can't.
@@ -73,6 +90,9 @@ type Call struct {
 	ID     int             `json:"id"`
 	Helper string          `json:"helper"`
 	Args   json.RawMessage `json:"args"` // an array
+
+	// Again marks a call that may have arrived before. It must not run twice.
+	Again bool `json:"again,omitempty"`
 }
 
 // A Reply answers a [Call], with a value or an error.
@@ -109,6 +129,10 @@ type Result struct {
 
 	// Live is the end of the live output, which saves a quick job a message.
 	Live string `json:"live,omitempty"`
+
+	// Completion is the arguments of the last taskComplete that succeeded, for
+	// a coordinator that took the job over afterwards.
+	Completion json.RawMessage `json:"completion,omitempty"`
 }
 
 // A result carries at most this many images, of this many bytes each.

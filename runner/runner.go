@@ -4,6 +4,7 @@
 package runner
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -71,6 +72,7 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 	}
 	conn, err := nats.Connect("",
 		nats.SetCustomDialer(unixsock.Dialer(bus.SocketPath)), nats.SkipHostLookup(),
+		nats.Token(rand.Text()), // after a break, it shows the node that no command has taken this place
 		nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(0, 0),
 		nats.MaxReconnects(int(patience/reconnectWait)),
 		nats.ReconnectBufSize(-1), // results are asked for again, and the rest is stale

@@ -17,9 +17,9 @@ import (
 	"strings"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/unixsock"
-	"github.com/berth/berth/sandbox/internal/allow"
 	"github.com/berth/berth/sandbox/internal/egress"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 func TestAnEscapedSecretDoesNotComeBack(t *testing.T) {

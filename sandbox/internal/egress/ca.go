@@ -13,7 +13,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 // lingerTimeout is how long a request outlives the end of its client's input.

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 const (

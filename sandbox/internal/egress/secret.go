@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 // minEncodedBytes is the shortest piece of base64 that is taken for a secret.

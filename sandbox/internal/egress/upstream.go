@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 // An upstream is a connection out, whose bytes are charged to the session.

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/proptest"
-	"github.com/berth/berth/sandbox/internal/allow"
+	"github.com/berth/berth/internal/allow"
 )
 
 const public = "93.184.216.34"

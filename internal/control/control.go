@@ -1,0 +1,141 @@
+// Package control owns what a hosted service's coordinators and nodes say to
+// each other about sandboxes. Jobs and their output are in package bus.
+//
+// A session's files on a node are a copy, with an id that is never used again.
+// Every request about a copy carries the epoch of the session's owner. The node
+// keeps the highest that it has seen, and refuses lower ones as [fault.Fenced].
+// Each request may be repeated.
+package control
+
+import (
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/rpc"
+)
+
+// NodeAddress is where a node serves its methods.
+func NodeAddress(node string) string { return "berth.node." + node }
+
+// CoordinatorAddress is where a coordinator serves its methods.
+func CoordinatorAddress(coordinator string) string { return "berth.coordinator." + coordinator }
+
+// A node's methods.
+const (
+	// Attach gives a copy a running container, and relays between that and
+	// the request's Sandbox on the main bus. A container that is running is
+	// kept, and its relay moves, so that nothing an earlier owner sends reaches
+	// it. The errors are NotFound for an unknown copy without Create, Exhausted
+	// for a node without room, and Invalid for settings that can't work.
+	Attach rpc.Method[AttachRequest, Attached] = "attach"
+
+	// Poll returns the connections since the last poll, and whether the
+	// request's Sandbox is still attached to a running container.
+	Poll rpc.Method[SandboxRequest, Polled] = "poll"
+
+	// Stop removes the copy's container, if it has one. The files stay.
+	Stop rpc.Method[Claim, rpc.None] = "stop"
+
+	// Purge removes a copy and its container. An unknown one is no error.
+	Purge rpc.Method[Claim, rpc.None] = "purge"
+)
+
+// Audit is a coordinator's method, by which a node finds its strays.
+const Audit rpc.Method[AuditRequest, Audited] = "audit"
+
+// A Copy names a session's files on one node. All are ids.
+type Copy struct {
+	ID      string `json:"id"`
+	Tenant  string `json:"tenant"`
+	Session string `json:"session"`
+}
+
+// A Claim is an owner's right to a copy.
+type Claim struct {
+	Copy  Copy   `json:"copy"`
+	Epoch uint64 `json:"epoch"`
+}
+
+// A SandboxRequest is about one attachment.
+type SandboxRequest struct {
+	Claim
+	Sandbox bus.SandboxID `json:"sandbox"`
+}
+
+// An AttachRequest asks for a container.
+type AttachRequest struct {
+	SandboxRequest
+	Spec Spec `json:"spec"`
+
+	// Create makes the copy, empty, unless the node has it.
+	Create bool `json:"create,omitempty"`
+}
+
+// Attached answers [Attach].
+type Attached struct {
+	// Env is for the sandbox's commands: the spec's, and the placeholders of secrets.
+	Env map[string]string `json:"env,omitempty"`
+}
+
+// A Spec describes a session's sandbox. Its zero fields mean the defaults. The
+// network's and the disk's limits take effect at every attachment, and the
+// container's with the next container.
+type Spec struct {
+	Container Container `json:"container"`
+
+	// Usual says that most sessions have this container, so it is worth pooling.
+	Usual bool `json:"usual,omitempty"`
+
+	Env            map[string]string `json:"env,omitempty"`
+	AllowHosts     []string          `json:"allow_hosts,omitempty"`
+	Secrets        []Secret          `json:"secrets,omitempty"`
+	MaxConnections int               `json:"max_connections,omitempty"`
+	MaxBytes       int64             `json:"max_bytes,omitempty"`
+
+	// Disk bounds the bytes of the copy's files, and TenantDisk, unless it is
+	// zero, those of all the tenant's copies on the node.
+	Disk       int64 `json:"disk,omitempty"`
+	TenantDisk int64 `json:"tenant_disk,omitempty"`
+}
+
+// A Container is what can't change once a container exists.
+type Container struct {
+	Image   string  `json:"image,omitempty"`
+	Runtime string  `json:"runtime,omitempty"`
+	Memory  int64   `json:"memory,omitempty"`
+	CPUs    float64 `json:"cpus,omitempty"`
+	Pids    int64   `json:"pids,omitempty"`
+}
+
+// A Secret is a credential that the proxy puts into requests to one host.
+type Secret struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Host   string `json:"host"`
+	Header string `json:"header,omitempty"`
+}
+
+// Polled answers [Poll].
+type Polled struct {
+	Egress []bus.Egress `json:"egress,omitempty"`
+
+	// Gone is why the sandbox has ended, or "" if it has not.
+	Gone string `json:"gone,omitempty"`
+}
+
+// An AuditRequest lists copies that a node holds.
+type AuditRequest struct {
+	Node   string `json:"node"`
+	Copies []Copy `json:"copies"`
+}
+
+// Audited answers [Audit].
+type Audited struct {
+	// Installation names the store that answered. A node that has served
+	// another purges nothing on its word.
+	Installation string `json:"installation"`
+
+	// Stale are the ids of copies that no session will use again.
+	Stale []string `json:"stale,omitempty"`
+
+	// Unowned are the ids of copies whose sessions expect no container.
+	Unowned []string `json:"unowned,omitempty"`
+}
