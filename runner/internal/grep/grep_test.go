@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,7 +12,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/internal/treetest"
 )
 
@@ -21,11 +24,20 @@ type (
 	args = helper.RgArgs
 )
 
+// ripgrepPath returns the sandbox image's ripgrep, taken out with its libraries,
+// so that the host needs none.
 func ripgrepPath(t *testing.T) string {
 	t.Helper()
-	program, err := exec.LookPath("rg")
-	if err != nil {
-		t.Fatal("this test needs ripgrep on PATH: apt-get install ripgrep")
+	dir := t.TempDir()
+	result, err := testbed.Open(t, local.Options{Dir: dir}).Execute(t.Context(), coordinator.Job{
+		Script: `await bash("cp $(ldd /usr/bin/rg | grep -o '/[^ ]*') . && cp /usr/bin/rg ripgrep && mv ld-* loader")`,
+	})
+	if err != nil || result.Status != coordinator.StatusOK {
+		t.Fatalf("copy ripgrep out of the image: %v %s", err, result.Output)
+	}
+	program := filepath.Join(dir, "rg")
+	if err := os.WriteFile(program, []byte("#!/bin/sh\nexec \"${0%/*}/loader\" --library-path \"${0%/*}\" \"${0%/*}/ripgrep\" \"$@\"\n"), 0o755); err != nil {
+		t.Fatal(err)
 	}
 	return program
 }
@@ -96,7 +108,7 @@ func TestSearch(t *testing.T) {
 
 // Only ripgrep knows the flag x, so the fallback can't be what answers here.
 func TestSearchUsesRipgrep(t *testing.T) {
-	ripgrepPath(t)
+	t.Setenv("PATH", filepath.Dir(ripgrepPath(t)))
 	root := treetest.New(t, tree{"a": "ab\n", "b": "\x00a\x00b", "c": "a\x00b\x00", "d": "ab\xe9"})
 	got, err := Search(t.Context(), root, args{Pattern: "(?x) a b"})
 	if want := "a:1:ab\nb:1:ab\nc:1:ab\nd:1:abé\n"; err != nil || got != want {
