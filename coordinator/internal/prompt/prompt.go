@@ -2,7 +2,7 @@
 package prompt
 
 import (
-	_ "embed"
+	"embed"
 	"slices"
 	"strings"
 	"sync"
@@ -36,14 +36,14 @@ const (
 )
 
 var (
-	//go:embed system.md
-	systemText string
-	system     = sync.OnceValue(func() *template.Template {
-		return template.Must(template.New("system").Funcs(template.FuncMap{
+	//go:embed system.md manual.md rules.md
+	templateFiles embed.FS
+	templates     = sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("").Funcs(template.FuncMap{
 			"declare": helper.TypeScript,
 			"trim":    strings.TrimSpace,
 			"line":    func(s string) string { return plain.Line(plain.Head(s, maxDescription)) },
-		}).Parse(systemText))
+		}).ParseFS(templateFiles, "*.md"))
 	})
 
 	//go:embed summarize.md
@@ -76,10 +76,16 @@ func (s Settings) Has(name string) bool {
 
 // System returns the system prompt. Equal settings give equal bytes, and what
 // varies most comes last, so that providers can cache the prefix.
-func System(settings Settings) string {
+func System(settings Settings) string { return render("system.md", settings) }
+
+// Manual returns how to use the tool and the helpers, for a model whose system
+// prompt is someone else's.
+func Manual(helpers []*helper.Decl) string { return render("manual.md", Settings{Helpers: helpers}) }
+
+func render(name string, settings Settings) string {
 	var b strings.Builder
-	if err := system().Execute(&b, settings); err != nil {
-		panic(err) // the template is fixed, and can't fail on any settings
+	if err := templates().ExecuteTemplate(&b, name, settings); err != nil {
+		panic(err) // the templates are fixed, and can't fail on any settings
 	}
 	return b.String()
 }
