@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/sandbox"
 )
 
@@ -220,13 +221,15 @@ type sessionNode struct {
 	spec sandbox.Spec
 }
 
-func (n sessionNode) Start(ctx context.Context, id bus.SandboxID) error {
-	return n.Node.Start(ctx, id, n.spec)
+func (n sessionNode) Start(ctx context.Context, id bus.SandboxID) (map[string]string, error) {
+	return nil, n.Node.Start(ctx, id, n.spec)
 }
 
-func (n sessionNode) Egress() []bus.Egress {
+// Poll never says that a sandbox is gone, since in one process the node's own
+// notice of that can't be lost.
+func (n sessionNode) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
 	if n.spec.Egress == nil {
-		return nil
+		return control.Polled{}, nil
 	}
-	return n.spec.Egress.Drain()
+	return control.Polled{Egress: n.spec.Egress.Drain()}, nil
 }

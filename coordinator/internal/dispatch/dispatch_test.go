@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -28,7 +29,7 @@ type rogue struct {
 	stops   atomic.Int32
 }
 
-func (r *rogue) Start(_ context.Context, id bus.SandboxID) error {
+func (r *rogue) Start(_ context.Context, id bus.SandboxID) (map[string]string, error) {
 	var link atomic.Pointer[bus.Link[bus.Up]]
 	send := func(up bus.Up) { _ = link.Load().Send(up) }
 	opened, err := bus.LinkToCoordinator(r.conn, id, func(msg bus.Down) {
@@ -39,10 +40,10 @@ func (r *rogue) Start(_ context.Context, id bus.SandboxID) error {
 		}
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	link.Store(opened)
-	return opened.Send(bus.Up{Hello: true})
+	return nil, opened.Send(bus.Up{Hello: true})
 }
 
 func (r *rogue) Stop(context.Context, bus.SandboxID) error {
@@ -180,4 +181,6 @@ func TestADeadSandboxInterruptsItsJobAndIsReplaced(t *testing.T) {
 	}
 }
 
-func (*rogue) Egress() []bus.Egress { return nil }
+func (*rogue) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
+	return control.Polled{}, nil
+}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/size"
 )
@@ -23,11 +24,16 @@ var ErrClosed = errors.New("the session is closed")
 
 // A Node starts and stops the containers of one session.
 type Node interface {
-	Start(ctx context.Context, id bus.SandboxID) error
+	// Start starts a container, or attaches to one that is running, under an
+	// id that is new each time. env is added to the settings' environment.
+	Start(ctx context.Context, id bus.SandboxID) (env map[string]string, err error)
+
 	Stop(ctx context.Context, id bus.SandboxID) error
 
-	// Egress returns the session's connections since it was last called.
-	Egress() []bus.Egress
+	// Poll returns the session's connections since it was last called, and
+	// whether the sandbox has ended. An error says nothing of the sandbox,
+	// unless it is [fault.Fenced].
+	Poll(ctx context.Context, id bus.SandboxID) (control.Polled, error)
 }
 
 // An Executor is a [coordinator.Executor] over NATS.
@@ -112,6 +118,45 @@ func (e *Executor) Close() error {
 		return nil
 	}
 	return e.current.stop()
+}
+
+// Detach lets go of the sandbox, and leaves its container and jobs as they are.
+func (e *Executor) Detach() {
+	e.turn <- struct{}{}
+	defer func() { <-e.turn }()
+	if e.closed = true; e.current != nil {
+		_ = e.current.gone.Unsubscribe()
+		_ = e.current.link.Close()
+		e.current.end(ErrClosed)
+		e.current = nil
+	}
+}
+
+// Step does one step of a transfer.
+func (e *Executor) Step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+	s, err := e.sandbox(ctx)
+	if err != nil {
+		return bus.Transferred{}, err
+	}
+	answers := make(chan bus.Transferred, 1)
+	s.steps.Store(step.ID, answers)
+	defer s.steps.Delete(step.ID)
+	for {
+		if err := s.link.Send(bus.Down{Transfer: &step}); err != nil || step.Abort {
+			return bus.Transferred{}, err
+		}
+		select {
+		case answer := <-answers:
+			if answer.Step == step.Step {
+				return answer, nil
+			}
+		case <-time.After(2 * time.Second):
+		case <-s.life.Done():
+			return bus.Transferred{}, context.Cause(s.life)
+		case <-ctx.Done():
+			return bus.Transferred{}, ctx.Err()
+		}
+	}
 }
 
 func scriptSize(job coordinator.Job) int64 {

@@ -102,16 +102,16 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 	defer f.clock.Stop()
 	poll := time.NewTicker(egressInterval)
 	defer poll.Stop()
-	defer f.reportEgress(s.node)
+	defer f.reportEgress(s)
 	for {
 		select {
 		case msg := <-f.inbox:
 			f.handle(ctx, msg)
 		case result := <-f.result:
-			f.reportEgress(s.node)
+			f.reportEgress(s)
 			return f.finish(ctx, result), nil
 		case <-poll.C:
-			f.reportEgress(s.node)
+			f.reportEgress(s)
 		case <-f.reconnected:
 			_ = f.link.Send(order) // the deadline covers a failure
 		case <-cancelled:
@@ -131,11 +131,12 @@ func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, err
 	}
 }
 
-func (f *flight) reportEgress(node Node) {
+func (f *flight) reportEgress(s *sandbox) {
 	if f.job.Egress == nil {
 		return
 	}
-	for _, report := range node.Egress() {
+	polled, _ := s.node.Poll(context.Background(), s.id)
+	for _, report := range polled.Egress {
 		f.job.Egress(report)
 		f.limited = f.limited || report.Verdict == bus.VerdictLimited
 	}

@@ -42,6 +42,8 @@ type sandbox struct {
 
 	greetings *rate.Limiter
 
+	steps sync.Map
+
 	mu   sync.Mutex
 	jobs map[string]*flight
 }
@@ -57,7 +59,7 @@ func startSandbox(ctx context.Context, conn *nats.Conn, node Node, settings bus.
 	if err := s.listen(conn); err != nil {
 		return nil, err
 	}
-	err := node.Start(ctx, s.id)
+	_, err := node.Start(ctx, s.id)
 	if err == nil {
 		err = s.awaitReady(ctx)
 	}
@@ -114,6 +116,10 @@ func (s *sandbox) receive(msg bus.Up) {
 		offer(s.ready, *msg.Ready)
 		for _, f := range s.jobs {
 			offer(f.reconnected, struct{}{})
+		}
+	case msg.Transferred != nil:
+		if answers, ok := s.steps.Load(msg.Transferred.ID); ok {
+			offer(answers.(chan bus.Transferred), *msg.Transferred)
 		}
 	case msg.Output != nil:
 		s.jobs[msg.Output.Job].deliver(msg)
