@@ -1,0 +1,137 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	// maxSilence is three of the service's keep-alives.
+	maxSilence = 45 * time.Second
+
+	maxEvent = 256 * size.MiB
+)
+
+// An EventPage is some of a session's stored events, oldest first.
+type EventPage struct {
+	Events []coordinator.Event
+
+	// Next is the next page's after. There is no more, for now, once Events is empty.
+	Next uint64
+}
+
+// Events returns stored events whose Seq is above after. A limit of 0 is the
+// service's default, and a page of large events may have fewer.
+func (c *Client) Events(ctx context.Context, session string, after uint64, limit int) (EventPage, error) {
+	raw, err := call[struct {
+		Events []json.RawMessage `json:"events"`
+		Next   uint64            `json:"next"`
+	}](ctx, c, request{method: http.MethodGet, path: sessionRoute(session, "events"), query: page(strconv.FormatUint(after, 10), limit)})
+	if err != nil {
+		return EventPage{}, err
+	}
+	events := make([]coordinator.Event, len(raw.Events))
+	for i, data := range raw.Events {
+		if events[i], err = coordinator.UnmarshalEvent(data); err != nil {
+			return EventPage{}, err
+		}
+	}
+	return EventPage{Events: events, Next: raw.Next}, nil
+}
+
+// Follow yields the stored events whose Seq is above after, and then events as
+// they happen, deltas included. It reconnects, and neither misses nor repeats a
+// stored event; deltas from the time in between are lost.
+//
+// It goes on from task to task until the caller leaves the loop, or until it
+// yields an error: that of ctx, a 404 once the session is deleted, or why the
+// service could not be reached again.
+func (c *Client) Follow(ctx context.Context, session string, after uint64) iter.Seq2[coordinator.Event, error] {
+	return func(yield func(coordinator.Event, error) bool) {
+		f := follower{client: c, session: session, after: after, yield: yield}
+		for {
+			err := f.connect(ctx)
+			if f.left {
+				return
+			}
+			if err == nil {
+				err = sleep(ctx, firstPause)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// A follower is one loop over [Client.Follow].
+type follower struct {
+	client  *Client
+	session string
+	after   uint64
+	yield   func(coordinator.Event, error) bool
+	left    bool
+}
+
+// connect yields the events of one connection. Losing it is no error.
+func (f *follower) connect(ctx context.Context) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	body, err := f.client.open(ctx, request{
+		method: http.MethodGet,
+		path:   sessionRoute(f.session, "events"),
+		header: http.Header{"Accept": {"text/event-stream"}, "Last-Event-Id": {strconv.FormatUint(f.after, 10)}},
+	})
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+
+	lines := bufio.NewScanner(impatientReader{body, hangUp})
+	lines.Buffer(nil, maxEvent)
+	var data []byte
+	for lines.Scan() {
+		if field, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok {
+			data = append(data, field...)
+		}
+		if len(lines.Bytes()) > 0 || data == nil {
+			continue // an event is whole only at its blank line
+		}
+		event, err := coordinator.UnmarshalEvent(data)
+		if err != nil {
+			return err
+		}
+		data, f.after = nil, max(f.after, event.Head().Seq)
+		if f.left = !f.yield(event, nil); f.left {
+			return nil
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("the event after %d is larger than %s", f.after, size.Format(maxEvent))
+	}
+	return nil
+}
+
+// An impatientReader hangs up on a connection that has gone silent.
+type impatientReader struct {
+	r      io.Reader
+	hangUp func()
+}
+
+func (r impatientReader) Read(p []byte) (int, error) {
+	defer time.AfterFunc(maxSilence, r.hangUp).Stop()
+	return r.r.Read(p)
+}
