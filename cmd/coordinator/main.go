@@ -67,7 +67,7 @@ func newApp() *cli.App {
 		Name:  "coordinator",
 		Usage: "run a coding agent on a directory, inside a sandbox",
 		Commands: []*cli.Command{
-			runCommand(), execCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
+			runCommand(), execCommand(), mcpCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
 			loginCommand(), imageCommand(), doctorCommand(),
 		},
 		Action: showHelp,
