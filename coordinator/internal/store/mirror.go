@@ -1,0 +1,158 @@
+package store
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A mirror is a table in memory. Records reach it from the watcher and from
+// this process's reads and writes, in any order, and the newest wins.
+type mirror[T any] struct {
+	mu        sync.RWMutex
+	live      map[string]mirrored[T]
+	graves    map[string]grave
+	listeners map[*func(string)]struct{}
+
+	// forgotten is the revision of the newest grave that was dropped. The watcher
+	// was past it, so an unknown key that is no newer has been deleted.
+	forgotten uint64
+}
+
+type mirrored[T any] struct {
+	record
+	value T
+}
+
+// A grave keeps a deleted key's late records out.
+type grave struct {
+	record
+	dug time.Time
+}
+
+func newMirror[T any]() *mirror[T] {
+	return &mirror[T]{live: map[string]mirrored[T]{}, graves: map[string]grave{}, listeners: map[*func(string)]struct{}{}}
+}
+
+func (m *mirror[T]) get(key string) (Entry[T], bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	found, ok := m.live[key]
+	if !ok {
+		return Entry[T]{}, false
+	}
+	return Entry[T]{Key: key, Value: found.value, Revision: found.revision}, true
+}
+
+func (m *mirror[T]) list(prefix string) []Entry[T] {
+	var entries []Entry[T]
+	m.mu.RLock()
+	for key, found := range m.live {
+		if strings.HasPrefix(key, prefix) {
+			entries = append(entries, Entry[T]{Key: key, Value: found.value, Revision: found.revision})
+		}
+	}
+	m.mu.RUnlock()
+	slices.SortFunc(entries, func(a, b Entry[T]) int { return cmp.Compare(a.Key, b.Key) })
+	return entries
+}
+
+// revisions returns that of every key with a value.
+func (m *mirror[T]) revisions() map[string]uint64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	revisions := make(map[string]uint64, len(m.live))
+	for key, found := range m.live {
+		revisions[key] = found.revision
+	}
+	return revisions
+}
+
+// guess returns what is likely to be a key's record. A nil mirror knows of none.
+func (m *mirror[T]) guess(key string) record {
+	if m == nil {
+		return record{}
+	}
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.known(key)
+}
+
+func (m *mirror[T]) known(key string) record {
+	if found, ok := m.live[key]; ok {
+		return found.record
+	}
+	return m.graves[key].record
+}
+
+// outdates reports whether r is news. A deletion beats a value of its own revision.
+func (m *mirror[T]) outdates(key string, r record) bool {
+	old := m.known(key)
+	if old.revision == 0 {
+		return r.revision > m.forgotten
+	}
+	return r.revision > old.revision || r.revision == old.revision && old.exists() && !r.exists()
+}
+
+// apply takes a record if it is news. A nil mirror takes none.
+func (m *mirror[T]) apply(key string, r record) {
+	if m == nil || r.revision < m.guess(key).revision {
+		return
+	}
+	var value T
+	if r.exists() && json.Unmarshal(r.data, &value) != nil {
+		r.data = nil // Table.Get says what is wrong with it
+	}
+	for _, changed := range m.put(key, r, value) {
+		(*changed)(key)
+	}
+}
+
+// put returns the listeners to tell.
+func (m *mirror[T]) put(key string, r record, value T) []*func(string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.outdates(key, r) {
+		return nil
+	}
+	_, existed := m.live[key]
+	if r.exists() {
+		m.live[key] = mirrored[T]{r, value}
+		delete(m.graves, key)
+	} else {
+		m.graves[key] = grave{r, time.Now()}
+		delete(m.live, key)
+	}
+	if !existed && !r.exists() {
+		return nil
+	}
+	return slices.Collect(maps.Keys(m.listeners))
+}
+
+// forget drops the graves that were dug before a time, and that the watcher has
+// passed on its way to the revision reached.
+func (m *mirror[T]) forget(before time.Time, reached uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for key, g := range m.graves {
+		if g.dug.Before(before) && g.revision <= reached {
+			m.forgotten = max(m.forgotten, g.revision)
+			delete(m.graves, key)
+		}
+	}
+}
+
+func (m *mirror[T]) listen(changed func(key string)) (stop func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.listeners[&changed] = struct{}{}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.listeners, &changed)
+	}
+}
