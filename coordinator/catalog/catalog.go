@@ -29,11 +29,15 @@ type Config struct {
 	// Executor reads the files in the workspace.
 	Executor coordinator.Executor
 
-	// Workspace is the host's path of the executor's workspace.
+	// Workspace is the host's path of the executor's workspace, or "" if that
+	// is on no path of this host.
 	Workspace string
 
-	// Home is the user's home directory. If it is empty, the user has no files.
+	// Home is the user's home directory. If it is empty, none is searched.
 	Home string
+
+	// Files are the user's too, and win over those in Home.
+	Files []File
 
 	// Plugins are directories that hold commands/, agents/ and skills/. An
 	// earlier one wins over a later one.
@@ -83,11 +87,13 @@ func Load(ctx context.Context, config Config) (*Catalog, error) {
 	if config.Executor == nil {
 		return nil, errors.New("a catalog needs an executor to read the workspace")
 	}
-	workspace, err := hostpath.Find(config.Workspace)
-	if err != nil {
-		return nil, err
+	l := &loader{Config: config}
+	if config.Workspace != "" {
+		var err error
+		if l.workspace, err = hostpath.Find(config.Workspace); err != nil {
+			return nil, err
+		}
 	}
-	l := &loader{Config: config, workspace: workspace}
 	files, err := l.find(ctx)
 	if err != nil {
 		return nil, err
@@ -107,7 +113,7 @@ func Load(ctx context.Context, config Config) (*Catalog, error) {
 		}
 	}
 	c := &Catalog{commands: newCommands(commands), agents: l.newAgents(agents)}
-	if c.tools, err = skillTools(skills, workspace); err != nil {
+	if c.tools, err = skillTools(skills, l.workspace); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -57,14 +57,14 @@ func (l *loader) find(ctx context.Context) ([]file, error) {
 		return nil, err
 	}
 
-	var files []file
+	files := l.given()
 	seen := map[[2]string]bool{} // the workspace may be the home directory too
 	for _, found := range slices.Concat(inWorkspace, host.found, builtIn) {
 		identity := [2]string{found.Path, path.Base(found.Rel)}
 		switch r := roots[found.Root]; {
 		case found.Problem != "" && found.Rel == "" && r.source == Plugin:
 			return nil, fmt.Errorf("plugin %s: %s", r.dir, found.Problem)
-		case seen[identity], fold(path.Base(found.Rel)) == "readme.md":
+		case seen[identity], isReadme(found.Rel):
 		case found.Problem != "":
 			l.warn(path.Clean(r.join(found.Rel)), "skipped: %s", found.Problem)
 		case r.take.MatchString(found.Rel):
@@ -78,9 +78,11 @@ func (l *loader) find(ctx context.Context) ([]file, error) {
 	return files, nil
 }
 
-// roots starts with the project, and ends with the bundled files.
+func isReadme(rel string) bool { return fold(path.Base(rel)) == "readme.md" }
+
+// roots starts with the project and the given files, and ends with the bundled ones.
 func (l *loader) roots() ([]root, error) {
-	roots := []root{newRoot(Project, "", projectLayout)}
+	roots := []root{newRoot(Project, "", projectLayout), givenRoot}
 	if l.Home != "" {
 		home, err := hostpath.Absolute(l.Home)
 		if err != nil {

@@ -98,6 +98,10 @@ func readText(open func(string, int, fs.FileMode) (*os.File, error), name string
 	if err != nil {
 		return "", err
 	}
+	return decodeText(data)
+}
+
+func decodeText(data []byte) (string, error) {
 	if len(data) > maxFile {
 		return "", errTooLarge
 	}

@@ -47,7 +47,7 @@ func newLayout(folders ...string) layout {
 type root struct {
 	layout
 	source      Source
-	dir         string // on the host, or "" for the project and the bundled files
+	dir         string // on the host, or "" for the project and the given and bundled files
 	enter, take *regexp.Regexp
 }
 

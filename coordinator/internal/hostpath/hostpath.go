@@ -14,7 +14,8 @@ import (
 // maxLinks is how many links Linux follows in one path.
 const maxLinks = 40
 
-// A Workspace is the directory that the sandbox can rewrite.
+// A Workspace is the directory that the sandbox can rewrite. The zero value is
+// one that is on no path of this host, so nothing enters it.
 type Workspace struct {
 	dir  string
 	info fs.FileInfo
@@ -35,6 +36,9 @@ func (w Workspace) Dir() string { return w.dir }
 // Enters reports whether resolving an absolute path leads into the workspace at
 // any step, and returns what is left of the path there. It looks at nothing inside.
 func (w Workspace) Enters(path string) (rest string, ok bool) {
+	if w.info == nil {
+		return "", false
+	}
 	at, links := "/", 0
 	for rest = path; ; {
 		name, after, _ := strings.Cut(strings.TrimLeft(rest, "/"), "/")
