@@ -1,0 +1,158 @@
+package tenancy
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	maxSecrets    = 32
+	maxSecret     = 8 * size.KiB
+	maxSecretName = 128 // and that of its header
+)
+
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+// A secret is a [client.Secret] as it is stored.
+type secret struct {
+	Name   string `json:"name"`
+	Host   string `json:"host"`
+	Header string `json:"header,omitempty"`
+	Value  sealed `json:"value"`
+}
+
+func (s secret) place(tenant string) place { return place{tenant: tenant, name: s.Name, host: s.Host} }
+
+// SetProviderKey stores a tenant's key to its model provider. An empty one removes it.
+func (r *Registry) SetProviderKey(ctx context.Context, id, key string) (err error) {
+	var value sealed
+	if key != "" {
+		key = trim(key)
+		if err := checkValue("the provider key", key, ""); err != nil {
+			return err
+		}
+		if value, err = r.vault.seal(place{tenant: id}, key); err != nil {
+			return err
+		}
+	}
+	_, err = r.edit(ctx, id, func(rec *record) error {
+		if rec.ProviderKey = value; value == nil {
+			return nil
+		}
+		return r.checkSealed(*rec)
+	})
+	return err
+}
+
+// ProviderKey returns a tenant's key to its model provider, or "" if it has none.
+func (r *Registry) ProviderKey(t Tenant) (string, error) {
+	if t.providerKey == nil {
+		return "", nil
+	}
+	return r.vault.open(place{tenant: t.ID}, t.providerKey)
+}
+
+// PutSecret adds or replaces a secret, whose host the tenant must be allowed.
+func (r *Registry) PutSecret(ctx context.Context, id string, given client.Secret) (err error) {
+	s, value := secret{Name: given.Name, Host: trim(given.Host), Header: trim(given.Header)}, trim(given.Value)
+	if err := checkSecret(s, value); err != nil {
+		return err
+	}
+	if s.Value, err = r.vault.seal(s.place(id), value); err != nil {
+		return err
+	}
+	_, err = r.edit(ctx, id, func(rec *record) error {
+		if hosts := r.Allowance(rec.tenant()).AllowHosts; !allow.Reaches(hosts, s.Host) {
+			return forbidden("host", s.Host, hosts)
+		}
+		rec.Secrets = append(slices.DeleteFunc(rec.Secrets, func(old secret) bool { return old.Name == s.Name }), s)
+		if len(rec.Secrets) > maxSecrets {
+			return fault.Conflict.Errorf("a tenant may have %d secrets at most: delete one first", maxSecrets)
+		}
+		slices.SortFunc(rec.Secrets, func(a, b secret) int { return cmp.Compare(a.Name, b.Name) })
+		return r.checkSealed(*rec)
+	})
+	return err
+}
+
+// DeleteSecret removes a secret. An unknown one is [fault.NotFound].
+func (r *Registry) DeleteSecret(ctx context.Context, id, name string) error {
+	_, err := r.edit(ctx, id, func(rec *record) error {
+		i := slices.IndexFunc(rec.Secrets, func(s secret) bool { return s.Name == name })
+		if i < 0 {
+			return fault.NotFound.Errorf("the tenant has no secret named %.80q", name)
+		}
+		rec.Secrets = slices.Delete(rec.Secrets, i, i+1)
+		return nil
+	})
+	return err
+}
+
+// Secrets lists a tenant's secrets by name, without their values.
+func (r *Registry) Secrets(t Tenant) []client.Secret {
+	secrets := []client.Secret{}
+	for _, s := range t.secrets {
+		secrets = append(secrets, client.Secret{Name: s.Name, Host: s.Host, Header: s.Header})
+	}
+	return secrets
+}
+
+// OpenSecrets returns the secrets whose hosts a tenant is still allowed. A node
+// allows the host of each secret that it gets, so a session that has narrowed
+// its hosts must get only those that pass [allow.Reaches].
+func (r *Registry) OpenSecrets(t Tenant) ([]control.Secret, error) {
+	var secrets []control.Secret
+	hosts := r.Allowance(t).AllowHosts
+	for _, s := range t.secrets {
+		if !allow.Reaches(hosts, s.Host) {
+			continue
+		}
+		value, err := r.vault.open(s.place(t.ID), s.Value)
+		if err != nil {
+			return nil, err
+		}
+		secrets = append(secrets, control.Secret{Name: s.Name, Value: value, Host: s.Host, Header: s.Header})
+	}
+	return secrets, nil
+}
+
+// checkSealed keeps a tenant's values under one key, since no server could read a mix.
+func (r *Registry) checkSealed(rec record) error {
+	for _, s := range rec.Secrets {
+		if _, err := r.vault.open(s.place(rec.ID), s.Value); err != nil {
+			return err
+		}
+	}
+	_, err := r.ProviderKey(rec.tenant())
+	return err
+}
+
+func checkSecret(s secret, value string) error {
+	if len(s.Name) > maxSecretName || !variableName.MatchString(s.Name) {
+		return fault.Invalid.Errorf("a secret's name must be that of an environment variable, of %d characters at most", maxSecretName)
+	}
+	if _, err := allow.ParseTarget(s.Host, 443); err != nil { // it quotes the host, which may be a URL with a password
+		return fault.Invalid.Errorf("the secret %s needs one host, as host or host:port", s.Name)
+	}
+	if len(s.Header) > maxSecretName {
+		return fault.Invalid.Errorf("the secret %s: its header's name may have %d characters at most", s.Name, maxSecretName)
+	}
+	return checkValue("the secret "+s.Name, value, s.Header)
+}
+
+func checkValue(what, value, header string) error {
+	if len(value) > maxSecret {
+		return fault.TooLarge.Errorf("%s may have %s at most", what, size.Format(maxSecret))
+	} else if err := allow.CheckSecret(value, header); err != nil {
+		return fault.Invalid.Errorf("%s: %v", what, err)
+	}
+	return nil
+}

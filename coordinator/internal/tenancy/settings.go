@@ -1,0 +1,113 @@
+package tenancy
+
+import (
+	"cmp"
+	"math"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/distribution/reference"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/fault"
+)
+
+const (
+	maxEntries = 200 // of one list
+	maxEntry   = 300
+	maxURL     = 2000
+)
+
+// checkSettings lets the hosts that a tenant held stay above a ceiling that has
+// come down since. [Registry.Allowance] leaves those out.
+func (r *Registry) checkSettings(s client.TenantSettings, held []string) error {
+	if s.Provider != "" && s.Provider != "compat" && s.Provider != "openai" {
+		return fault.Invalid.Errorf("provider must be compat or openai, not %.40q", s.Provider)
+	}
+	err := cmp.Or(
+		checkQuotas(s), checkBaseURL(s.BaseURL), checkList("models", s.Models), checkImages(s.Images), checkHosts(s.AllowHosts),
+	)
+	if err != nil {
+		return err
+	}
+	for _, host := range s.AllowHosts {
+		if ceiling := r.server.AllowHosts; len(ceiling) > 0 && !allow.Covers(ceiling, host) && !slices.Contains(held, host) {
+			return fault.Invalid.Errorf("allow_hosts: %q is more than the server allows, which is %s", host, enumerate(ceiling))
+		}
+	}
+	return nil
+}
+
+func checkQuotas(s client.TenantSettings) error {
+	check := func(name string, quota float64) error {
+		if quota >= 0 && !math.IsInf(quota, 0) {
+			return nil
+		}
+		return fault.Invalid.Errorf("%s must be a positive number, or 0 for no limit", name)
+	}
+	return cmp.Or(
+		check("max_sessions", float64(s.MaxSessions)), check("max_tasks", float64(s.MaxTasks)),
+		check("max_tokens", float64(s.MaxTokens)), check("max_disk", float64(s.MaxDisk)), check("max_rate", s.MaxRate),
+	)
+}
+
+// checkBaseURL never quotes the URL, which may hold a password.
+func checkBaseURL(text string) error {
+	switch u, err := url.Parse(text); {
+	case text == "":
+	case len(text) > maxURL:
+		return fault.Invalid.Errorf("base_url may have %d bytes at most", maxURL)
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return fault.Invalid.Errorf("base_url must be an http or https URL, such as https://models.example.com/v1")
+	case u.User != nil:
+		return fault.Invalid.Errorf("base_url can't hold credentials: set the tenant's provider key instead")
+	}
+	return nil
+}
+
+func checkList(field string, list []string) error {
+	if len(list) > maxEntries {
+		return fault.Invalid.Errorf("%s may have %d entries at most", field, maxEntries)
+	}
+	if slices.ContainsFunc(list, func(entry string) bool { return trim(entry) == "" || !isLine(entry, maxEntry) }) {
+		return fault.Invalid.Errorf("each entry of %s must be one line of text, of 1 to %d bytes", field, maxEntry)
+	}
+	return nil
+}
+
+func checkImages(images []string) error {
+	if err := checkList("images", images); err != nil {
+		return err
+	}
+	for _, image := range images {
+		if _, err := reference.ParseAnyReference(image); err != nil {
+			return fault.Invalid.Errorf("images: %q can't be an image's name: %v", image, err)
+		}
+	}
+	return nil
+}
+
+func checkHosts(hosts []string) error {
+	if err := checkList("allow_hosts", hosts); err != nil {
+		return err
+	}
+	for _, host := range hosts {
+		if strings.Contains(host, "://") && strings.Contains(host, "@") {
+			return fault.Invalid.Errorf("allow_hosts can't hold credentials: give only the host, and store a secret for it")
+		} else if err := allow.Check(host); err != nil {
+			return fault.Invalid.Errorf("allow_hosts: %v", err)
+		}
+	}
+	return nil
+}
+
+func isLine(text string, limit int) bool {
+	return len(text) <= limit && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// enumerate names a list's entries in a message.
+func enumerate(list []string) string { return cmp.Or(strings.Join(list, ", "), "none") }
