@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/proc"
+	"github.com/berth/berth/runner/internal/transfer"
 	"github.com/berth/berth/runner/internal/workcopy"
 	"github.com/berth/berth/runner/internal/worker"
 )
@@ -36,6 +37,9 @@ var errUsage = errors.New("this program runs inside Berth's containers, where th
 func Main(args []string) error {
 	if len(args) == 1 && args[0] == ipc.WorkerArg {
 		return worker.Main()
+	}
+	if len(args) == 2 && args[0] == transfer.Arg {
+		return transfer.Main(args[1])
 	}
 	if len(args) > 0 && args[0] == workcopy.Arg && os.Args[0] == mountedAt {
 		return workcopy.Main(args[1:])

@@ -3,14 +3,13 @@ package transfer
 import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/size"
 )
 
 // A ledger keeps this many answers, and this much of their data. Over either
-// bound, the oldest goes. The memory stays in use while the sandbox is idle.
+// bound, the oldest goes.
 const (
 	ledgerAnswers = 4096
-	ledgerBytes   = 2 * size.MiB
+	ledgerBytes   = maxOperations * bus.TransferChunk
 )
 
 var errForgotten = fault.Unavailable.Errorf("the end of the transfer was lost: start again")
@@ -31,11 +30,9 @@ func (l *ledger) add(answer *bus.Transferred) {
 	l.order = append(l.order, answer.ID)
 	if len(answer.Data) > 0 {
 		l.withData = append(l.withData, answer.ID)
-		l.bytes += cap(answer.Data)
+		l.bytes += len(answer.Data)
 	}
-	for l.bytes > ledgerBytes {
-		l.dropData()
-	}
+	l.shrink(ledgerBytes)
 	if len(l.order) > ledgerAnswers {
 		oldest := l.order[0]
 		if len(l.answers[oldest].Data) > 0 {
@@ -46,11 +43,18 @@ func (l *ledger) add(answer *bus.Transferred) {
 	}
 }
 
+// shrink drops data until no more than limit bytes are left.
+func (l *ledger) shrink(limit int) {
+	for l.bytes > limit {
+		l.dropData()
+	}
+}
+
 // dropData puts an error in place of the oldest answer that has data.
 func (l *ledger) dropData() {
 	id := l.withData[0]
 	l.withData = l.withData[1:]
-	l.bytes -= cap(l.answers[id].Data)
+	l.bytes -= len(l.answers[id].Data)
 	l.answers[id] = failure(bus.Transfer{ID: id}, errForgotten)
 }
 

@@ -137,7 +137,7 @@ func (p *process) wait() error {
 func (p *process) stop() {
 	p.stopped.Do(func() {
 		defer closeAll(p.stdin, p.stdout, p.stderr) // last, or the input would seem complete
-		if p.isPut && p.inputDone.Load() {
+		if hasInput := p.inputDone.Swap(true); hasInput && p.isPut {
 			select {
 			case <-p.Done():
 			case <-time.After(installTime):

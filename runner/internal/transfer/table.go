@@ -48,6 +48,7 @@ type Table struct {
 	mu       sync.Mutex
 	running  map[string]*operation
 	finished ledger
+	sweep    *time.Timer // frees the ledger's data once every caller would be idle
 }
 
 // An operation is a transfer that has not ended.
@@ -64,10 +65,16 @@ type operation struct {
 // NewTable returns an empty table. It calls send from several goroutines, the
 // caller of [Table.Handle] among them. send may lose a message, but not block.
 func NewTable(procs *proc.Table, send func(bus.Up)) *Table {
-	return &Table{
+	t := &Table{
 		procs: procs, send: send, idle: idleTime, running: map[string]*operation{},
 		dirs: dirs{Workspace: bus.WorkspaceDir, Artifacts: bus.ArtifactDir, State: bus.StateDir},
 	}
+	t.sweep = time.AfterFunc(t.idle, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.finished.shrink(0)
+	})
+	return t
 }
 
 // Handle takes a step, and never blocks. A repeat of a step that has been
@@ -138,6 +145,7 @@ func (t *Table) begin(first bus.Transfer) {
 		op.idle.Stop()
 		delete(t.running, first.ID)
 		t.finished.add(last)
+		t.sweep.Reset(t.idle)
 		t.mu.Unlock()
 		if ctx.Err() == nil { // or else only a caller that asks again is told
 			t.send(bus.Up{Transferred: last})

@@ -14,10 +14,10 @@ import (
 
 // apply applies the patch to the workspace, all or nothing, and moves the base
 // past it. Git checks a patch whole, but doesn't undo a write that fails.
-func apply() error {
-	paths, err := stageBase()
+func (s Store) apply() error {
+	paths, err := s.stageBase()
 	if err == nil {
-		err = gitApply("--check")
+		err = s.gitApply("--check")
 	}
 	var before backup
 	if err == nil {
@@ -27,11 +27,11 @@ func apply() error {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 
-	if err = gitApply(); err == nil {
+	if err = s.gitApply(); err == nil {
 		err = before.keepPermissions()
 	}
 	if err == nil {
-		err = os.Rename(baseFile+".new", baseFile)
+		err = os.Rename(s.path(baseFile+".new"), s.path(baseFile))
 	}
 	if err == nil {
 		_ = os.RemoveAll(backupDir) // what stays goes with the session
@@ -43,30 +43,30 @@ func apply() error {
 	return fmt.Errorf("nothing was changed: %w", err)
 }
 
-func gitApply(flags ...string) error {
-	_, err := output(git(slices.Concat([]string{"apply", "--whitespace=nowarn"}, flags, []string{patchFile})...))
+func (s Store) gitApply(flags ...string) error {
+	_, err := output(s.git(slices.Concat([]string{"apply", "--whitespace=nowarn"}, flags, []string{patchFile})...))
 	return err
 }
 
 // stageBase writes what the base will be after the patch beside the present
 // one, and returns the paths that differ.
-func stageBase() ([]string, error) {
-	const index = storeDir + "/next-index"
-	base, err := loadBase()
+func (s Store) stageBase() ([]string, error) {
+	index := s.path("next-index")
+	b, err := s.loadBase()
 	if err = errors.Join(err, removeLocks(index)); err != nil {
 		return nil, err
 	}
 	var tree string
-	for _, args := range [][]string{{"read-tree", base}, {"apply", "--cached", "--whitespace=nowarn", patchFile}, {"write-tree"}} {
-		if tree, err = output(with("GIT_INDEX_FILE", index, git(args...))); err != nil {
+	for _, args := range [][]string{{"read-tree", b.tree}, {"apply", "--cached", "--whitespace=nowarn", patchFile}, {"write-tree"}} {
+		if tree, err = output(with("GIT_INDEX_FILE", index, s.git(args...))); err != nil {
 			return nil, fmt.Errorf("the patch is not a diff of this copy, or was applied before: %w", err)
 		}
 	}
-	list, err := output(git("diff-tree", "-r", "-z", "--name-only", "--no-renames", base, tree))
+	list, err := output(s.git("diff-tree", "-r", "-z", "--name-only", "--no-renames", b.tree, tree))
 	if err != nil {
 		return nil, err
 	}
-	return split(list), os.WriteFile(baseFile+".new", []byte(tree), 0o600)
+	return split(list), os.WriteFile(s.path(baseFile+".new"), []byte(tree), 0o600)
 }
 
 // A backup is how some paths, and the directories above them, were. The content

@@ -10,28 +10,19 @@ import (
 	"strings"
 )
 
-// verbatim outranks every .gitattributes, and keeps Git from converting bytes.
-const verbatim = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
-
-// createStore makes the Git directory that holds the base.
-func createStore() error {
-	if _, err := output(git("init", "--quiet", "--template=")); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(storeDir+"/info", 0o700); err != nil {
-		return err
-	}
-	return os.WriteFile(storeDir+"/info/attributes", []byte(verbatim), 0o600)
+func hasGit() bool {
+	_, err := exec.LookPath("git")
+	return err == nil
 }
 
 // git returns a command on the store and the current directory, which no
 // settings of the workspace, the image or the user affect.
-func git(args ...string) *exec.Cmd {
+func (s Store) git(args ...string) *exec.Cmd {
 	cmd := exec.Command("git", append([]string{
 		"-c", "core.fsmonitor=", "-c", "core.fileMode=true", "-c", "core.symlinks=true", "-c", "core.compression=1",
 	}, args...)...)
 	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "GIT_DIR=" + storeDir, "GIT_WORK_TREE=.",
+		"PATH=" + os.Getenv("PATH"), "GIT_DIR=" + s.dir, "GIT_WORK_TREE=.",
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=none",
 	}
 	return cmd
@@ -64,13 +55,5 @@ func join(items []string) string {
 	return strings.Join(items, "\x00") + "\x00"
 }
 
-func loadBase() (string, error) {
-	tree, err := os.ReadFile(baseFile)
-	if err != nil {
-		return "", fmt.Errorf("read the state that the copy started from: %w", err)
-	}
-	return string(tree), nil
-}
-
-// removeLocks removes what a step that was killed leaves in the way.
-func removeLocks(index string) error { return os.RemoveAll(index + ".lock") }
+// removeLocks removes what a Git that was killed leaves in the way of a file.
+func removeLocks(file string) error { return os.RemoveAll(file + ".lock") }

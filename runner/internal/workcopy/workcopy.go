@@ -1,6 +1,7 @@
 // Package workcopy owns the sandbox's side of working on a copy: making it,
 // telling what has changed in it, and applying that to the original. It is a
-// subcommand of the runner, and needs Git in the image.
+// subcommand of the runner, and needs Git in the image. A hosted session's
+// workspace is such a copy too, whose diff comes from a [Store].
 package workcopy
 
 import (
@@ -9,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"strconv"
 	"syscall"
 
@@ -20,13 +20,11 @@ import (
 // Arg is the runner's argument that leads to [Main].
 const Arg = "copy"
 
-// What is kept between steps.
+// What is kept between steps, besides the base.
 const (
-	storeDir    = bus.StateDir + "/copy" // a Git directory, which is not the workspace's
-	baseFile    = storeDir + "/base"     // the id of the tree that a diff starts from
-	ignoredFile = storeDir + "/ignored"  // the paths that were ignored at the start
-	patchFile   = storeDir + "/patch"    // the patch on its way out or in
-	backupDir   = storeDir + "/backup"   // the files that a patch is replacing
+	storeDir  = bus.StateDir + "/" + storeName
+	patchFile = storeDir + "/patch"  // the patch on its way out or in
+	backupDir = storeDir + "/backup" // the files that a patch is replacing
 )
 
 // chunkSize is how much of a patch one read prints.
@@ -40,28 +38,39 @@ const chunkSize = size.MiB
 //	write OFFSET  end the patch, from OFFSET, with the base64 on standard input
 //	apply         apply the patch to the workspace and to the base
 func Main(args []string) error {
-	if _, err := exec.LookPath("git"); err != nil {
+	if !hasGit() {
 		return errors.New("the image has no git, which --copy needs: choose an --image that has it")
 	}
 	if err := os.Chdir(bus.WorkspaceDir); err != nil {
 		return err
 	}
 	syscall.Umask(0o022)
+	s := NewStore(bus.StateDir)
 	switch {
-	case len(args) == 1 && args[0] == "apply":
-		return apply()
 	case len(args) == 2 && args[0] == "make":
 		if err := copyTree(args[1], bus.WorkspaceDir); err != nil {
 			return err
 		}
-		return markBase()
+		return s.MarkBase()
+	case !s.marked():
+		return errors.New("the state that the copy started from is gone")
+	case len(args) == 1 && args[0] == "apply":
+		return s.apply()
 	case len(args) == 2:
-		step := map[string]func(int64) error{"diff": diff, "read": readChunk, "write": writeChunk}[args[0]]
+		step := map[string]func(int64) error{"diff": s.storePatch, "read": readChunk, "write": writeChunk}[args[0]]
 		if n, err := strconv.ParseInt(args[1], 10, 64); err == nil && step != nil {
 			return step(n)
 		}
 	}
 	return fmt.Errorf("there is no step %q", args)
+}
+
+func (s Store) storePatch(limit int64) error {
+	patch, err := os.Create(patchFile)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.Diff(patch, limit), patch.Close())
 }
 
 func readChunk(n int64) error {
