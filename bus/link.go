@@ -2,18 +2,22 @@ package bus
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
 
 // A message travels as chunks of JSON, each behind two bytes: its index, and
-// the number of chunks.
+// the number of chunks. A message of several ends with its checksum, since what
+// is left of two that each lost a chunk can look like a whole one.
 const (
 	chunkHeader = 2
 	chunkSize   = 512 * size.KiB
@@ -61,12 +65,19 @@ func open[Out, In Up | Down](conn *nats.Conn, out, in string, receive func(In, n
 }
 
 // Send publishes msg. It is safe for concurrent use.
-func (l *Link[Out]) Send(msg Out) error {
+func (l *Link[Out]) Send(msg Out) error { return l.SendOrBounce(msg, "") }
+
+// SendOrBounce is [Link.Send], but if nothing listens at the other end, NATS
+// says so on the subject bounce. That proves that msg will never arrive.
+func (l *Link[Out]) SendOrBounce(msg Out, bounce string) error {
 	var data bytes.Buffer
 	enc := json.NewEncoder(&data)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(msg); err != nil {
 		return fmt.Errorf("encode message: %w", err)
+	}
+	if data.Len() > chunkSize {
+		data.Write(checksum(data.Bytes()))
 	}
 	count := (data.Len() + chunkSize - 1) / chunkSize
 	if count > maxChunks {
@@ -77,8 +88,8 @@ func (l *Link[Out]) Send(msg Out) error {
 	defer l.mu.Unlock()
 	for i := range count {
 		chunk := slices.Concat([]byte{byte(i), byte(count)}, data.Next(chunkSize))
-		if err := l.conn.Publish(l.subject, chunk); err != nil {
-			return fmt.Errorf("publish to %s: %w", l.subject, err)
+		if err := l.conn.PublishMsg(&nats.Msg{Subject: l.subject, Reply: bounce, Data: chunk}); err != nil {
+			return fault.Unavailable.Errorf("publish to %s: %v", l.subject, err)
 		}
 	}
 	return nil
@@ -116,5 +127,16 @@ func (a *assembler) add(chunk []byte) []byte {
 	}
 	data := a.data
 	*a = assembler{}
-	return data
+	if count == 1 {
+		return data
+	}
+	end := max(0, len(data)-crc32.Size)
+	if !bytes.Equal(checksum(data[:end]), data[end:]) {
+		return nil
+	}
+	return data[:end]
+}
+
+func checksum(data []byte) []byte {
+	return binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
 }

@@ -77,11 +77,45 @@ func TestLinkRefusesWhatItCannotCarry(t *testing.T) {
 
 func TestLinkDropsAMessageThatMissesAChunk(t *testing.T) {
 	conn, link, next := pair(t)
-	chunks := []string{"\x00\x03" + `{"run":{"id":"split","script":"a`, "\x01\x03b", "\x02\x03" + `c"}}`}
+	// Any mix of the two messages' chunks, in the right order, is valid JSON.
+	const length = 1_100_000
+	wire, err := conn.SubscribeSync(sandbox.Down())
+	if err != nil {
+		t.Fatal(err)
+	}
+	var chunks [2][3][]byte
+	for i, id := range []string{"a", "b"} {
+		if err := link.Send(bus.Down{Run: &bus.Job{ID: id, Script: strings.Repeat(id, length)}}); err != nil {
+			t.Fatal(err)
+		}
+		next()
+		for j := range chunks[i] {
+			chunk, err := wire.NextMsg(time.Minute)
+			if err != nil {
+				t.Fatal(err)
+			}
+			chunks[i][j] = chunk.Data
+		}
+	}
+	if err := wire.Unsubscribe(); err != nil {
+		t.Fatal(err)
+	}
+
+	junk := []string{"", "\x00", "\x00\x00", "\x05\x03x", "\x00\xffx", "\x00\x01not JSON", "\x00\x02", "\x01\x02"}
 	proptest.Check(t, func(t *rapid.T) {
-		junk := []string{"", "\x00", "\x00\x00", "\x05\x03x", "\x00\xffx", "\x00\x01not JSON"}
-		for _, chunk := range rapid.SliceOfN(rapid.SampledFrom(append(junk, append(chunks, chunks...)...)), 0, 12).Draw(t, "chunks") {
-			if err := conn.Publish(sandbox.Down(), []byte(chunk)); err != nil {
+		var sent [][]byte
+		for j := range 3 {
+			if rapid.IntRange(0, 3).Draw(t, "noise") == 3 {
+				for _, chunk := range rapid.SliceOfN(rapid.SampledFrom(junk), 1, 3).Draw(t, "junk") {
+					sent = append(sent, []byte(chunk))
+				}
+			}
+			if i := rapid.IntRange(0, 2).Draw(t, "message, or none"); i < len(chunks) {
+				sent = append(sent, chunks[i][j])
+			}
+		}
+		for _, chunk := range sent {
+			if err := conn.Publish(sandbox.Down(), chunk); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -89,8 +123,8 @@ func TestLinkDropsAMessageThatMissesAChunk(t *testing.T) {
 			t.Fatal(err)
 		}
 		for job := next(); job.ID != "last"; job = next() {
-			if job.Script != "abc" {
-				t.Fatalf("a damaged script arrived: %q", job.Script)
+			if job.Script != strings.Repeat(job.ID, length) {
+				t.Fatalf("a damaged script arrived for %q", job.ID)
 			}
 		}
 	})

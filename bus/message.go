@@ -2,9 +2,11 @@ package bus
 
 import "encoding/json"
 
-// Down is a message from a coordinator to a runner. One field is set.
+// Down is a message from a coordinator to a runner. One field is set, or Check
+// and Heard. Any message may be lost, and it is the coordinator that asks again.
 type Down struct {
-	// Configure answers [Up.Hello].
+	// Configure opens the conversation, and answers [Up.Hello]. It may be
+	// repeated. Running jobs keep the settings that they started with.
 	Configure *Settings `json:"configure,omitempty"`
 
 	// Run may be sent any number of times: a runner starts a job once, and
@@ -18,6 +20,10 @@ type Down struct {
 	// says again what may have been lost: the job's open calls, or its result,
 	// or that it is unknown.
 	Check string `json:"check,omitempty"`
+
+	// Heard is the id of the checked job's last call that arrived. The calls up
+	// to that one are repeated without their arguments.
+	Heard int `json:"heard,omitempty"`
 
 	Reply    *Reply    `json:"reply,omitempty"`
 	Transfer *Transfer `json:"transfer,omitempty"`
@@ -55,7 +61,8 @@ type Settings struct {
 
 	Limits Limits `json:"limits"`
 
-	// Owner changes when another coordinator takes the sandbox over.
+	// Owner changes when another coordinator takes the sandbox over. The runner
+	// then fails the open calls that an earlier one may have acted on.
 	Owner string `json:"owner,omitempty"`
 }
 
@@ -84,12 +91,17 @@ type Output struct {
 	Text string `json:"text"`
 }
 
-// A Call asks the coordinator to run one of the job's helpers.
+// A Call asks the coordinator to run one of the job's helpers. A job's calls
+// have rising ids.
 type Call struct {
 	Job    string          `json:"job"`
 	ID     int             `json:"id"`
 	Helper string          `json:"helper"`
 	Args   json.RawMessage `json:"args"` // an array
+
+	// After is the id of the last earlier call that is still open, or 0. If
+	// that one has not arrived, this one must wait until both are repeated.
+	After int `json:"after,omitempty"`
 
 	// Again marks a call that may have arrived before. It must not run twice.
 	Again bool `json:"again,omitempty"`
@@ -133,6 +145,12 @@ type Result struct {
 	// Completion is the arguments of the last taskComplete that succeeded, for
 	// a coordinator that took the job over afterwards.
 	Completion json.RawMessage `json:"completion,omitempty"`
+
+	// DurationMS is how long the script ran, for the same coordinator.
+	DurationMS int64 `json:"duration_ms,omitempty"`
+
+	// Unstarted marks a job that was cancelled before it reached this runner.
+	Unstarted bool `json:"unstarted,omitempty"`
 }
 
 // A result carries at most this many images, of this many bytes each.

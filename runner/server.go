@@ -12,14 +12,17 @@ import (
 	"github.com/berth/berth/runner/internal/mcpclient"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
+	"github.com/berth/berth/runner/internal/transfer"
 )
 
 // A server answers the coordinator's messages.
 type server struct {
-	link *bus.Link[bus.Up] // set before the first greeting
+	link      *bus.Link[bus.Up] // set before the first greeting
+	transfers *transfer.Table
 
 	mu       sync.Mutex
 	env      job.Env
+	owner    string
 	running  map[string]runningJob
 	finished ledger
 }
@@ -30,7 +33,9 @@ type runningJob struct {
 }
 
 func newServer(procs *proc.Table, workers *job.Pool) *server {
-	return &server{env: job.Env{Procs: procs, Workers: workers}, running: map[string]runningJob{}}
+	s := &server{env: job.Env{Procs: procs, Workers: workers}, running: map[string]runningJob{}}
+	s.transfers = transfer.NewTable(procs, s.send)
+	return s
 }
 
 // greet opens a new connection.
@@ -39,7 +44,7 @@ func (s *server) greet() {
 	defer s.mu.Unlock()
 	s.env.Send = s.link.Send
 	for _, j := range s.running {
-		j.Reconnected()
+		j.HoldCalls()
 	}
 	s.send(bus.Up{Hello: true})
 }
@@ -48,6 +53,7 @@ func (s *server) receive(msg bus.Down) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
+	case s.env.Send == nil: // the first greeting is still to come, and asks again
 	case msg.Configure != nil:
 		s.configure(*msg.Configure)
 	case msg.Run != nil:
@@ -58,6 +64,10 @@ func (s *server) receive(msg bus.Down) {
 		}
 	case msg.Cancel != "":
 		s.cancel(msg.Cancel)
+	case msg.Check != "":
+		s.check(msg.Check, msg.Heard)
+	case msg.Transfer != nil:
+		s.transfers.Handle(*msg.Transfer)
 	}
 }
 
@@ -67,10 +77,16 @@ func (s *server) configure(settings bus.Settings) {
 		s.send(bus.Up{Ready: &bus.Ready{Error: err.Error()}})
 		return
 	}
-	if s.env.Shell == nil { // a reconnect keeps what is running
-		s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
+	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
+	if s.env.Kernel == nil { // later settings keep what is running
 		s.env.Kernel = kernel.New(s.env.Procs, sh, s.env.Limits.KernelIdleTime)
 		s.env.MCP = mcpclient.New(s.env.Procs, sh)
+	}
+	if settings.Owner != s.owner {
+		s.owner = settings.Owner
+		for _, j := range s.running {
+			j.OwnerChanged()
+		}
 	}
 	s.send(bus.Up{Ready: &bus.Ready{}})
 }
@@ -121,7 +137,18 @@ func (s *server) cancel(jobID string) {
 	} else if result, ok := s.finished.find(jobID); ok {
 		s.send(bus.Up{Result: &result})
 	} else {
-		s.finish(bus.Result{Job: jobID, Status: bus.StatusCancelled, Output: "[The script was cancelled before it started.]\n"})
+		s.finish(bus.Result{Job: jobID, Status: bus.StatusCancelled, Unstarted: true, Output: "[The script was cancelled before it started.]\n"})
+	}
+}
+
+// check says again whatever the coordinator may have missed of a job.
+func (s *server) check(jobID string, heard int) {
+	if j, ok := s.running[jobID]; ok {
+		j.RepeatCalls(heard)
+	} else if result, ok := s.finished.find(jobID); ok {
+		s.send(bus.Up{Result: &result})
+	} else {
+		s.send(bus.Up{Unknown: jobID})
 	}
 }
 
@@ -131,6 +158,5 @@ func (s *server) finish(result bus.Result) {
 	s.send(bus.Up{Result: &result})
 }
 
-// send drops a message that can't be sent: that happens only while the
-// connection is down, and the next greeting makes the coordinator ask again.
+// send drops a message that can't be sent, since the coordinator asks again.
 func (s *server) send(msg bus.Up) { _ = s.link.Send(msg) }

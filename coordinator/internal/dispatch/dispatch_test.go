@@ -7,67 +7,14 @@ import (
 	"os/exec"
 	"reflect"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/coordinator/local"
-	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/testbed"
 )
-
-// A rogue is a node whose runner says what no real one would, on a real bus.
-type rogue struct {
-	conn    *nats.Conn
-	respond func(msg bus.Down, send func(bus.Up))
-	stops   atomic.Int32
-}
-
-func (r *rogue) Start(_ context.Context, id bus.SandboxID) (map[string]string, error) {
-	var link atomic.Pointer[bus.Link[bus.Up]]
-	send := func(up bus.Up) { _ = link.Load().Send(up) }
-	opened, err := bus.LinkToCoordinator(r.conn, id, func(msg bus.Down) {
-		if msg.Configure != nil {
-			send(bus.Up{Ready: &bus.Ready{}})
-		} else {
-			r.respond(msg, send)
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	link.Store(opened)
-	return nil, opened.Send(bus.Up{Hello: true})
-}
-
-func (r *rogue) Stop(context.Context, bus.SandboxID) error {
-	r.stops.Add(1)
-	return nil
-}
-
-func withRogue(t *testing.T, limits bus.Limits, respond func(bus.Down, func(bus.Up))) (*dispatch.Executor, *rogue) {
-	t.Helper()
-	store, err := embedded.OpenStore(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { store.Close() })
-	conn, err := store.Connect()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(conn.Close)
-	node := &rogue{conn: conn, respond: respond}
-	executor := dispatch.New(conn, node, bus.Settings{Limits: limits})
-	t.Cleanup(func() { executor.Close() })
-	return executor, node
-}
 
 func TestWhatTheRunnerSendsIsBoundedAgain(t *testing.T) {
 	t.Parallel()
@@ -116,14 +63,13 @@ func TestOnlyTheJobsHelpersCanBeCalled(t *testing.T) {
 	}
 }
 
-func TestAJobIsSentAgainAfterAReconnect(t *testing.T) {
+func TestAJobIsCheckedAfterAReconnect(t *testing.T) {
 	t.Parallel()
-	var deliveries int
 	executor, _ := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
-		if deliveries++; deliveries == 1 {
+		if msg.Run != nil {
 			send(bus.Up{Hello: true}) // as if the result had been lost
 		} else {
-			send(bus.Up{Result: &bus.Result{Job: msg.Run.ID, Status: bus.StatusOK, Output: "kept"}})
+			send(bus.Up{Result: &bus.Result{Job: msg.Check, Status: bus.StatusOK, Output: "kept"}})
 		}
 	})
 	if got, err := executor.Execute(t.Context(), coordinator.Job{}); err != nil || got.Output != "kept" {
@@ -145,9 +91,8 @@ func TestASilentRunnerIsKilled(t *testing.T) {
 					cancel()
 				}
 			})
-			if err := executor.Start(ctx); err != nil {
-				t.Fatal(err)
-			}
+			executor.SetPace(brisk, 5)
+			must(t, executor.Start(ctx))
 			if got, err := executor.Execute(ctx, coordinator.Job{}); err != nil || got.Status != want || node.stops.Load() != 1 {
 				t.Errorf("got %+v, %v after %d stops", got, err, node.stops.Load())
 			}
@@ -179,8 +124,4 @@ func TestADeadSandboxInterruptsItsJobAndIsReplaced(t *testing.T) {
 	if _, err := session.Execute(t.Context(), coordinator.Job{}); !errors.Is(err, local.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
-}
-
-func (*rogue) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
-	return control.Polled{}, nil
 }

@@ -1,6 +1,10 @@
 // Package dispatch owns the coordinator's side of a job: it keeps a session's
 // sandbox running, publishes scripts to it, and brings back exactly one result
-// for each, whatever the sandbox does.
+// for each, whatever the sandbox does and whichever messages are lost.
+//
+// Nothing is acknowledged, so a quick job is one message down and one up. While
+// the coordinator waits for longer, it asks again, and both ends know a repeat
+// by its id.
 package dispatch
 
 import (
@@ -8,6 +12,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,21 +25,36 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-// ErrClosed is returned by an [Executor] that has been closed.
+// ErrClosed is returned by an [Executor] that has been closed or detached.
 var ErrClosed = errors.New("the session is closed")
 
-// A Node starts and stops the containers of one session.
+// A Node starts and stops the containers of one session. Its methods return
+// soon after their context ends.
 type Node interface {
 	// Start starts a container, or attaches to one that is running, under an
-	// id that is new each time. env is added to the settings' environment.
+	// id that is new each time. The id must never lead to another container.
+	// env is added to the settings' environment.
 	Start(ctx context.Context, id bus.SandboxID) (env map[string]string, err error)
 
+	// Stop removes the container. It is also called after a Start that failed.
 	Stop(ctx context.Context, id bus.SandboxID) error
 
 	// Poll returns the session's connections since it was last called, and
 	// whether the sandbox has ended. An error says nothing of the sandbox,
-	// unless it is [fault.Fenced].
+	// unless it is fault.Fenced, and jobs wait for as long as errors last.
 	Poll(ctx context.Context, id bus.SandboxID) (control.Polled, error)
+}
+
+// A pace says how long an executor waits.
+type pace struct {
+	// check is the time between two questions to a runner or its node.
+	check time.Duration
+
+	// grace is the number of checks within which a runner must settle a job
+	// that has to end, and ready of those within which it must first answer.
+	// After that, its container is killed. They are counted rather than timed,
+	// and only while the node answers, so that no outage is the runner's fault.
+	grace, ready int
 }
 
 // An Executor is a [coordinator.Executor] over NATS.
@@ -41,122 +62,105 @@ type Executor struct {
 	conn     *nats.Conn
 	node     Node
 	settings bus.Settings
+	pace     pace
 
-	turn    chan struct{} // a lock on the fields below that a context can stop waiting for
-	current *sandbox
-	closed  bool
+	open     context.Context // ends when no more work is taken
+	shut     context.CancelFunc
+	attached context.Context // ends when the container is no longer to be touched
+	letGo    context.CancelCauseFunc
+
+	turn    chan struct{}           // a lock on changing current, that a context can stop waiting for
+	current atomic.Pointer[sandbox] // the last one that was started, even in vain
+
+	egress  backlog
+	pollsMu sync.Mutex // keeps a poll from starting while the others are waited for
+	polls   sync.WaitGroup
 }
 
-// New returns an executor, which starts a sandbox when it first needs one.
+// New returns an executor, which starts a sandbox when it first needs one. No
+// two executors may have the same settings.Owner; an empty one is made up.
 func New(conn *nats.Conn, node Node, settings bus.Settings) *Executor {
 	settings.Limits = settings.Limits.WithDefaults()
-	return &Executor{conn: conn, node: node, settings: settings, turn: make(chan struct{}, 1)}
+	settings.Owner = cmp.Or(settings.Owner, id.New())
+	e := &Executor{
+		conn: conn, node: node, settings: settings, turn: make(chan struct{}, 1),
+		pace: pace{check: 2 * time.Second, grace: 5, ready: 15},
+	}
+	e.attached, e.letGo = context.WithCancelCause(context.Background())
+	e.open, e.shut = context.WithCancel(e.attached)
+	return e
 }
 
-// Start returns when a sandbox is ready for jobs.
+// Start returns when a sandbox is ready for jobs. If it fails, the container is
+// left for the next attempt or for [Executor.Close], since it may hold a job to
+// adopt. Only one whose runner is of no use is stopped.
 func (e *Executor) Start(ctx context.Context) error {
 	_, err := e.sandbox(ctx)
 	return err
 }
 
-// Execute implements [coordinator.Executor].
+// Execute implements [coordinator.Executor]. An error says nothing of whether
+// the script ran if the job is adopted, or if the executor has been detached.
 func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	job.ID = cmp.Or(job.ID, id.New())
 	if !id.Valid(job.ID) {
 		return coordinator.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
+	}
+	if job.Adopt {
+		s, err := e.sandbox(context.WithoutCancel(ctx)) // a cancel has to reach the script
+		if err != nil {
+			return coordinator.Result{}, err
+		}
+		return s.execute(ctx, job)
 	}
 	if n, limit := scriptSize(job), e.settings.Limits.Script; n > limit {
 		return ended(coordinator.StatusError, fmt.Sprintf(
 			"The script and its text are %s together, over the limit of %s (--script-limit). Split the work.",
 			size.Format(n), size.Format(limit))), nil
 	}
-
-	s, err := e.sandbox(ctx)
-	select {
-	case <-ctx.Done():
-		return ended(coordinator.StatusCancelled, "The script was cancelled before it started."), nil
-	default:
+	result, err := e.attempt(ctx, job)
+	if errors.Is(err, errUnheard) {
+		return e.attempt(ctx, job)
 	}
-	if err != nil {
-		return coordinator.Result{}, err
-	}
-	start := time.Now()
-	result, err := s.execute(ctx, job)
-	result.DurationMS = time.Since(start).Milliseconds()
 	return result, err
 }
 
-// sandbox returns the session's sandbox, and replaces one that has ended.
-func (e *Executor) sandbox(ctx context.Context) (*sandbox, error) {
-	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func (e *Executor) attempt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	switch s, err := e.sandbox(ctx); {
+	case ctx.Err() != nil && !errors.Is(err, ErrClosed):
+		return ended(coordinator.StatusCancelled, "The script was cancelled before it started."), nil
+	case err != nil:
+		return coordinator.Result{}, err
+	default:
+		return s.execute(ctx, job)
 	}
-	switch {
-	case e.closed:
-		return nil, ErrClosed
-	case e.current != nil && e.current.life.Err() == nil:
-		return e.current, nil
-	case e.current != nil:
-		if err := e.current.stop(); err != nil {
-			return nil, err
-		}
-	}
-	var err error
-	e.current, err = startSandbox(ctx, e.conn, e.node, e.settings)
-	return e.current, err
 }
 
-// Close stops the sandbox, which interrupts running jobs. It may be called twice.
-func (e *Executor) Close() error {
+// Close stops the sandbox, which interrupts running jobs. It may be called
+// twice, and does nothing after [Executor.Detach].
+func (e *Executor) Close() (err error) {
+	e.shut()
 	e.turn <- struct{}{}
-	defer func() { <-e.turn }()
-	e.closed = true
-	if e.current == nil {
-		return nil
+	if s := e.current.Load(); s != nil {
+		err = s.stop()
 	}
-	return e.current.stop()
+	<-e.turn
+	e.Detach()
+	return err
 }
 
-// Detach lets go of the sandbox, and leaves its container and jobs as they are.
+// Detach lets go of the sandbox and never touches it again, so its jobs run on
+// for another executor to adopt. Open and later calls give [ErrClosed].
 func (e *Executor) Detach() {
+	e.letGo(ErrClosed)
 	e.turn <- struct{}{}
 	defer func() { <-e.turn }()
-	if e.closed = true; e.current != nil {
-		_ = e.current.gone.Unsubscribe()
-		_ = e.current.link.Close()
-		e.current.end(ErrClosed)
-		e.current = nil
+	if s := e.current.Load(); s != nil {
+		s.release(ErrClosed)
 	}
-}
-
-// Step does one step of a transfer.
-func (e *Executor) Step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
-	s, err := e.sandbox(ctx)
-	if err != nil {
-		return bus.Transferred{}, err
-	}
-	answers := make(chan bus.Transferred, 1)
-	s.steps.Store(step.ID, answers)
-	defer s.steps.Delete(step.ID)
-	for {
-		if err := s.link.Send(bus.Down{Transfer: &step}); err != nil || step.Abort {
-			return bus.Transferred{}, err
-		}
-		select {
-		case answer := <-answers:
-			if answer.Step == step.Step {
-				return answer, nil
-			}
-		case <-time.After(2 * time.Second):
-		case <-s.life.Done():
-			return bus.Transferred{}, context.Cause(s.life)
-		case <-ctx.Done():
-			return bus.Transferred{}, ctx.Err()
-		}
-	}
+	e.pollsMu.Lock()
+	defer e.pollsMu.Unlock()
+	e.polls.Wait()
 }
 
 func scriptSize(job coordinator.Job) int64 {
@@ -165,9 +169,4 @@ func scriptSize(job coordinator.Job) int64 {
 		n += len(name) + len(text)
 	}
 	return int64(n)
-}
-
-// ended returns a result that the coordinator has to write itself.
-func ended(status coordinator.Status, why string) coordinator.Result {
-	return coordinator.Result{Status: status, Output: "[" + why + "]\n"}
 }

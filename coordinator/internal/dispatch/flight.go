@@ -2,65 +2,59 @@ package dispatch
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"path"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/countdown"
-	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
-	"github.com/berth/berth/provider"
 )
 
+// A job's inbox holds all the calls that a runner makes at once, and some
+// seconds of output. What a slow reader leaves no room for is dropped, output
+// first. A dropped call comes again, like one that was lost.
 const (
-	// grace is how long a runner may take to settle a job that has to end.
-	// After that, its container is killed.
-	grace = 10 * time.Second
-
-	// A job's inbox holds all the calls that a runner makes at once, and some
-	// seconds of output. What a slow reader leaves no room for is dropped,
-	// output first.
 	inboxLength = 256
 	inboxBytes  = 64 * size.MiB
-
-	maxArtifactPath = 255
-
-	// egressInterval is how often a long job collects its connections. Asking
-	// for them, rather than being told, lets the node coalesce a flood.
-	egressInterval = 5 * time.Second
 )
 
-var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+// errUnheard is for a job that provably never reached its sandbox.
+var errUnheard = errors.New("the sandbox ended before the script reached it")
 
 // A flight is a job between its publication and its result.
 type flight struct {
-	job    coordinator.Job
-	limits bus.Limits
-	link   *bus.Link[bus.Down]
+	sandbox *sandbox
+	job     coordinator.Job
+	limits  bus.Limits
 
-	inbox       chan bus.Up
-	queued      atomic.Int64 // bytes in the inbox
-	result      chan bus.Result
-	reconnected chan struct{}
+	inbox   chan bus.Up
+	queued  atomic.Int64 // bytes in the inbox
+	result  chan bus.Result
+	nudge   chan struct{} // there is reason to check now
+	bounced atomic.Bool   // the first Run reached no node
 
-	clock   *countdown.Timer
-	limited bool  // a connection met a limit
-	live    int64 // bytes passed to job.Output
+	clock  *countdown.Timer
+	paused atomic.Int32 // calls that hold the clock
+	calls  callBook
+
+	// The rest belongs to the goroutine of await.
+	polled     <-chan error // nil unless a poll is under way
+	checked    bool         // a Check has had no Unknown yet
+	resent     bool         // Run was sent more than once
+	cancelling bool
+	missing    bool  // the job is adopted, and the runner never had it
+	completed  bool  // taskComplete was called
+	limited    bool  // a connection met a limit
+	live       int64 // bytes passed to job.Output
 }
 
 func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	f := &flight{
-		job: job, limits: s.settings.Limits, link: s.link,
-		inbox: make(chan bus.Up, inboxLength), result: make(chan bus.Result, 1), reconnected: make(chan struct{}, 1),
+		sandbox: s, job: job, limits: s.owner.settings.Limits,
+		inbox: make(chan bus.Up, inboxLength), result: make(chan bus.Result, 1), nudge: make(chan struct{}, 1),
 	}
 	s.mu.Lock()
 	_, running := s.jobs[job.ID]
@@ -76,184 +70,141 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator
 		defer s.mu.Unlock()
 		delete(s.jobs, job.ID)
 	}()
-	return f.await(ctx, s)
+
+	start := time.Now()
+	if job.Adopt {
+		f.remind()
+	} else if s.life.Err() != nil {
+		return coordinator.Result{}, errUnheard
+	} else if err := s.sendOrBounce(f.run(), s.bounce+job.ID); err != nil {
+		return ended(coordinator.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
+	}
+	result, err := f.await(ctx)
+	if err == nil && !job.Adopt {
+		result.DurationMS = time.Since(start).Milliseconds()
+	}
+	return result, err
 }
 
-// await publishes the job, and serves it until it ends.
-func (f *flight) await(ctx context.Context, s *sandbox) (coordinator.Result, error) {
-	// order is the last thing that the runner was told, and is told again
-	// after it reconnects.
-	order := bus.Down{Run: &bus.Job{
-		ID: f.job.ID, Script: f.job.Script, Text: f.job.Text,
-		Helpers: f.job.Helpers, Denied: f.job.Denied, Asked: f.job.Asked,
-	}}
-	if err := f.link.Send(order); errors.Is(err, bus.ErrTooLarge) {
-		return ended(coordinator.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
-	} else if err != nil {
-		return coordinator.Result{}, err
-	}
-
-	cancelled := ctx.Done()
+// await serves the job until it ends.
+func (f *flight) await(ctx context.Context) (coordinator.Result, error) {
+	s, cancelled := f.sandbox, ctx.Done()
 	ctx, endCalls := context.WithCancel(ctx)
 	defer endCalls()
-	overdue := make(chan struct{}, 1)
-	expire := func() { offer(overdue, struct{}{}) }
-	f.clock = countdown.Start(f.limits.ScriptTime+grace, expire)
+	var timeUp atomic.Bool
+	f.clock = countdown.Start(f.limits.ScriptTime, func() { timeUp.Store(true) })
 	defer f.clock.Stop()
-	poll := time.NewTicker(egressInterval)
-	defer poll.Stop()
-	defer f.reportEgress(s)
+	tick := time.NewTicker(s.owner.pace.check)
+	defer tick.Stop()
+
+	late := 0 // checks since the job had to end, through a node that answered
 	for {
 		select {
 		case msg := <-f.inbox:
 			f.handle(ctx, msg)
 		case result := <-f.result:
-			f.reportEgress(s)
 			return f.finish(ctx, result), nil
-		case <-poll.C:
-			f.reportEgress(s)
-		case <-f.reconnected:
-			_ = f.link.Send(order) // the deadline covers a failure
+		case <-tick.C:
+			f.check()
+		case <-f.nudge:
+			f.check()
 		case <-cancelled:
-			cancelled, order = nil, bus.Down{Cancel: f.job.ID}
-			_ = f.link.Send(order)
-			defer time.AfterFunc(grace, expire).Stop() // this case runs once
-		case <-overdue:
-			if len(f.result) == 0 {
-				return f.abandon(ctx, s), nil
+			cancelled, f.cancelling = nil, true
+			f.remind()
+			tick.Reset(s.owner.pace.check)
+		case err := <-f.polled:
+			f.polled = nil
+			f.reportEgress()
+			if err != nil {
+				late = 0
+			} else if f.cancelling || timeUp.Load() && f.paused.Load() == 0 {
+				late++
+			}
+			if late >= s.owner.pace.grace && len(f.result) == 0 && s.life.Err() == nil {
+				return f.abandon()
 			}
 		case <-s.life.Done():
 			if len(f.result) == 0 {
-				return ended(coordinator.StatusInterrupted, fmt.Sprintf(
-					"The sandbox ended while the script ran: %v. %s", context.Cause(s.life), afterRestart)), nil
+				return f.orphaned()
 			}
 		}
 	}
 }
 
-func (f *flight) reportEgress(s *sandbox) {
-	if f.job.Egress == nil {
-		return
-	}
-	polled, _ := s.node.Poll(context.Background(), s.id)
-	for _, report := range polled.Egress {
-		f.job.Egress(report)
-		f.limited = f.limited || report.Verdict == bus.VerdictLimited
+func (f *flight) run() bus.Down {
+	return bus.Down{Run: &bus.Job{
+		ID: f.job.ID, Script: f.job.Script, Text: f.job.Text,
+		Helpers: f.job.Helpers, Denied: f.job.Denied, Asked: f.job.Asked,
+	}}
+}
+
+// check asks the runner about the job, and the node about the runner.
+func (f *flight) check() {
+	f.remind()
+	if f.polled == nil {
+		f.polled = f.sandbox.poll()
 	}
 }
 
-const limitNote = "\n[A connection was cut at the session's limit (--egress-bytes or --egress-connections).]\n"
-
-const afterRestart = "The script may have run in part. The next one gets a new sandbox, with the same files and no background processes."
-
-// abandon kills a sandbox that has not ended the job in time.
-func (f *flight) abandon(ctx context.Context, s *sandbox) coordinator.Result {
-	_ = s.stop() // the executor tries again, and reports it, before the next job
-	if ctx.Err() != nil {
-		return ended(coordinator.StatusCancelled, "The script was cancelled, and its sandbox had to be killed. "+afterRestart)
+// remind tells the runner what is wanted of it. Either way, it answers for a
+// finished job with the result.
+func (f *flight) remind() {
+	msg := bus.Down{Cancel: f.job.ID}
+	if !f.cancelling {
+		msg, f.checked = bus.Down{Check: f.job.ID, Heard: f.calls.check()}, true
 	}
-	return ended(coordinator.StatusTimeout, fmt.Sprintf(
-		"The script timed out after %s (--script-timeout), and its sandbox had to be killed. %s", f.limits.ScriptTime, afterRestart))
+	_ = f.sandbox.send(msg) // it is small
+}
+
+// unknown acts on the runner's word that it never had the job. A script is far
+// larger than that word, so it counts once for each time it was asked for.
+func (f *flight) unknown() {
+	if !f.checked {
+		return
+	}
+	f.checked = false
+	switch {
+	case f.cancelling:
+	case f.job.Adopt: // a job that the runner has as cancelled can never start
+		f.missing, f.cancelling = true, true
+		f.remind()
+	default:
+		f.resent = true
+		_ = f.sandbox.send(f.run()) // it could be sent before
+	}
 }
 
 // deliver queues a message without blocking. A nil flight is an unknown job.
 func (f *flight) deliver(msg bus.Up) {
 	switch {
 	case f == nil:
-	case msg.Output != nil && len(f.inbox) >= inboxLength/2:
-	case msg.Output == nil && msg.Call == nil:
+	case msg.Result != nil:
 		offer(f.result, *msg.Result)
+	case msg.Output != nil && len(f.inbox) >= inboxLength/2:
 	case len(f.inbox) < inboxLength && f.queued.Load() < inboxBytes:
 		f.queued.Add(payload(msg))
 		f.inbox <- msg
-	case msg.Call != nil:
-		f.reply(*msg.Call, nil, errors.New("too many calls at once"))
 	}
 }
 
 func payload(msg bus.Up) int64 {
-	var n int
-	if msg.Output != nil {
-		n += len(msg.Output.Text)
+	switch {
+	case msg.Output != nil:
+		return int64(len(msg.Output.Text))
+	case msg.Call != nil:
+		return int64(len(msg.Call.Args) + len(msg.Call.Helper))
 	}
-	if msg.Call != nil {
-		n += len(msg.Call.Args) + len(msg.Call.Helper)
-	}
-	return int64(n)
+	return 0
 }
 
 func (f *flight) handle(ctx context.Context, msg bus.Up) {
 	f.queued.Add(-payload(msg))
-	switch call := msg.Call; {
+	switch {
 	case msg.Output != nil:
 		f.output(msg.Output.Text)
-	case f.job.Call == nil || !slices.Contains(f.job.Helpers, call.Helper):
-		f.reply(*call, nil, errors.New("this script has no such helper"))
+	case msg.Call != nil:
+		f.call(ctx, *msg.Call)
 	default:
-		resume := func() {}
-		if helper.Unmetered(call.Helper) {
-			resume = f.clock.Pause()
-		}
-		f.job.Call(ctx, coordinator.Call{
-			Helper: call.Helper, Args: call.Args,
-			Reply: func(value json.RawMessage, err error) {
-				resume()
-				f.reply(*call, value, err)
-			},
-		})
+		f.unknown()
 	}
-}
-
-func (f *flight) reply(call bus.Call, value json.RawMessage, err error) {
-	reply := bus.Reply{Job: f.job.ID, ID: call.ID, Value: value}
-	if err == nil {
-		err = f.link.Send(bus.Down{Reply: &reply})
-	}
-	if err != nil {
-		reply.Value, reply.Error = nil, err.Error()
-		_ = f.link.Send(bus.Down{Reply: &reply}) // the runner fails its open calls when it reconnects
-	}
-}
-
-// output passes on live output, bounded and cleaned again. Cleaning can make a
-// byte into three, and the runner's limit counts bytes as they were printed.
-func (f *flight) output(text string) {
-	const growth, noticeRoom = 3, 128
-	text = plain.Text(plain.Head(text, int(growth*f.limits.Live+noticeRoom-f.live)))
-	f.live += int64(len(text))
-	if f.job.Output != nil && text != "" {
-		f.job.Output(text)
-	}
-}
-
-// finish handles what was sent before the result, and checks the result.
-func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
-	for range len(f.inbox) {
-		f.handle(ctx, <-f.inbox)
-	}
-	f.output(r.Live)
-
-	result := coordinator.Result{Status: coordinator.Status(r.Status), Output: plain.Text(r.Output), Truncated: r.Truncated}
-	// A transfer that is cut halfway has no way to say why.
-	if f.limited && !strings.Contains(result.Output, "--egress-") && len(result.Output)+len(limitNote) <= int(f.limits.Result) {
-		result.Output += limitNote
-	}
-	if limit := int(f.limits.Result); len(result.Output) > limit {
-		result.Output, result.Truncated = plain.Head(result.Output, limit), true
-	}
-	if a := r.Artifact; len(a) <= maxArtifactPath && a == path.Clean(plain.Line(a)) && path.Dir(a) == bus.ArtifactDir {
-		result.Artifact = a
-	}
-	for _, image := range r.Images[:min(len(r.Images), bus.MaxImages)] {
-		// The bytes say what they are, since a service refuses a mislabelled image.
-		if kind := http.DetectContentType(image.Data); len(image.Data) <= bus.MaxImageSize && slices.Contains(imageTypes, kind) {
-			result.Images = append(result.Images, provider.Image{MediaType: kind, Data: image.Data})
-		}
-	}
-	switch r.Status {
-	case bus.StatusOK, bus.StatusError, bus.StatusTimeout, bus.StatusCancelled, bus.StatusInterrupted:
-	default:
-		result.Status = coordinator.StatusError
-	}
-	return result
 }

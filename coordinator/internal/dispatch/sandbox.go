@@ -3,144 +3,192 @@ package dispatch
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/plain"
 )
 
 const (
-	readyTimeout = 30 * time.Second
-	stopTimeout  = time.Minute
+	stopTimeout = time.Minute
 
-	// greetingRate is the Hello and Ready messages that are taken each second.
+	// greetingRate is the Hello and Ready messages that are acted on each second.
 	greetingRate = 2
 
 	// maxReason bounds an error that comes from the sandbox.
 	maxReason = 500
 )
 
-var errStopped = errors.New("it was stopped")
+var (
+	errStopped      = errors.New("it was stopped")
+	errDisconnected = errors.New("the connection to NATS was closed")
+)
 
-// A sandbox is the coordinator's view of one container.
+// A sandbox is the coordinator's view of one attachment to a container.
 type sandbox struct {
-	id       bus.SandboxID
-	node     Node
-	settings bus.Settings
-	link     *bus.Link[bus.Down]
-	gone     *nats.Subscription
+	id      bus.SandboxID
+	owner   *Executor
+	link    *bus.Link[bus.Down]
+	gone    *nats.Subscription
+	bounces *nats.Subscription
+	bounce  string // with a job's id after it, the subject for a Run that nobody heard
 
-	life  context.Context // ends with the container; its cause says why
-	end   context.CancelCauseFunc
-	ready chan bus.Ready
+	life context.Context // ends with the attachment; its cause says why
+	end  context.CancelCauseFunc
 
+	settings  atomic.Pointer[bus.Settings] // nil until the node has given its part
+	ready     chan bus.Ready
 	greetings *rate.Limiter
+	served    atomic.Bool // it became ready
+	hasEgress atomic.Bool // the node has connections to report
 
-	steps sync.Map
+	stopMu  sync.Mutex
+	stopped bool
 
-	mu   sync.Mutex
-	jobs map[string]*flight
+	mu    sync.Mutex
+	jobs  map[string]*flight
+	steps map[stepID]chan bus.Transferred
 }
 
-// startSandbox returns a sandbox that takes jobs, or leaves nothing behind.
-func startSandbox(ctx context.Context, conn *nats.Conn, node Node, settings bus.Settings) (*sandbox, error) {
+// newSandbox listens under a new id, for which no container exists yet.
+func newSandbox(e *Executor) (*sandbox, error) {
 	s := &sandbox{
-		id: bus.SandboxID(id.New()), node: node, settings: settings,
-		ready: make(chan bus.Ready, 1), jobs: map[string]*flight{},
-		greetings: rate.NewLimiter(greetingRate, 2*greetingRate),
+		id: bus.SandboxID(id.New()), owner: e, bounce: e.conn.NewInbox() + ".",
+		ready: make(chan bus.Ready, 1), greetings: rate.NewLimiter(greetingRate, 2*greetingRate),
+		jobs: map[string]*flight{}, steps: map[stepID]chan bus.Transferred{},
 	}
-	s.life, s.end = context.WithCancelCause(context.Background())
-	if err := s.listen(conn); err != nil {
-		return nil, err
-	}
-	_, err := node.Start(ctx, s.id)
-	if err == nil {
-		err = s.awaitReady(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.stop())
+	s.life, s.end = context.WithCancelCause(e.attached)
+	var linkErr, goneErr, bounceErr error
+	s.link, linkErr = bus.LinkToRunner(e.conn, s.id, s.receive)
+	s.gone, goneErr = e.conn.Subscribe(s.id.Gone(), func(m *nats.Msg) { s.end(errors.New(string(m.Data))) })
+	s.bounces, bounceErr = e.conn.Subscribe(s.bounce+"*", s.bounced)
+	if err := errors.Join(linkErr, goneErr, bounceErr); err != nil {
+		s.release(err)
+		return nil, fault.Unavailable.Errorf("watch the sandbox: %v", err)
 	}
 	return s, nil
 }
 
-func (s *sandbox) listen(conn *nats.Conn) (err error) {
-	s.mu.Lock() // receive needs the link
-	defer s.mu.Unlock()
-	if s.link, err = bus.LinkToRunner(conn, s.id, s.receive); err != nil {
-		return err
-	}
-	s.gone, err = conn.Subscribe(s.id.Gone(), func(m *nats.Msg) { s.end(errors.New(string(m.Data))) })
-	if err == nil {
-		err = conn.Flush()
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("watch the sandbox: %w", err), s.link.Close())
-	}
-	return nil
-}
-
-func (s *sandbox) awaitReady(ctx context.Context) error {
-	select {
-	case ready := <-s.ready:
-		if ready.Error != "" {
-			return errors.New(plain.Line(plain.Head(ready.Error, maxReason)))
-		}
-		return nil
-	case <-s.life.Done():
-		return fmt.Errorf("the sandbox did not start, as %w: check --image, --memory and that the runner is this version's", context.Cause(s.life))
-	case <-time.After(readyTimeout):
-		return fmt.Errorf("the sandbox's runner did not answer within %s: Docker must run on this machine, and the runner must be this version's", readyTimeout)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// receive sorts the runner's messages. A greeting is a few bytes and costs the
-// coordinator every open job, so only that can make it wait.
+// receive sorts the runner's messages, and never waits. A greeting is a few
+// bytes and costs the coordinator far more, so a flood of them is ignored.
 func (s *sandbox) receive(msg bus.Up) {
-	if (msg.Hello || msg.Ready != nil) && s.greetings.Wait(s.life) != nil {
+	if msg.Egress {
+		s.hasEgress.Store(true)
+	}
+	if msg.Hello {
+		if s.greetings.Allow() {
+			s.configure()
+		}
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case msg.Hello:
-		_ = s.link.Send(bus.Down{Configure: &s.settings}) // if this is lost, no Ready comes
 	case msg.Ready != nil:
 		offer(s.ready, *msg.Ready)
-		for _, f := range s.jobs {
-			offer(f.reconnected, struct{}{})
-		}
-	case msg.Transferred != nil:
-		if answers, ok := s.steps.Load(msg.Transferred.ID); ok {
-			offer(answers.(chan bus.Transferred), *msg.Transferred)
+		if len(s.jobs) > 0 && s.greetings.Allow() {
+			for _, f := range s.jobs {
+				offer(f.nudge, struct{}{})
+			}
 		}
 	case msg.Output != nil:
-		s.jobs[msg.Output.Job].deliver(msg)
+		s.jobs[msg.Output.Job].deliver(bus.Up{Output: msg.Output})
 	case msg.Call != nil:
-		s.jobs[msg.Call.Job].deliver(msg)
+		s.jobs[msg.Call.Job].deliver(bus.Up{Call: msg.Call})
 	case msg.Result != nil:
-		s.jobs[msg.Result.Job].deliver(msg)
+		s.jobs[msg.Result.Job].deliver(bus.Up{Result: msg.Result})
+	case msg.Unknown != "":
+		s.jobs[msg.Unknown].deliver(bus.Up{Unknown: msg.Unknown})
+	case msg.Transferred != nil:
+		offer(s.steps[stepID{msg.Transferred.ID, msg.Transferred.Step}], *msg.Transferred)
 	}
 }
 
-// stop removes the container. It may be called twice.
-func (s *sandbox) stop() error {
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
-	defer cancel()
-	_ = s.gone.Unsubscribe() // fails only if it is already done
-	err := s.node.Stop(ctx, s.id)
-	s.end(errStopped)
-	return errors.Join(err, s.link.Close())
+// bounced takes NATS's word that no node listened when a job was published.
+func (s *sandbox) bounced(m *nats.Msg) {
+	const noResponders = "503"
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f := s.jobs[strings.TrimPrefix(m.Subject, s.bounce)]; f != nil && m.Header.Get("Status") == noResponders {
+		f.bounced.Store(true)
+		offer(f.nudge, struct{}{})
+	}
 }
 
-// offer sends value if there is room.
+func (s *sandbox) configure() {
+	if settings := s.settings.Load(); settings != nil {
+		_ = s.send(bus.Down{Configure: settings}) // if it can't be sent, no Ready comes
+	}
+}
+
+// send fails only for a message that can never be sent. Any other may be lost.
+func (s *sandbox) send(msg bus.Down) error { return s.sendOrBounce(msg, "") }
+
+func (s *sandbox) sendOrBounce(msg bus.Down, bounce string) error {
+	if s.life.Err() != nil {
+		return nil
+	}
+	err := s.link.SendOrBounce(msg, bounce)
+	if !errors.Is(err, fault.Unavailable) {
+		return err
+	}
+	if s.owner.conn.IsClosed() {
+		s.end(errDisconnected)
+	}
+	return nil
+}
+
+// stop removes the container, unless it is another owner's by now. After it has
+// succeeded it does nothing, so it can't hit the session's next container.
+func (s *sandbox) stop() error {
+	s.stopMu.Lock()
+	defer s.stopMu.Unlock()
+	defer s.release(errStopped)
+	if s.stopped || s.owner.attached.Err() != nil || errors.Is(context.Cause(s.life), fault.Fenced) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.owner.attached, stopTimeout)
+	defer cancel()
+	_ = s.gone.Unsubscribe() // fails only if it is already done
+	if err := s.owner.node.Stop(ctx, s.id); err != nil && !errors.Is(err, fault.Fenced) {
+		return err
+	}
+	s.stopped = true
+
+	s.mu.Lock()
+	busy := len(s.jobs) > 0
+	s.mu.Unlock()
+	if busy { // for the jobs to report, even if the executor is closing
+		awaitPolls(s.poll())
+	}
+	return nil
+}
+
+// release ends the attachment on this side only. It may be called twice.
+func (s *sandbox) release(cause error) {
+	s.end(cause)
+	// These fail only if they are already done.
+	_, _ = s.gone.Unsubscribe(), s.bounces.Unsubscribe()
+	if s.link != nil {
+		_ = s.link.Close()
+	}
+}
+
+// detached reports whether the attachment ended by [Executor.Detach].
+func (s *sandbox) detached() bool { return errors.Is(context.Cause(s.life), ErrClosed) }
+
+// reason makes a sandbox's text fit for an error.
+func reason(text string) string { return plain.Line(plain.Head(text, maxReason)) }
+
+// offer sends value if there is room, which a nil channel never has.
 func offer[T any](ch chan<- T, value T) {
 	select {
 	case ch <- value:

@@ -7,7 +7,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/output"
@@ -52,51 +51,6 @@ func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 			_ = w.Send(ipc.Message{Reply: &a.Reply, Body: a.body}) // converse notices a dead worker
 		}
 	})
-}
-
-// callUp sends a call to the coordinator at once, which keeps calls in order,
-// and returns a function that waits for the reply.
-func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
-	replies := make(chan bus.Reply, 1)
-	j.mu.Lock()
-	j.upward[call.ID] = replies
-	j.mu.Unlock()
-
-	if err := j.env.Send(bus.Up{Call: &bus.Call{Job: j.spec.ID, ID: call.ID, Helper: call.Helper, Args: call.Args}}); err != nil {
-		j.Reply(bus.Reply{ID: call.ID, Error: err.Error()})
-	}
-	return func() answer {
-		if helper.Unmetered(call.Helper) {
-			defer j.clock.Pause()()
-		}
-		select {
-		case reply := <-replies:
-			return answer{Reply: ipc.Reply{Value: reply.Value, Error: reply.Error}}
-		case <-ctx.Done():
-			return failure(ctx.Err())
-		}
-	}
-}
-
-// Reply delivers the coordinator's answer to a call. Only the first counts.
-func (j *Job) Reply(reply bus.Reply) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if replies, ok := j.upward[reply.ID]; ok {
-		delete(j.upward, reply.ID)
-		replies <- reply
-	}
-}
-
-// Reconnected fails the calls that wait for the coordinator. The call or its
-// reply may have been lost, and a call is never made twice.
-func (j *Job) Reconnected() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, replies := range j.upward {
-		replies <- bus.Reply{Error: "interrupted: the connection to the coordinator broke, so the call may or may not have taken effect"}
-	}
-	clear(j.upward)
 }
 
 func (j *Job) bash(jobCtx context.Context, call ipc.Call, room *room) answer {

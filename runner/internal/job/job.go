@@ -57,19 +57,19 @@ type Job struct {
 	large   chan struct{}  // the slots of [room]
 
 	refusals refusals
+	upward   upward
 
 	mu       sync.Mutex
 	spool    *output.Spool
 	midLine  bool
-	commands int                    // commands started
-	stored   []string               // what commands left in artifacts
-	images   []bus.Image            // for the model
-	upward   map[int]chan bus.Reply // calls that wait for the coordinator
+	commands int         // commands started
+	stored   []string    // what commands left in artifacts
+	images   []bus.Image // for the model
 }
 
 // New prepares a job.
 func New(env Env, spec bus.Job) *Job {
-	j := &Job{env: env, spec: spec, upward: map[int]chan bus.Reply{}, large: make(chan struct{}, maxLarge)}
+	j := &Job{env: env, spec: spec, large: make(chan struct{}, maxLarge)}
 	j.spool = output.NewSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
 	j.live = output.NewLive(env.Limits.Live, func(text string) {
 		_ = env.Send(bus.Up{Output: &bus.Output{Job: spec.ID, Text: text}}) // live output may be lost
@@ -80,6 +80,7 @@ func New(env Env, spec bus.Job) *Job {
 
 // Run runs the script until it ends, its time is up or ctx is cancelled.
 func (j *Job) Run(ctx context.Context) bus.Result {
+	start := time.Now()
 	ctx, stopCalls := context.WithCancelCause(ctx)
 	j.clock = countdown.Start(j.env.Limits.ScriptTime, func() { stopCalls(errScriptTime) })
 	defer j.clock.Stop()
@@ -97,6 +98,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 	return bus.Result{
 		Job: j.spec.ID, Status: end.status, Live: live, Images: j.images,
 		Output: text.Text, Truncated: text.Truncated, Artifact: text.Artifact,
+		Completion: j.upward.completed(), DurationMS: time.Since(start).Milliseconds(),
 	}
 }
 

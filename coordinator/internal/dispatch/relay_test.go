@@ -1,0 +1,99 @@
+package dispatch_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/testbed"
+	"github.com/berth/berth/sandbox"
+)
+
+// A relay is a node with one real container, which it attaches to whoever asked
+// last. It drops a share of the messages, chosen from a seed.
+type relay struct {
+	t         *testing.T
+	conn      *nats.Conn
+	container bus.SandboxID
+	workspace string
+
+	mu       sync.Mutex
+	attached bus.SandboxID
+	loss     float64
+	random   *rand.Rand
+	dropped  int
+}
+
+func newRelay(t *testing.T) *relay {
+	t.Helper()
+	r := &relay{t: t, conn: connect(t), container: bus.SandboxID(id.New()), workspace: t.TempDir(), random: rand.New(rand.NewPCG(7, 420))}
+	spec := sandbox.Spec{Session: id.New(), Dir: t.TempDir(), Workspace: r.workspace}
+	node, err := sandbox.NewNode(t.Context(), r.conn, sandbox.NodeOptions{Installation: spec.Dir, Runner: testbed.Runner(t)})
+	must(t, err)
+	t.Cleanup(func() { must(t, node.Close()) })
+	_, err = r.conn.Subscribe("berth.sandbox.>", r.forward)
+	must(t, err)
+	must(t, node.Start(t.Context(), r.container, spec))
+	return r
+}
+
+func (r *relay) forward(m *nats.Msg) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	routes := map[string]string{r.attached.Down(): r.container.Down(), r.container.Up(): r.attached.Up()}
+	switch to, ok := routes[m.Subject]; {
+	case !ok || r.attached == "":
+	case r.random.Float64() < r.loss:
+		r.dropped++
+	default:
+		_ = r.conn.Publish(to, m.Data)
+	}
+}
+
+// lose sets the share of messages to drop, and returns how many have been.
+func (r *relay) lose(share float64) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.loss = share
+	return r.dropped
+}
+
+func (r *relay) Start(_ context.Context, id bus.SandboxID) (map[string]string, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.attached = id
+	return map[string]string{"ATTACHED": string(id)}, nil
+}
+
+func (r *relay) Stop(context.Context, bus.SandboxID) error {
+	r.t.Error("the container was stopped")
+	return nil
+}
+
+func (*relay) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
+	return control.Polled{}, nil
+}
+
+// owner returns the executor of another coordinator.
+func (r *relay) owner(t *testing.T) *dispatch.Executor {
+	t.Helper()
+	executor := dispatch.New(r.conn, r, bus.Settings{Shell: []string{"bash"}})
+	executor.SetPace(brisk, endless)
+	t.Cleanup(executor.Detach)
+	return executor
+}
+
+// read returns a file of the workspace, or "" if there is none.
+func (r *relay) read(name string) string {
+	data, _ := os.ReadFile(filepath.Join(r.workspace, name))
+	return string(data)
+}

@@ -1,0 +1,123 @@
+package dispatch_test
+
+import (
+	"context"
+	"math"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/control"
+)
+
+// The paces of tests: one that checks often, one that never does, and one that
+// never gives a runner up.
+const (
+	brisk   = 10 * time.Millisecond
+	never   = time.Hour
+	endless = math.MaxInt
+)
+
+// A rogue is a node whose runner says what no real one would, on a real bus. It
+// has been running for long, so it doesn't say hello.
+type rogue struct {
+	conn    *nats.Conn
+	respond func(msg bus.Down, send func(bus.Up))
+
+	// These may be set before the executor is used.
+	start     func(context.Context) error
+	configure func(bus.Settings) *bus.Ready // nil is no answer
+	poll      func(context.Context) (control.Polled, error)
+
+	link                 atomic.Pointer[bus.Link[bus.Up]]
+	id                   atomic.Pointer[bus.SandboxID]
+	starts, stops, polls atomic.Int32
+}
+
+func (r *rogue) Start(ctx context.Context, id bus.SandboxID) (map[string]string, error) {
+	r.starts.Add(1)
+	if err := r.start(ctx); err != nil {
+		return nil, err
+	}
+	send := func(up bus.Up) { _ = r.link.Load().Send(up) }
+	link, err := bus.LinkToCoordinator(r.conn, id, func(msg bus.Down) {
+		if msg.Configure == nil {
+			r.respond(msg, send)
+		} else if ready := r.configure(*msg.Configure); ready != nil {
+			send(bus.Up{Ready: ready})
+		}
+	})
+	r.link.Store(link)
+	r.id.Store(&id)
+	return map[string]string{"FROM": "node"}, err
+}
+
+func (r *rogue) Stop(context.Context, bus.SandboxID) error {
+	r.stops.Add(1)
+	return nil
+}
+
+func (r *rogue) Poll(ctx context.Context, _ bus.SandboxID) (control.Polled, error) {
+	r.polls.Add(1)
+	return r.poll(ctx)
+}
+
+// withRogue returns an executor that never checks, unless its pace is set.
+func withRogue(t *testing.T, limits bus.Limits, respond func(bus.Down, func(bus.Up))) (*dispatch.Executor, *rogue) {
+	t.Helper()
+	node := &rogue{
+		conn: connect(t), respond: respond,
+		start:     func(context.Context) error { return nil },
+		configure: func(bus.Settings) *bus.Ready { return &bus.Ready{} },
+		poll:      func(context.Context) (control.Polled, error) { return control.Polled{}, nil },
+	}
+	executor := dispatch.New(node.conn, node, bus.Settings{Limits: limits, Env: map[string]string{"OWN": "kept"}})
+	executor.SetPace(never, endless)
+	t.Cleanup(func() { must(t, executor.Close()) })
+	return executor, node
+}
+
+func connect(t *testing.T) *nats.Conn {
+	t.Helper()
+	store, err := embedded.OpenStore(t.TempDir())
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	conn, err := store.Connect()
+	must(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func silent(bus.Down, func(bus.Up)) {}
+
+// obliging ends every job at once.
+func obliging(msg bus.Down, send func(bus.Up)) {
+	if msg.Run != nil {
+		send(succeeded(msg.Run.ID))
+	}
+}
+
+func succeeded(job string) bus.Up { return bus.Up{Result: &bus.Result{Job: job, Status: bus.StatusOK}} }
+
+// execute runs a job that has to end with the given status.
+func execute(ctx context.Context, t *testing.T, e *dispatch.Executor, job coordinator.Job, want coordinator.Status) coordinator.Result {
+	t.Helper()
+	got, err := e.Execute(ctx, job)
+	if err != nil || got.Status != want {
+		t.Errorf("got %+v, %v; want the status %s", got, err, want)
+	}
+	return got
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,195 @@
+package dispatch_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/testbed"
+)
+
+func TestARealRunnerBehindALossyRelay(t *testing.T) {
+	t.Parallel()
+	r := newRelay(t)
+	r.lose(0.3)
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"jobs and calls happen once", r.testJobs},
+		{"a cancel arrives", r.testCancel},
+		{"a transfer is whole", r.testTransfer},
+		{"a running job is adopted", r.testAdoptRunning},
+		{"a finished job is adopted", r.testAdoptFinished},
+		{"open calls are taken over", r.testAdoptCalls},
+		{"an unknown job never starts", r.testAdoptUnknown},
+	} {
+		t.Run(test.name, test.run)
+	}
+	if dropped := r.lose(0); dropped < 50 {
+		t.Errorf("only %d messages were dropped", dropped)
+	}
+}
+
+// echoing gives job helpers that answer with their arguments, and notes the calls.
+func echoing(job coordinator.Job, calls *[]string) coordinator.Job {
+	job.Helpers = []string{"echo", "taskComplete"}
+	job.Call = func(_ context.Context, call coordinator.Call) {
+		*calls = append(*calls, call.Helper+string(call.Args))
+		go call.Reply(call.Args, nil)
+	}
+	return job
+}
+
+func (r *relay) testJobs(t *testing.T) {
+	const script = `await bash("echo ran >> jobs"); const n = [...Array(8).keys()];
+		return (await Promise.all(n.map(i => echo(i)))).join("") + await echo(8) + text.pad.length`
+	var want []string
+	for i := range 9 {
+		want = append(want, fmt.Sprintf("echo[%d]", i))
+	}
+	executor := r.owner(t)
+	var jobs sync.WaitGroup
+	for _, pad := range []int{0, 1, 600_000} { // the last takes two chunks
+		jobs.Go(func() {
+			for range 4 {
+				var calls []string
+				job := echoing(coordinator.Job{Script: script, Text: map[string]string{"pad": strings.Repeat("x", pad)}}, &calls)
+				got := execute(t.Context(), t, executor, job, coordinator.StatusOK)
+				if strings.TrimSpace(got.Output) != fmt.Sprint("012345678", pad) || !slices.Equal(calls, want) {
+					t.Errorf("got %q after the calls %v", got.Output, calls)
+				}
+			}
+		})
+	}
+	if jobs.Wait(); r.read("jobs") != strings.Repeat("ran\n", 12) {
+		t.Errorf("12 jobs left %q", r.read("jobs"))
+	}
+}
+
+func (r *relay) testCancel(t *testing.T) {
+	executor := r.owner(t)
+	for range 5 {
+		ctx, cancel := context.WithCancel(t.Context())
+		execute(ctx, t, executor, coordinator.Job{
+			Script: `await hang()`, Helpers: []string{"hang"}, Call: func(context.Context, coordinator.Call) { cancel() },
+		}, coordinator.StatusCancelled)
+		cancel()
+	}
+}
+
+func (r *relay) testTransfer(t *testing.T) {
+	executor := r.owner(t)
+	step, want := bus.Transfer{ID: id.New(), Op: bus.PutFile, Path: "put", Limit: 1 << 20}, ""
+	for ; step.Step < 10; step.Step++ {
+		step.Data, step.End = bytes.Repeat([]byte{'a' + byte(step.Step)}, 1000), step.Step == 9
+		want += string(step.Data)
+		if got, err := executor.Step(t.Context(), step); err != nil || got.Error != nil || got.Done != step.End {
+			t.Fatalf("step %d gave %+v, %v", step.Step, got, err)
+		}
+	}
+	if got := r.read("put"); got != want {
+		t.Errorf("the file has %d bytes, or other ones", len(got))
+	}
+}
+
+// abandon runs job until done reports true, and then lets go of it.
+func (r *relay) abandon(t *testing.T, job coordinator.Job, done func() bool) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	executor := r.owner(t)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel() // which must not reach the script
+	defer executor.Detach()
+	running.Go(func() {
+		if got, err := executor.Execute(ctx, job); !errors.Is(err, dispatch.ErrClosed) {
+			t.Errorf("the first owner got %+v, %v", got, err)
+		}
+	})
+	testbed.Eventually(t, "the script is under way", done)
+}
+
+func (r *relay) has(name string) func() bool { return func() bool { return r.read(name) != "" } }
+
+func (r *relay) touch(t *testing.T, name string) {
+	t.Helper()
+	must(t, os.WriteFile(filepath.Join(r.workspace, name), nil, 0o644))
+}
+
+func (r *relay) testAdoptRunning(t *testing.T) {
+	job := coordinator.Job{ID: id.New(), Script: `return await bash("sleep .2; echo $ATTACHED >> running; until [ -e go ]; do sleep .01; done; echo real")`}
+	r.abandon(t, job, r.has("running"))
+	executor := r.owner(t)
+	must(t, executor.Start(t.Context()))
+	r.touch(t, "go")
+	job.Adopt = true
+	if got := execute(t.Context(), t, executor, job, coordinator.StatusOK); got.Output != "real\n" || got.DurationMS < 200 || strings.Count(r.read("running"), "\n") != 1 {
+		t.Errorf("got %+v, and the script left %q", got, r.read("running"))
+	}
+	if got := execute(t.Context(), t, executor, coordinator.Job{Script: `return await bash("echo $ATTACHED")`}, coordinator.StatusOK); got.Output == r.read("running") {
+		t.Error("a later job has the first owner's environment")
+	}
+
+	job = coordinator.Job{ID: id.New(), Script: `await bash("echo ran > endless; sleep 1000")`}
+	r.abandon(t, job, r.has("endless"))
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	execute(cancelled, t, r.owner(t), coordinator.Job{ID: job.ID, Adopt: true}, coordinator.StatusCancelled)
+}
+
+func (r *relay) testAdoptFinished(t *testing.T) {
+	var first, second []string
+	job := coordinator.Job{ID: id.New(), Script: `await taskComplete("early"); await taskComplete("done"); return "real"`}
+	want := execute(t.Context(), t, r.owner(t), echoing(job, &first), coordinator.StatusOK)
+
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	job.Adopt = true
+	got := execute(cancelled, t, r.owner(t), echoing(job, &second), coordinator.StatusOK)
+	if got.Output != want.Output || len(first) != 2 || !slices.Equal(second, first[1:]) {
+		t.Errorf("got %+v, after the calls %v and then %v", got, first, second)
+	}
+}
+
+func (r *relay) testAdoptCalls(t *testing.T) {
+	heard := make(chan json.RawMessage, 2)
+	job := coordinator.Job{
+		ID: id.New(), Helpers: []string{"echo", "taskComplete"},
+		Script: `const [cut] = await Promise.all([echo(1).catch(e => e.message), taskComplete("done")]); return cut + await echo(2)`,
+		Call:   func(_ context.Context, call coordinator.Call) { heard <- call.Args },
+	}
+	r.abandon(t, job, func() bool { return len(heard) == 2 })
+
+	var calls []string
+	job.Adopt = true
+	got := execute(t.Context(), t, r.owner(t), echoing(job, &calls), coordinator.StatusOK)
+	if !strings.HasPrefix(got.Output, "echo: interrupted") || !slices.Equal(calls, []string{`taskComplete["done"]`, "echo[2]"}) {
+		t.Errorf("got %q after the calls %v", got.Output, calls)
+	}
+}
+
+func (r *relay) testAdoptUnknown(t *testing.T) {
+	job := coordinator.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`, Adopt: true}
+	for range 2 { // the second owner finds what the first left
+		if got := execute(t.Context(), t, r.owner(t), job, coordinator.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {
+			t.Errorf("got %q", got.Output)
+		}
+	}
+	job.Adopt = false
+	if execute(t.Context(), t, r.owner(t), job, coordinator.StatusCancelled); r.read("unknown") != "" {
+		t.Error("the script ran")
+	}
+}

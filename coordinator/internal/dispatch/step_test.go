@@ -1,0 +1,80 @@
+package dispatch_test
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+)
+
+func TestAStepsAnswerIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	answers := map[string]bus.Transferred{
+		"huge":    {Data: make([]byte, bus.TransferChunk+1)},
+		"absent":  {Error: fault.NotFound.Errorf("no such file")},
+		"uppity":  {Error: fault.Fenced.Errorf("\x1b[2J%s", strings.Repeat("x", 9000)).After(time.Hour)},
+		"genuine": {Data: []byte("data")},
+	}
+	executor, _ := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+		answer := answers[msg.Transfer.ID]
+		answer.ID = msg.Transfer.ID
+		send(bus.Up{Transferred: &bus.Transferred{ID: "another", Done: true}})
+		send(bus.Up{Transferred: &bus.Transferred{ID: answer.ID, Step: 1, Done: true}})
+		send(bus.Up{Transferred: &answer})
+	})
+	for _, want := range []bus.Transferred{
+		{ID: "genuine", Data: []byte("data")},
+		{ID: "absent", Done: true, Error: fault.NotFound.Errorf("no such file")},
+		{ID: "uppity", Done: true, Error: fault.Internal.Errorf("%s", strings.Repeat("x", 496))},
+	} {
+		if got, err := executor.Step(t.Context(), bus.Transfer{ID: want.ID}); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v; want %+v", got, err, want)
+		}
+	}
+	if got, err := executor.Step(t.Context(), bus.Transfer{ID: "huge"}); err == nil || got.Data != nil {
+		t.Errorf("got %d bytes, %v", len(got.Data), err)
+	}
+}
+
+func TestOnlyTheFirstStepStartsASandbox(t *testing.T) {
+	t.Parallel()
+	var dead atomic.Bool
+	executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+		if !dead.Load() {
+			send(bus.Up{Transferred: &bus.Transferred{ID: msg.Transfer.ID, Step: msg.Transfer.Step}})
+		}
+	})
+	executor.SetPace(brisk, endless)
+	node.start = func(context.Context) error { dead.Store(false); return nil }
+	node.poll = func(context.Context) (control.Polled, error) {
+		if dead.Load() {
+			return control.Polled{Gone: "it died"}, nil
+		}
+		return control.Polled{}, nil
+	}
+	for i, c := range []struct {
+		step   bus.Transfer
+		kill   bool
+		want   error
+		starts int32
+	}{
+		{step: bus.Transfer{Abort: true}},
+		{step: bus.Transfer{Step: 1}, want: fault.Unavailable},
+		{step: bus.Transfer{}, starts: 1},
+		{step: bus.Transfer{}, kill: true, starts: 2},
+		{step: bus.Transfer{Step: 1}, starts: 2},
+		{step: bus.Transfer{Step: 2}, kill: true, want: fault.Unavailable, starts: 2},
+	} {
+		dead.Store(c.kill)
+		if _, err := executor.Step(t.Context(), c.step); !errors.Is(err, c.want) || node.starts.Load() != c.starts {
+			t.Errorf("case %d: got %v after %d starts", i, err, node.starts.Load())
+		}
+	}
+}
