@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/policy"
+	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
 )
 
@@ -91,10 +92,16 @@ func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 // history. Its events end with a [ScriptResult]; a script that fails is no
 // error. In other ways it behaves as [Agent.Send] does.
 func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) { a.ExecAs(ctx, id.New(), script, text)(yield) }
+}
+
+// ExecAs is [Agent.Exec] with the caller's own id for the job, by which it can
+// find the result in the log after a crash. The id must be new to the session.
+func (a *Agent) ExecAs(ctx context.Context, job, script string, text map[string]string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
 		t := a.newTask(out)
 		t.recoverCrash() // its task stays open, for Send to continue
-		_, err := t.execute(ctx, "", toolArgs{Script: script, Text: text})
+		_, err := t.execute(ctx, job, "", toolArgs{Script: script, Text: text})
 		return err
 	})
 }

@@ -20,6 +20,7 @@ type state struct {
 	running    *ScriptStart    // a script that has no result; without its source
 	approvals  []string        // requested, and not resolved
 
+	said     int      // the user's messages in the whole session
 	requests []string // what the user has said since a task last completed
 	summary  string   // of the last compaction, which is the first message
 
@@ -37,6 +38,7 @@ func (s *state) apply(event Event) {
 			s.requests = nil
 		}
 	case *UserMessage:
+		s.said++
 		s.request(e.Text)
 	case *SubagentStart:
 		s.request(e.Task)

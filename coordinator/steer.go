@@ -43,6 +43,7 @@ func (t *task) deliverSteering(ctx context.Context) {
 	if t.number != mainAgent || ctx.Err() != nil {
 		return
 	}
+	t.deliverMail()
 	for _, message := range t.steering.take() {
 		if err := message.ctx.Err(); err != nil {
 			message.delivered <- err
@@ -55,7 +56,9 @@ func (t *task) deliverSteering(ctx context.Context) {
 }
 
 // mayFinish reports whether no message waits. If so, none is taken any more.
-func (t *task) mayFinish() bool { return t.number != mainAgent || t.steering.closeIfEmpty() }
+func (t *task) mayFinish() bool {
+	return t.number != mainAgent || !t.hasMail() && t.steering.closeIfEmpty()
+}
 
 type steer struct {
 	ctx       context.Context

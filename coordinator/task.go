@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -34,6 +33,7 @@ type task struct {
 	policy     policy.Policy
 	place      chan struct{} // a subagent's own, which it lends while it waits
 
+	mailbox  Mailbox // the main agent's, if it has one
 	system   string
 	window   int
 	summary  *string // set by taskComplete
@@ -69,7 +69,7 @@ func (t *task) run(ctx context.Context, text string) error {
 	continuing := strings.TrimSpace(text) == ""
 	switch {
 	case t.model == nil:
-		return errors.New("this agent has no model")
+		return errNoModel
 	case continuing && (len(before.messages) == 0 || !before.taskOpen && before.lastStatus == TaskCompleted):
 		return ErrNoPrompt
 	}
@@ -79,12 +79,11 @@ func (t *task) run(ctx context.Context, text string) error {
 	if before.taskOpen {
 		t.record(&TaskFinished{Status: TaskFailed, Error: crashed})
 	}
-	info := t.model.Info()
-	t.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
-	if !continuing {
+	t.recordStart()
+	if continuing {
+		t.promptToContinue()
+	} else {
 		t.record(&UserMessage{Text: text})
-	} else if messages := t.state().messages; messages[len(messages)-1].Role == provider.RoleAssistant {
-		t.record(&Nudge{Text: prompt.Continue})
 	}
 
 	var summary string
@@ -92,10 +91,21 @@ func (t *task) run(ctx context.Context, text string) error {
 	if err == nil {
 		summary, err = t.loop(ctx)
 	}
+	return t.finish(ctx, summary, err)
+}
+
+func (t *task) recordStart() {
+	info := t.model.Info()
+	t.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
+}
+
+// finish records how the main agent's loop ended, and returns the error for its caller.
+func (t *task) finish(ctx context.Context, summary string, err error) error {
 	t.steering.close()
 	finished, err := conclude(ctx, summary, err)
 	t.refuseUnanswered()
 	if finished.Status == TaskCancelled {
+		t.deliverMail() // or it would start the next task
 		t.unwind(everyAction, nil)
 	}
 	t.reportChanges(ctx)

@@ -37,7 +37,7 @@ func (t *task) runCalls(ctx context.Context, reply provider.Reply) (succeeded bo
 			t.summary = nil
 			continue
 		}
-		status, err := t.execute(ctx, call.ID, args)
+		status, err := t.execute(ctx, id.New(), call.ID, args)
 		if err != nil {
 			return false, err
 		}
@@ -71,25 +71,25 @@ func parseCall(call provider.Call) (toolArgs, error) {
 
 // execute runs a script between its two events. The call is "" for a script
 // that the model didn't ask for.
-func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status, error) {
-	job := id.New()
+func (t *task) execute(ctx context.Context, job, call string, args toolArgs) (Status, error) {
 	t.record(&ScriptStart{Job: job, Call: call, Script: args.Script, Text: maps.Clone(args.Text)})
 	if err := t.out.failure(); err != nil {
 		return "", err
 	}
+	return t.await(ctx, call, Job{ID: job, Script: args.Script, Text: args.Text})
+}
 
-	host := newHost(t, job)
-	result, err := t.executor.Execute(ctx, Job{
-		ID: job, Script: args.Script, Text: args.Text,
-		Output:  func(text string) { t.show(&OutputDelta{Job: job, Text: text}) },
-		Egress:  t.recordEgress,
-		Helpers: host.names(),
-		Call:    host.call,
-		Denied:  host.denied,
-		Asked:   host.asked,
-	})
+// await serves a job's helpers until it ends, and records its result.
+func (t *task) await(ctx context.Context, call string, job Job) (Status, error) {
+	host := newHost(t, job.ID)
+	job.Output = func(text string) { t.show(&OutputDelta{Job: job.ID, Text: text}) }
+	job.Egress = t.recordEgress
+	job.Helpers, job.Call, job.Denied, job.Asked = host.names(), host.call, host.denied, host.asked
+	result, err := t.executor.Execute(ctx, job)
 	host.end(ctx)
 	switch {
+	case err != nil && job.Adopt:
+		result = Result{Status: StatusInterrupted, Output: fmt.Sprintf("[The script may have run in part, and its result is lost: %v]\n", err)}
 	case err != nil:
 		result = Result{Status: StatusError, Output: fmt.Sprintf("[The script did not start: %v]\n", err)}
 	case host.summary != nil && result.Status == StatusOK:
@@ -101,7 +101,7 @@ func (t *task) execute(ctx context.Context, call string, args toolArgs) (Status,
 	if call != "" && result.Output == "" {
 		result.Output = prompt.NoOutput
 	}
-	t.record(&ScriptResult{Job: job, Call: call, Result: result})
+	t.record(&ScriptResult{Job: job.ID, Call: call, Result: result})
 	return result.Status, err
 }
 

@@ -1,22 +1,19 @@
 // Package eventlog owns how a session's events are kept in JetStream.
 //
 // Each session is one subject of one stream. An event is its JSON, in as many
-// messages as it needs; each has a header that says which part it is.
+// messages as it needs; each has a header that says which part it is. An owner
+// that takes a session over writes a fence, which is a message with no parts.
 package eventlog
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
-	"slices"
-	"sync"
+	"strconv"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -24,103 +21,98 @@ const (
 	streamName    = "BERTH_EVENTS"
 	subjectPrefix = "berth.events."
 
-	partHeader = "Berth-Part"
-	partFormat = "%d/%d" // this part, from 1, and how many there are
+	partHeader   = "Berth-Part"
+	seqHeader    = "Berth-Seq"
+	epochHeader  = "Berth-Epoch"
+	writerHeader = "Berth-Writer"
+
+	partFormat = "%d/%d"
 	partSize   = 512 * size.KiB
 )
 
-// ErrFenced is returned by Append when someone else has written to the log.
-var ErrFenced = errors.New("another process has taken over the session")
-
-// A Log is a [coordinator.Log] in JetStream.
-type Log struct {
-	js      jetstream.JetStream
-	stream  jetstream.Stream
-	session string
-	subject string
-
-	mu   sync.Mutex
-	last uint64 // the stream's sequence of the subject's last message
+// A Stream holds the logs of any number of sessions.
+type Stream struct {
+	js     jetstream.JetStream
+	stream jetstream.Stream
 }
 
-// Open returns a session's log, and creates the stream if there is none.
-func Open(ctx context.Context, conn *nats.Conn, session string) (*Log, error) {
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, fmt.Errorf("open the event log: %w", err)
-	}
-	l := &Log{js: js, session: session, subject: subjectPrefix + session}
-	l.stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-		Name: streamName, Subjects: []string{subjectPrefix + "*"}, Storage: jetstream.FileStorage,
+// OpenStream opens the stream, and creates it if there is none.
+func OpenStream(ctx context.Context, js jetstream.JetStream, replicas int) (*Stream, error) {
+	stream, err := persist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		return js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+			Name: streamName, Subjects: []string{subjectPrefix + "*"}, Storage: jetstream.FileStorage, Replicas: replicas,
+		})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open the event log: %w", err)
 	}
-	switch last, err := l.stream.GetLastMsgForSubject(ctx, l.subject); {
-	case err == nil:
-		l.last = last.Sequence
-	case !errors.Is(err, jetstream.ErrMsgNotFound):
-		return nil, fmt.Errorf("find the end of the event log: %w", err)
-	}
-	return l, nil
+	return &Stream{js, stream}, nil
 }
 
-// Session implements [coordinator.Log].
-func (l *Log) Session() string { return l.session }
-
-// Append implements [coordinator.Log]. Every write names the message that it
-// expects to follow, so a second writer is refused rather than interleaved.
-func (l *Log) Append(ctx context.Context, event coordinator.Event) error {
-	data, err := json.Marshal(event)
+// Purge removes a session's log, which also fences its writer out.
+func (s *Stream) Purge(ctx context.Context, session string) error {
+	_, err := persist(ctx, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, s.stream.Purge(ctx, jetstream.WithPurgeSubject(subjectPrefix+session))
+	})
 	if err != nil {
-		return fmt.Errorf("encode event: %w", err)
-	}
-	parts := slices.Collect(slices.Chunk(data, partSize))
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i, part := range parts {
-		msg := &nats.Msg{Subject: l.subject, Data: part, Header: nats.Header{partHeader: {fmt.Sprintf(partFormat, i+1, len(parts))}}}
-		ack, err := l.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(l.last))
-		if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
-			err = ErrFenced
-		}
-		if err != nil {
-			return fmt.Errorf("append to the event log: %w", err)
-		}
-		l.last = ack.Sequence
+		return fmt.Errorf("purge the event log: %w", err)
 	}
 	return nil
 }
 
-// Events implements [coordinator.Log]. It passes over the parts of an event
-// that a crash left unfinished, which was never acknowledged.
-func (l *Log) Events(ctx context.Context) iter.Seq2[coordinator.Event, error] {
-	return func(yield func(coordinator.Event, error) bool) {
-		var data []byte
-		for next := uint64(1); ; {
-			msg, err := l.stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(l.subject))
-			if errors.Is(err, jetstream.ErrMsgNotFound) {
-				return
-			}
-			var part, parts int
-			if err == nil {
-				_, err = fmt.Sscanf(msg.Header.Get(partHeader), partFormat, &part, &parts)
-			}
-			if err != nil {
-				yield(nil, fmt.Errorf("read the event log: %w", err))
-				return
-			}
-			next = msg.Sequence + 1
-			if part == 1 {
-				data = data[:0]
-			}
-			if data = append(data, msg.Data...); part < parts {
-				continue
-			}
-			if event, err := coordinator.UnmarshalEvent(data); !yield(event, err) || err != nil {
-				return
-			}
-		}
+// A label is what a message's headers say.
+type label struct {
+	seq         uint64 // of the event; for a fence, of the next one
+	part, parts int    // from 1; both 0 for a fence
+	epoch       uint64
+	writer      string
+}
+
+func (l label) header() nats.Header {
+	return nats.Header{
+		partHeader:   {fmt.Sprintf(partFormat, l.part, l.parts)},
+		seqHeader:    {strconv.FormatUint(l.seq, 10)},
+		epochHeader:  {strconv.FormatUint(l.epoch, 10)},
+		writerHeader: {l.writer},
 	}
+}
+
+// endsEvent reports whether the message is an event's last part.
+func (l label) endsEvent() bool { return l.parts > 0 && l.part == l.parts }
+
+// A message is one stored piece of a log. The zero value stands for none.
+type message struct {
+	label
+	at   uint64 // the stream's sequence
+	data []byte
+}
+
+// next returns a session's first message after the stream's sequence at.
+func (s *Stream) next(ctx context.Context, session string, at uint64) (message, error) {
+	return decode(persist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return s.stream.GetMsg(ctx, at+1, jetstream.WithGetMsgSubject(subjectPrefix+session))
+	}))
+}
+
+func (s *Stream) last(ctx context.Context, session string) (message, error) {
+	return decode(persist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return s.stream.GetLastMsgForSubject(ctx, subjectPrefix+session)
+	}))
+}
+
+func decode(raw *jetstream.RawStreamMsg, err error) (message, error) {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return message{}, nil
+	} else if err != nil {
+		return message{}, fmt.Errorf("read the event log: %w", err)
+	}
+	m := message{label: label{writer: raw.Header.Get(writerHeader)}, at: raw.Sequence, data: raw.Data}
+	var errs [3]error
+	_, errs[0] = fmt.Sscanf(raw.Header.Get(partHeader), partFormat, &m.part, &m.parts)
+	m.seq, errs[1] = strconv.ParseUint(raw.Header.Get(seqHeader), 10, 64)
+	m.epoch, errs[2] = strconv.ParseUint(raw.Header.Get(epochHeader), 10, 64)
+	if err := errors.Join(errs[:]...); err != nil {
+		return message{}, fmt.Errorf("message %d of the event log is damaged: %w", raw.Sequence, err)
+	}
+	return m, nil
 }

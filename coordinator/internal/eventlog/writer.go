@@ -1,0 +1,144 @@
+package eventlog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
+)
+
+// ErrFenced is returned when someone else has written to the log.
+var ErrFenced error = fault.Fenced.Errorf("another process has taken over the session")
+
+// A Log is a [coordinator.Log] in JetStream.
+type Log struct {
+	stream  *Stream
+	session string
+	epoch   uint64
+	writer  string
+
+	mu   sync.Mutex
+	last uint64 // the stream's sequence of the subject's last message
+}
+
+// Open returns the log of a session that has a store to itself.
+func Open(ctx context.Context, conn *nats.Conn, session string) (*Log, error) {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, fmt.Errorf("open the event log: %w", err)
+	}
+	stream, err := OpenStream(ctx, js, 1)
+	if err != nil {
+		return nil, err
+	}
+	last, err := stream.last(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	return &Log{stream: stream, session: session, writer: id.New(), last: last.at}, nil
+}
+
+// Take returns a session's log for a new owner. From then on, no owner with a
+// lower epoch can append to it or take it.
+func (s *Stream) Take(ctx context.Context, session string, epoch uint64) (*Log, error) {
+	l := &Log{stream: s, session: session, epoch: epoch, writer: id.New()}
+	for {
+		last, err := s.last(ctx, session)
+		if err != nil {
+			return nil, err
+		} else if last.epoch > epoch {
+			return nil, ErrFenced
+		}
+		fence := label{seq: last.seq}
+		if last.at == 0 || last.endsEvent() {
+			fence.seq++
+		}
+		l.last = last.at
+		switch err := l.write(ctx, fence, nil); {
+		case err == nil:
+			return l, nil
+		case !errors.Is(err, ErrFenced): // or else the old owner got another event in
+			return nil, fmt.Errorf("take over the event log: %w", err)
+		}
+	}
+}
+
+// Session implements [coordinator.Log].
+func (l *Log) Session() string { return l.session }
+
+// Append implements [coordinator.Log].
+func (l *Log) Append(ctx context.Context, event coordinator.Event) error {
+	data, err := json.Marshal(event)
+	if err != nil {
+		return fmt.Errorf("encode event: %w", err)
+	}
+	parts := slices.Collect(slices.Chunk(data, partSize))
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, part := range parts {
+		if err := l.write(ctx, label{seq: event.Head().Seq, part: i + 1, parts: len(parts)}, part); err != nil {
+			return fmt.Errorf("append to the event log: %w", err)
+		}
+	}
+	return nil
+}
+
+// write stores one message, once. It names the message that it expects to
+// follow, so a second writer is refused rather than interleaved.
+func (l *Log) write(ctx context.Context, mine label, data []byte) error {
+	mine.epoch, mine.writer = l.epoch, l.writer
+	for deadline := time.Now().Add(patience); ; {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		msg := &nats.Msg{Subject: subjectPrefix + l.session, Data: data, Header: mine.header()}
+		ack, failure := l.stream.js.PublishMsg(attempt, msg, jetstream.WithExpectLastSequencePerSubject(l.last))
+		cancel()
+		if failure == nil {
+			l.last = ack.Sequence
+			return nil
+		}
+
+		// A write may land without its answer, and its retry then conflicts with it.
+		switch last, err := l.stream.last(ctx, l.session); {
+		case err != nil:
+			return err
+		case last.label == mine:
+			l.last = last.at
+			return nil
+		case last.at > l.last || last.at == 0 && l.last > 0:
+			return ErrFenced
+		}
+		if err := pause(ctx, deadline, failure); err != nil {
+			return err
+		}
+	}
+}
+
+// Events implements [coordinator.Log].
+func (l *Log) Events(ctx context.Context) iter.Seq2[coordinator.Event, error] {
+	return func(yield func(coordinator.Event, error) bool) {
+		for reader := l.stream.Read(l.session, 0); ; {
+			entry, ok, err := reader.Next(ctx)
+			if err != nil {
+				yield(nil, err)
+			}
+			if !ok {
+				return
+			}
+			if event, err := coordinator.UnmarshalEvent(entry.JSON); !yield(event, err) || err != nil {
+				return
+			}
+		}
+	}
+}

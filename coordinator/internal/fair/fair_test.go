@@ -1,0 +1,62 @@
+package fair
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"testing"
+)
+
+// enqueue returns once a request of the tenant's is waiting. It reports its turn on served.
+func enqueue(ctx context.Context, q *Queue, name string, served chan<- string) {
+	waiting := func() int {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return len(q.tenant(name).waiting)
+	}
+	before := waiting()
+	go func() {
+		if q.Acquire(ctx, name) != nil {
+			served <- "withdrawn"
+		} else {
+			served <- name
+		}
+	}()
+	for waiting() == before {
+		runtime.Gosched()
+	}
+}
+
+func TestTenantsTakeTurnsHoweverManyOneQueues(t *testing.T) {
+	q, served := NewQueue(1), make(chan string)
+	q.Seize("flood")
+	for _, name := range []string{"flood", "flood", "flood", "modest", "modest"} {
+		enqueue(t.Context(), q, name, served)
+	}
+
+	var order []string
+	for holder := "flood"; len(order) < 5; order = append(order, holder) {
+		q.Release(holder)
+		holder = <-served
+	}
+	if want := []string{"modest", "flood", "modest", "flood", "flood"}; !slices.Equal(order, want) {
+		t.Errorf("served %q, want %q", order, want)
+	}
+}
+
+func TestWithdrawnRequestKeepsNoPlace(t *testing.T) {
+	q, served := NewQueue(1), make(chan string)
+	q.Seize("a")
+	q.Seize("a") // one too many
+	ctx, cancel := context.WithCancel(t.Context())
+	enqueue(ctx, q, "b", served)
+	q.Release("a")
+	cancel()
+	if got := <-served; got != "withdrawn" {
+		t.Fatalf("%s got a place while the queue was full", got)
+	}
+	q.Release("a")
+	if q.Busy() || q.free != 1 {
+		t.Errorf("an unused queue has %d places free and tenants %v", q.free, q.tenants)
+	}
+}

@@ -1,0 +1,155 @@
+package hosting
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	// seqHeader, on a live message, is the session's last stored event. The
+	// message's body, if it has one, is a delta that follows that event.
+	seqHeader = "Berth-Seq"
+
+	// A follower that is this far behind loses live messages.
+	liveMessages = 4096
+	liveBytes    = 2 * size.MiB
+
+	// followInterval is how long a lost live message can delay a stored event.
+	followInterval = 2 * time.Second
+
+	maxPage = 8 * size.MiB
+)
+
+// An Event is an event's JSON, on one line. A delta has no Seq.
+type Event = eventlog.Entry
+
+func liveSubject(ref Ref) string { return "berth.live." + ref.Session }
+
+// broadcast tells followers of an agent's events, and returns the last.
+func (h *session) broadcast(events iter.Seq2[coordinator.Event, error]) (last coordinator.Event, err error) {
+	seq := h.log.state().seq
+	for event, failure := range events {
+		if failure != nil {
+			return last, failure
+		}
+		msg := nats.NewMsg(liveSubject(h.ref))
+		if stored := event.Head().Seq; stored != 0 {
+			seq, last = stored, event
+		} else if msg.Data, failure = json.Marshal(event); failure != nil {
+			continue
+		}
+		msg.Header.Set(seqHeader, strconv.FormatUint(seq, 10))
+		_ = h.service.config.Conn.PublishMsg(msg) // followers also look for themselves
+	}
+	return last, nil
+}
+
+// Events returns at most limit stored events, from after the given one.
+func (s *Service) Events(ctx context.Context, ref Ref, after uint64, limit int) ([]Event, error) {
+	if _, err := s.visible(ctx, ref); err != nil {
+		return nil, err
+	}
+	var events []Event
+	for reader, bytes := s.events.Read(ref.Session, after), 0; len(events) < limit && bytes < maxPage; {
+		event, ok, err := reader.Next(ctx)
+		if !ok {
+			return events, err
+		}
+		events, bytes = append(events, event), bytes+len(event.JSON)
+	}
+	return events, nil
+}
+
+// Follow yields the stored events after the given one, and then those and the
+// deltas as they come, until ctx ends or the session is deleted. Stored events
+// are always read from the log, so a slow reader loses only deltas.
+func (s *Service) Follow(ctx context.Context, ref Ref, after uint64) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		f := follower{service: s, ref: ref, reader: s.events.Read(ref.Session, after), yield: yield}
+		if err := f.run(ctx); !errors.Is(err, errLeft) && ctx.Err() == nil {
+			yield(Event{}, err)
+		}
+	}
+}
+
+var errLeft = errors.New("the stream has ended")
+
+type follower struct {
+	service *Service
+	ref     Ref
+	reader  *eventlog.Reader
+	yield   func(Event, error) bool
+}
+
+func (f *follower) run(ctx context.Context) error {
+	if _, err := f.service.visible(ctx, f.ref); err != nil {
+		return err
+	}
+	live, err := f.service.config.Conn.SubscribeSync(liveSubject(f.ref))
+	if err != nil {
+		return fmt.Errorf("follow the session: %w", err)
+	}
+	defer func() { _ = live.Unsubscribe() }()          // fails only if the connection has closed
+	_ = live.SetPendingLimits(liveMessages, liveBytes) // fails only for a zero
+
+	for {
+		if err := f.catchUp(ctx, math.MaxUint64); err != nil {
+			return err
+		}
+		if err := f.listen(ctx, live); err != nil {
+			return err
+		}
+		if _, err := f.service.peek(ctx, f.ref); errors.Is(err, fault.NotFound) {
+			return errLeft
+		}
+	}
+}
+
+// listen follows live messages, until they pause or some are lost.
+func (f *follower) listen(ctx context.Context, live *nats.Subscription) error {
+	for {
+		wait, cancel := context.WithTimeout(ctx, followInterval)
+		msg, err := live.NextMsgWithContext(wait)
+		cancel()
+		if errors.Is(err, nats.ErrSlowConsumer) || errors.Is(err, context.DeadlineExceeded) {
+			return ctx.Err()
+		} else if err != nil {
+			return fmt.Errorf("follow the session: %w", err)
+		}
+		seq, _ := strconv.ParseUint(msg.Header.Get(seqHeader), 10, 64)
+		if err := f.catchUp(ctx, seq); err != nil {
+			return err
+		}
+		// A delta that later events have overtaken would come out of order.
+		if len(msg.Data) > 0 && seq == f.reader.After() && !f.yield(Event{JSON: msg.Data}, nil) {
+			return errLeft
+		}
+	}
+}
+
+// catchUp yields the stored events up to seq.
+func (f *follower) catchUp(ctx context.Context, seq uint64) error {
+	for f.reader.After() < seq {
+		event, ok, err := f.reader.Next(ctx)
+		if !ok {
+			return err
+		}
+		if !f.yield(event, nil) {
+			return errLeft
+		}
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package hosting
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/control"
+)
+
+// metrics count this coordinator's work. The gauges describe the whole service.
+type metrics struct {
+	tasks     *prometheus.CounterVec
+	scripts   *prometheus.HistogramVec
+	tokens    *prometheus.CounterVec
+	takeovers prometheus.Counter
+}
+
+func newMetrics(s *Service) *metrics {
+	factory := promauto.With(s.config.Metrics)
+	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
+	}
+	overNodes := func(value func(control.NodeStatus) int) func() int {
+		return func() (sum int) {
+			for _, node := range s.roster.Nodes() {
+				sum += value(node)
+			}
+			return sum
+		}
+	}
+	for _, state := range []client.State{client.StateIdle, client.StateQueued, client.StateRunning} {
+		gauge("berth_sessions", "Sessions, by state.", prometheus.Labels{"state": string(state)}, func() (n int) {
+			for _, entry := range s.records.List("") {
+				if !entry.Value.Deleting && entry.Value.state() == state {
+					n++
+				}
+			}
+			return n
+		})
+	}
+	gauge("berth_nodes", "Nodes that are connected.", nil, overNodes(func(control.NodeStatus) int { return 1 }))
+	gauge("berth_capacity", "Containers that sessions may have.", nil, overNodes(func(n control.NodeStatus) int { return n.Capacity }))
+	gauge("berth_containers", "Containers that sessions have.", nil, overNodes(func(n control.NodeStatus) int { return n.Running }))
+	gauge("berth_warm_containers", "Containers in the pools.", nil, overNodes(func(n control.NodeStatus) int { return n.Warm }))
+
+	return &metrics{
+		tasks:  factory.NewCounterVec(prometheus.CounterOpts{Name: "berth_tasks_total", Help: "Finished tasks, by status."}, []string{"status"}),
+		tokens: factory.NewCounterVec(prometheus.CounterOpts{Name: "berth_tokens_total", Help: "Tokens, by direction."}, []string{"direction"}),
+		scripts: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "berth_script_duration_seconds", Help: "Finished scripts, by status.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 11),
+		}, []string{"status"}),
+		takeovers: factory.NewCounter(prometheus.CounterOpts{Name: "berth_takeovers_total", Help: "Sessions taken over from another owner."}),
+	}
+}

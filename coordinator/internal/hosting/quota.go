@@ -1,0 +1,94 @@
+package hosting
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	// maxQueued bounds the tasks of a tenant that has no quota on them.
+	maxQueued = 1000
+
+	// quotaWait is a guess, since it is up to the tenant when a quota frees up.
+	quotaWait = 10 * time.Second
+)
+
+// holdings is what a tenant has at one moment.
+type holdings struct{ sessions, tasks, running int }
+
+func (s *Service) holdings(tenant string) (h holdings) {
+	for _, entry := range s.recordsOf(tenant) {
+		r := &entry.Value
+		if r.Deleting {
+			continue
+		}
+		if h.sessions++; r.busy() {
+			h.tasks++
+		}
+		if r.Running {
+			h.running++
+		}
+	}
+	return h
+}
+
+func (s *Service) diskUsed(tenant string) (bytes int64) {
+	for _, node := range s.roster.Nodes() {
+		bytes += node.Disk[tenant]
+	}
+	return bytes
+}
+
+// lockQuotas keeps this coordinator from giving a tenant's last place out twice.
+func (s *Service) lockQuotas(tenant tenancy.Tenant) (unlock func()) {
+	if tenant.MaxSessions == 0 && tenant.MaxTasks == 0 {
+		return func() {}
+	}
+	s.mu.Lock()
+	lock := s.quotas[tenant.ID]
+	if lock == nil {
+		lock = new(sync.Mutex)
+		s.quotas[tenant.ID] = lock
+	}
+	s.mu.Unlock()
+	lock.Lock()
+	return lock.Unlock
+}
+
+func (s *Service) checkSessions(tenant tenancy.Tenant) error {
+	if limit := tenant.MaxSessions; limit > 0 && s.holdings(tenant.ID).sessions >= limit {
+		return fault.Exhausted.Errorf("the tenant has its limit of %d sessions (max_sessions): delete one", limit).After(quotaWait)
+	}
+	return nil
+}
+
+func (s *Service) checkTasks(tenant tenancy.Tenant) error {
+	switch tasks := s.holdings(tenant.ID).tasks; {
+	case tenant.MaxTasks > 0 && tasks >= tenant.MaxTasks:
+		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+	case tenant.MaxTasks == 0 && tasks >= maxQueued:
+		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).After(quotaWait)
+	}
+	return s.config.Tenants.CheckTokens(tenant)
+}
+
+func (s *Service) checkDisk(tenant tenancy.Tenant) error {
+	if limit := tenant.MaxDisk; limit > 0 && s.diskUsed(tenant.ID) >= limit {
+		return fault.Exhausted.Errorf("the tenant's files have reached %s (max_disk): delete some, or a session", size.Format(limit)).After(quotaWait)
+	}
+	return nil
+}
+
+// Usage reports what a tenant holds, and what it used between two days.
+func (s *Service) Usage(ctx context.Context, tenant string, from, to time.Time) (client.UsageReport, error) {
+	report, err := s.config.Tenants.Usage(ctx, tenant, from, to)
+	held := s.holdings(tenant)
+	report.Sessions, report.RunningTasks, report.DiskBytes = held.sessions, held.running, s.diskUsed(tenant)
+	return report, err
+}

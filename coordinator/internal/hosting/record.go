@@ -1,0 +1,126 @@
+package hosting
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/store"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
+)
+
+// nobody is the owner of a session that was handed over with its container. It
+// is never alive, so the first coordinator to notice takes the session.
+const nobody = "-"
+
+// A Ref names a session. Its Tenant is an id, and its Session may be any text.
+type Ref struct {
+	Tenant  string `json:"tenant"`
+	Session string `json:"session"`
+}
+
+func (r Ref) key() string { return r.Tenant + "." + r.Session }
+
+func refOf(key string) Ref {
+	tenant, session, _ := strings.Cut(key, ".")
+	return Ref{tenant, session}
+}
+
+func (r Ref) notFound() error { return fault.NotFound.Errorf("there is no session %.64q", r.Session) }
+
+// A record is all that is stored of a session besides its log and its files.
+type record struct {
+	Model      string   `json:"model"`
+	Image      string   `json:"image"`
+	AllowHosts []string `json:"allow_hosts"`
+
+	Title      string    `json:"title,omitempty"`
+	LastStatus string    `json:"last_status,omitempty"`
+	Created    time.Time `json:"created"`
+	Updated    time.Time `json:"updated"`
+
+	// A session exists for its tenant only between these two.
+	Cloning  bool `json:"cloning,omitempty"`
+	Deleting bool `json:"deleting,omitempty"`
+
+	// Owner is a coordinator, or nobody. Without one, there is no container.
+	Owner string `json:"owner,omitempty"`
+	Epoch uint64 `json:"epoch"`
+
+	// Node holds the files as Copy. Made says that it has confirmed that.
+	Node string `json:"node,omitempty"`
+	Copy string `json:"copy,omitempty"`
+	Made bool   `json:"made,omitempty"`
+
+	Mail    mail `json:"mail"`
+	Running bool `json:"running,omitempty"` // a task has started
+}
+
+// busy reports whether a task is queued or running.
+func (r *record) busy() bool { return r.Running || len(r.Mail.Waiting) > 0 }
+
+func (r *record) claim(ref Ref) control.Claim {
+	return control.Claim{Copy: control.Copy{ID: r.Copy, Tenant: ref.Tenant, Session: ref.Session}, Epoch: r.Epoch}
+}
+
+func (r *record) state() client.State {
+	switch {
+	case r.Running:
+		return client.StateRunning
+	case r.busy():
+		return client.StateQueued
+	}
+	return client.StateIdle
+}
+
+func (r *record) public(ref Ref) client.Session {
+	return client.Session{
+		ID: ref.Session, State: r.state(), Node: r.Node, Title: r.Title, LastStatus: r.LastStatus,
+		Model: r.Model, Image: r.Image, AllowHosts: append([]string{}, r.AllowHosts...),
+		Created: r.Created, Updated: r.Updated,
+	}
+}
+
+// read returns a session's record as the store's leader has it.
+func (s *Service) read(ctx context.Context, ref Ref) (record, error) {
+	if !id.Valid(ref.Session) {
+		return record{}, ref.notFound()
+	}
+	entry, err := s.records.Get(ctx, ref.key())
+	if errors.Is(err, fault.NotFound) || entry.Value.Deleting {
+		return record{}, ref.notFound()
+	}
+	return entry.Value, err
+}
+
+// peek returns a session's record, which may be a moment old.
+func (s *Service) peek(ctx context.Context, ref Ref) (record, error) {
+	if entry, ok := s.records.Cached(ref.key()); ok && !entry.Value.Deleting {
+		return entry.Value, nil
+	}
+	return s.read(ctx, ref)
+}
+
+// update changes a session's record. change may run more than once.
+func (s *Service) update(ctx context.Context, ref Ref, change func(*record) error) (record, error) {
+	if !id.Valid(ref.Session) {
+		return record{}, ref.notFound()
+	}
+	entry, err := s.records.Update(ctx, ref.key(), func(r *record) error {
+		if r.Deleting {
+			return ref.notFound()
+		}
+		return change(r)
+	})
+	if errors.Is(err, fault.NotFound) {
+		err = ref.notFound()
+	}
+	return entry.Value, err
+}
+
+// recordsOf returns a tenant's records, which may be a moment old.
+func (s *Service) recordsOf(tenant string) []store.Entry[record] { return s.records.List(tenant + ".") }

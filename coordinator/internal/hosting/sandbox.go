@@ -1,0 +1,152 @@
+package hosting
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+)
+
+// A sandbox is an owner's [coordinator.Executor]. It gets a container when it
+// first needs one.
+type sandbox struct {
+	owner *session
+
+	mu       sync.Mutex
+	executor *dispatch.Executor
+	spec     control.Spec // that the executor has
+	started  bool
+	detached bool
+}
+
+// Execute implements [coordinator.Executor].
+func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	executor, err := b.current()
+	if err != nil {
+		return coordinator.Result{}, err
+	}
+	return executor.Execute(ctx, job)
+}
+
+func (b *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+	executor, err := b.current()
+	if err != nil {
+		return bus.Transferred{}, err
+	}
+	return executor.Step(ctx, step)
+}
+
+// start returns when a container is ready, under the tenant's settings of this
+// moment. The caller holds the session's turn.
+func (b *sandbox) start(ctx context.Context) error {
+	spec, err := b.owner.spec()
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	old, oldSpec := b.executor, b.spec
+	outdated := old != nil && !reflect.DeepEqual(spec, oldSpec)
+	if outdated {
+		b.executor = nil
+	}
+	b.mu.Unlock()
+	// Rules change when a container is attached again, but its environment doesn't.
+	if outdated && slices.Equal(spec.Secrets, oldSpec.Secrets) {
+		old.Detach()
+	} else if outdated {
+		if err := old.Close(); err != nil {
+			return err
+		}
+	}
+
+	executor, err := b.current()
+	if err == nil {
+		err = executor.Start(ctx)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.started = err == nil
+	return err
+}
+
+// attached reports whether the last start succeeded.
+func (b *sandbox) attached() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.started
+}
+
+func (b *sandbox) current() (*dispatch.Executor, error) {
+	b.mu.Lock()
+	executor := b.executor
+	b.mu.Unlock()
+	if executor != nil {
+		return executor, nil
+	}
+	h := b.owner
+	spec, err := h.spec()
+	if err != nil {
+		return nil, err
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.detached {
+		return nil, errMoved
+	} else if b.executor == nil {
+		settings := h.service.config.Settings
+		settings.Owner = fmt.Sprint(h.epoch)
+		b.executor, b.spec = dispatch.New(h.service.config.Conn, placement{h, spec}, settings), spec
+	}
+	return b.executor, nil
+}
+
+// detach lets go of the container for good, and leaves it running.
+func (b *sandbox) detach() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.detached = true; b.executor != nil {
+		b.executor.Detach()
+		b.executor = nil
+	}
+}
+
+// stopContainer detaches, and removes the container, whichever owner started it.
+func (b *sandbox) stopContainer(ctx context.Context) error {
+	b.detach()
+	return placement{owner: b.owner}.Stop(ctx, "")
+}
+
+// spec describes the session's sandbox, within what its tenant is allowed now.
+func (h *session) spec() (control.Spec, error) {
+	config := h.service.config
+	tenant, err := config.Tenants.ByID(h.life, h.ref.Tenant)
+	if err != nil {
+		return control.Spec{}, err
+	}
+	r, ok := h.record()
+	allowed := config.Tenants.Allowance(tenant)
+	switch {
+	case !ok:
+		return control.Spec{}, errMoved
+	case !slices.Contains(allowed.Images, r.Image):
+		return control.Spec{}, fault.Forbidden.Errorf("the tenant may no longer use this session's image, %q", r.Image)
+	}
+	own, err := config.Tenants.OpenSecrets(tenant)
+	if err != nil {
+		return control.Spec{}, err
+	}
+
+	spec := config.Sandbox
+	spec.Usual, spec.Container.Image = r.Image == spec.Container.Image, r.Image
+	spec.AllowHosts, spec.TenantDisk = allowed.Keep(r.AllowHosts), tenant.MaxDisk
+	spec.Secrets = usableSecrets(spec.AllowHosts, own, config.Sandbox.Secrets)
+	return spec, nil
+}

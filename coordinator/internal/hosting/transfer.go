@@ -1,0 +1,141 @@
+package hosting
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/size"
+)
+
+const abortTimeout = 2 * time.Second
+
+var stepTransfer = operation[bus.Transfer, bus.Transferred]{"transfer", (*session).step}
+
+func (h *session) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+	answer, err := h.sandbox.step(ctx, step)
+	if errors.Is(err, dispatch.ErrClosed) { // the container was attached again
+		err = errMoved
+	}
+	return answer, err
+}
+
+// Download reads a file, an artifact, the archive or the diff out of a sandbox.
+func (s *Service) Download(ctx context.Context, ref Ref, op bus.TransferOp, path string) (io.ReadCloser, error) {
+	if _, err := s.visible(ctx, ref); err != nil {
+		return nil, err
+	}
+	// An archive has headers, and a diff has both sides, on top of the files' bytes.
+	limit := 2 * s.config.Sandbox.Disk
+	t := s.newTransfer(ctx, ref, op, path, limit)
+	for len(t.output) == 0 && !t.done {
+		if err := t.advance(nil, true); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+	}
+	return t, nil
+}
+
+// Upload writes a file or an archive into a sandbox, or marks the base of its diff.
+func (s *Service) Upload(ctx context.Context, ref Ref, op bus.TransferOp, path string, body io.Reader) error {
+	if _, err := s.visible(ctx, ref); err != nil {
+		return err
+	}
+	tenant, err := s.tenant(ctx, ref.Tenant)
+	if err != nil {
+		return err
+	}
+	if err := s.checkDisk(tenant); err != nil {
+		return err
+	}
+	limit := min(s.config.MaxUpload, s.config.Sandbox.Disk)
+	if tenant.MaxDisk > 0 {
+		limit = min(limit, tenant.MaxDisk)
+	}
+
+	t := s.newTransfer(ctx, ref, op, path, limit)
+	defer t.Close()
+	var chunk bytes.Buffer
+	for end := false; !t.done; {
+		if chunk.Reset(); !end {
+			_, err := io.CopyN(&chunk, body, bus.TransferChunk)
+			if end = errors.Is(err, io.EOF); err != nil && !end {
+				return fmt.Errorf("read the request: %w", err)
+			}
+		}
+		if err := t.advance(chunk.Bytes(), end); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A transfer takes an operation through its steps, each of which goes to
+// whichever coordinator owns the session then. Reading it gives the output.
+type transfer struct {
+	do   func(context.Context, bus.Transfer) (bus.Transferred, error)
+	ctx  context.Context
+	next bus.Transfer
+	room int64 // for more output
+
+	output []byte
+	done   bool
+}
+
+func (s *Service) newTransfer(ctx context.Context, ref Ref, op bus.TransferOp, path string, limit int64) *transfer {
+	return &transfer{
+		do: func(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+			return stepTransfer.do(ctx, s, ref, step)
+		},
+		ctx: ctx, next: bus.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, room: limit,
+	}
+}
+
+func (t *transfer) advance(input []byte, end bool) error {
+	step := t.next
+	step.Data, step.End = input, end
+	answer, err := t.do(t.ctx, step)
+	if err != nil {
+		return err
+	}
+	t.next = bus.Transfer{ID: step.ID, Step: step.Step + 1}
+	t.output, t.done = answer.Data, answer.Done
+	// An empty step costs a little too, so that a sandbox can't go on for ever.
+	if t.room -= int64(max(len(answer.Data), 4*size.KiB)); t.room < 0 && !t.done && end {
+		return fault.TooLarge.Errorf("the sandbox's answer is longer than its files can be (--disk)")
+	}
+	if answer.Error != nil {
+		return answer.Error
+	}
+	return nil
+}
+
+func (t *transfer) Read(p []byte) (int, error) {
+	for len(t.output) == 0 {
+		if t.done {
+			return 0, io.EOF
+		} else if err := t.advance(nil, true); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, t.output)
+	t.output = t.output[n:]
+	return n, nil
+}
+
+// Close gives up an unfinished operation.
+func (t *transfer) Close() error {
+	if !t.done {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), abortTimeout)
+		defer cancel()
+		_, _ = t.do(ctx, bus.Transfer{ID: t.next.ID, Step: max(t.next.Step, 1), Abort: true}) // or else it times out
+	}
+	return nil
+}

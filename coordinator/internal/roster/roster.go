@@ -1,0 +1,87 @@
+// Package roster owns one coordinator's view of which members of the service
+// are alive.
+//
+// Its clock is the coordinator's own heartbeat, heard back over NATS. So time
+// stands still while the coordinator is paused or cut off, and it never takes
+// its own trouble for the death of others. A wrong verdict is safe all the same:
+// it leads to a takeover, and that is fenced.
+package roster
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/control"
+)
+
+// forgetAfter is the silence, in heartbeats, after which a member is dropped.
+const forgetAfter = 3600
+
+// A Roster is safe for concurrent use.
+type Roster struct {
+	self string
+	sub  *nats.Subscription
+
+	mu      sync.Mutex
+	now     int       // in heartbeats
+	ticked  time.Time // when it last moved
+	members map[string]entry
+}
+
+type entry struct {
+	control.Member
+	heard int
+}
+
+// Open listens for members, of which self is this coordinator.
+func Open(conn *nats.Conn, self string) (r *Roster, err error) {
+	r = &Roster{self: self, members: map[string]entry{}}
+	r.sub, err = control.Listen(conn, r.hear)
+	return r, err
+}
+
+func (r *Roster) hear(member control.Member) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A roll call, or the end of a pause, brings several beats at once.
+	if member.ID == r.self && time.Since(r.ticked) > control.BeatInterval*3/4 {
+		r.now, r.ticked = r.now+1, time.Now()
+		maps.DeleteFunc(r.members, func(_ string, e entry) bool { return r.now-e.heard > forgetAfter })
+	}
+	r.members[member.ID] = entry{member, r.now}
+}
+
+// Silence returns how long a member has not been heard, and whether it said
+// that it was leaving. An unknown one is silent from the first question.
+func (r *Roster) Silence(id string) (silence time.Duration, left bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e, known := r.members[id]
+	if !known {
+		e = entry{control.Member{ID: id}, r.now}
+		r.members[id] = e
+	}
+	return time.Duration(r.now-e.heard) * control.BeatInterval, e.Left
+}
+
+// Nodes returns the nodes that have been heard lately, by id.
+func (r *Roster) Nodes() map[string]control.NodeStatus {
+	const lately = 3 // heartbeats
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	nodes := map[string]control.NodeStatus{}
+	for id, e := range r.members {
+		if e.Node != nil && !e.Left && r.now-e.heard <= lately {
+			nodes[id] = *e.Node
+		}
+	}
+	return nodes
+}
+
+// Close stops listening.
+func (r *Roster) Close() {
+	_ = r.sub.Unsubscribe() // fails only if it is already done
+}

@@ -1,0 +1,169 @@
+// Package server is the coordinator of a hosted service: the HTTP API, the
+// console and the MCP endpoint, over tenants and sessions that JetStream keeps.
+// It runs no sandbox itself, and needs a node on the same NATS.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/api"
+	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/store"
+	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/provider"
+)
+
+// A Server is an [http.Handler]. It is safe for concurrent use.
+type Server struct {
+	api      *api.API
+	service  *hosting.Service
+	adminKey string
+
+	closers []func() error // in the order of opening
+	close   func() error
+}
+
+// Open joins the service on conn, which the caller keeps open until the server
+// is closed, and resumes the tasks that no coordinator is running.
+func Open(ctx context.Context, conn *nats.Conn, config Config) (*Server, error) {
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{}
+	s.close = sync.OnceValue(s.unwind)
+	if err := s.open(ctx, conn, config); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) open(ctx context.Context, conn *nats.Conn, config Config) error {
+	manual, err := coordinator.Describe(config.Agent)
+	if err != nil {
+		return err
+	}
+	stored, err := store.Open(ctx, conn, config.Replicas)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() error { stored.Close(); return nil })
+	tenants, err := tenancy.Open(ctx, stored, tenancy.Config{
+		AdminKey: config.AdminKey, SecretKey: config.SecretKey,
+		Server: tenancy.Allowance{Images: config.Images, Models: config.Models, AllowHosts: config.Sandbox.AllowHosts},
+	})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, tenants.Close)
+
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	hosted := config.hosting(tenants)
+	hosted.Conn, hosted.Store, hosted.Metrics = conn, stored, metrics
+	if s.service, err = hosting.Open(ctx, hosted); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() error { s.service.Close(); return nil })
+	s.api, err = api.New(ctx, api.Config{
+		Service: s.service, Tenants: tenants, Store: stored, Log: config.Log, Metrics: metrics,
+		MaxUpload: config.MaxUpload, MaxScript: config.Sandbox.Limits.Script, Describe: manual,
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.service.Start(); err != nil {
+		return err
+	}
+	// Last, since a key that a failed start had made would never be shown.
+	s.adminKey, err = tenants.EnsureAdminKey(ctx)
+	return err
+}
+
+// resolve fills in the defaults and checks the rest.
+func (c Config) resolve() (Config, error) {
+	c.Replicas = cmp.Or(c.Replicas, 1)
+	c.MaxTasks = cmp.Or(c.MaxTasks, 64)
+	c.MaxUpload = cmp.Or(c.MaxUpload, size.GiB)
+	c.IdleTimeout = cmp.Or(c.IdleTimeout, 10*time.Minute)
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	c.Sandbox.Disk = cmp.Or(c.Sandbox.Disk, 10*size.GiB)
+	c.Sandbox.Limits = c.Sandbox.Limits.WithDefaults()
+	if len(c.Sandbox.Shell) == 0 {
+		c.Sandbox.Shell = []string{"bash"}
+	}
+	switch {
+	case len(c.Images) == 0:
+		return c, errors.New("a server needs an image for its sandboxes")
+	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.Sandbox.Disk) < 0 || min(c.IdleTimeout, c.Retention) < 0:
+		return c, errors.New("a server's limits can't be negative")
+	}
+	return c, c.Sandbox.Limits.Validate()
+}
+
+func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
+	box := c.Sandbox
+	spec := control.Spec{
+		Container: control.Container{Image: c.Images[0], Runtime: box.Runtime, Memory: box.Memory, CPUs: box.CPUs, Pids: box.Pids},
+		Env:       box.Env, MaxConnections: box.MaxConnections, MaxBytes: box.MaxBytes, Disk: box.Disk,
+	}
+	for _, secret := range box.Secrets {
+		spec.Secrets = append(spec.Secrets, control.Secret(secret))
+	}
+	return hosting.Config{
+		Tenants: tenants, Log: c.Log, Alone: c.Alone,
+		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins,
+		Sandbox: spec, Settings: bus.Settings{Shell: box.Shell, Limits: box.Limits},
+		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
+		Provider: func(tenant tenancy.Tenant, model string) (provider.Provider, error) {
+			key, err := tenants.ProviderKey(tenant)
+			if err != nil {
+				return nil, err
+			} else if c.Provider == nil {
+				return nil, errors.New("the server has no model")
+			}
+			return c.Provider(Account{Provider: tenant.Provider, BaseURL: tenant.BaseURL, Key: key}, model)
+		},
+	}
+}
+
+// NewAdminKey returns the admin key that this start made, or "". It is stored
+// only as a hash, so this is the one chance to show it.
+func (s *Server) NewAdminKey() string { return s.adminKey }
+
+// ServeHTTP implements [http.Handler].
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.api.ServeHTTP(w, r) }
+
+// Drain makes /readyz fail and refuses new work, and waits until the tasks and
+// scripts under way have ended or ctx has. Then it ends the event streams.
+func (s *Server) Drain(ctx context.Context) {
+	s.service.Drain(ctx)
+	s.api.EndStreams()
+}
+
+// Close leaves unfinished tasks, with their containers, to the next coordinator.
+// It may be called twice.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) unwind() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
