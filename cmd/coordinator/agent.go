@@ -49,8 +49,8 @@ func attended() bool {
 }
 
 // asking adds the questions of --ask to a renderer, where someone can answer.
-func asking(agent *coordinator.Agent, opts coordinator.Options, out renderer) renderer {
-	if !opts.Attended {
+func asking(agent chat.Agent, attended bool, out renderer) renderer {
+	if !attended {
 		return out
 	}
 	return chat.Asker(agent, os.Stdin, os.Stderr, out)

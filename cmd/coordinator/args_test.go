@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/urfave/cli/v2"
 )
 
 func TestFlagsFirst(t *testing.T) {
@@ -38,12 +40,22 @@ func TestFlagsFirst(t *testing.T) {
 }
 
 func TestEveryFlagHasItsVariable(t *testing.T) {
-	for _, flag := range allFlags(newApp().Commands) {
+	commands := slices.DeleteFunc(newApp().Commands, func(c *cli.Command) bool { return c.Name == "tenants" })
+	for _, flag := range allFlags(commands) {
 		for _, name := range flag.Names() {
 			want := "BERTH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 			if !slices.Contains(flag.GetEnvVars(), want) {
 				t.Errorf("--%s reads %q, not %s", name, flag.GetEnvVars(), want)
 			}
+		}
+	}
+}
+
+// BERTH_MAX_TASKS or BERTH_BASE_URL in an operator's shell is meant for the server.
+func TestNoVariableReachesATenant(t *testing.T) {
+	for _, flag := range allFlags([]*cli.Command{tenantsCommand()}) {
+		if name := flag.Names()[0]; (name == "server" || name == "json") != (len(flag.GetEnvVars()) > 0) {
+			t.Errorf("--%s reads %q", name, flag.GetEnvVars())
 		}
 	}
 }

@@ -14,12 +14,35 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/cmd/coordinator/internal/patchview"
-	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/plain"
 )
+
+// A workspace is a session, here or on a server, that may work on a copy of a directory.
+type workspace interface {
+	ID() string
+	Dir() string
+	IsCopy() bool
+	SaveDiff(ctx context.Context) (path string, err error)
+	Apply(ctx context.Context, patch io.Reader) error
+}
+
+// afterWork offers a copy's diff, however the work ended, and returns the first
+// error. If silent, it asks nothing.
+func afterWork(c *cli.Context, session workspace, silent bool, workErr error) error {
+	err := offerDiff(c, session, !silent && attended())
+	switch {
+	case err == nil:
+		return workErr
+	case workErr == nil:
+		return exitError{exitFailed, err}
+	}
+	fmt.Fprintln(os.Stderr, "coordinator:", plain.Text(err.Error()))
+	return workErr
+}
 
 // offerDiff ends a run on a copy. It shows what has changed, and applies that
 // if the user says so, or else tells how to. It prints only to standard error.
-func offerDiff(c *cli.Context, session *local.Session, interactive bool) error {
+func offerDiff(c *cli.Context, session workspace, interactive bool) error {
 	if !session.IsCopy() {
 		return nil
 	}

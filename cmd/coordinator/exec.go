@@ -10,12 +10,14 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/remote"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
 )
 
 type execFlags struct {
 	session sessionFlags
+	server  string
 	json    bool
 }
 
@@ -29,6 +31,7 @@ func execCommand() *cli.Command {
 		Flags: append(slices.Concat(f.session.list(), policyFlags(), mcpFlags()),
 			boolFlag("", "json", "print the script.result event", &f.json),
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
+			serverFlag(&f.server),
 		),
 		Action: f.run,
 	}
@@ -47,6 +50,9 @@ func (f *execFlags) run(c *cli.Context) error {
 		return err
 	}
 	script = strings.TrimPrefix(script, byteOrderMark)
+	if f.server != "" {
+		return f.runOnServer(c, script, text)
+	}
 	session, err := f.session.open(c)
 	if err != nil {
 		return err
@@ -63,8 +69,21 @@ func (f *execFlags) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	last, err := render(agent.Exec(c.Context, script, text), asking(agent, opts, view.NewOutput(os.Stderr)))
+	last, err := render(agent.Exec(c.Context, script, text), asking(agent, opts.Attended, view.NewOutput(os.Stderr)))
 	return afterWork(c, session, f.json, f.report(last, err, session.ID()))
+}
+
+func (f *execFlags) runOnServer(c *cli.Context, script string, text map[string]string) error {
+	if err := checkRemoteFlags(c); err != nil {
+		return err
+	}
+	return f.session.onServer(c, f.server, f.json, func(agent *remote.Agent, session string) error {
+		last, err := render(agent.Exec(c.Context, script, text), asking(agent, attended(), view.NewOutput(os.Stderr)))
+		if remote.Refused(err) {
+			return err
+		}
+		return f.report(last, err, session)
+	})
 }
 
 // report prints the script's result, and returns how to exit.

@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/docker/go-units"
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/bus"
@@ -43,67 +40,6 @@ func listFlag(group, name, usage string) *cli.StringSliceFlag {
 	return &cli.StringSliceFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), KeepSpace: true}
 }
 
-// amountFlag is a flag for something that must be above zero. Its default is
-// the API's, which shown only tells.
-func amountFlag[T amount](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
-	return &cli.GenericFlag{
-		Category: group, Name: name, Usage: usage, EnvVars: env(name),
-		DefaultText: shown, Value: positive[T]{value, parse},
-	}
-}
-
-type amount interface {
-	int | int64 | float64 | time.Duration
-}
-
-type positive[T amount] struct {
-	value *T
-	parse func(string) (T, error)
-}
-
-func (p positive[T]) String() string { return "" }
-
-func (p positive[T]) Set(text string) error {
-	value, err := p.parse(strings.TrimSpace(text))
-	if err == nil && value <= 0 {
-		err = errors.New("it must be above zero")
-	}
-	*p.value = value
-	return err
-}
-
-func parseCount[T int | int64](text string) (T, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil {
-		return 0, errors.New("it must be a whole number")
-	}
-	return T(n), nil
-}
-
-func parseNumber(text string) (float64, error) {
-	n, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsInf(n, 0) || math.IsNaN(n) {
-		return 0, errors.New("it must be a number, such as 2 or 0.5")
-	}
-	return n, nil
-}
-
-func parseSize(text string) (int64, error) {
-	n, err := units.RAMInBytes(text)
-	if err != nil {
-		return 0, errors.New("it must be a size, such as 64k, 512m or 2g")
-	}
-	return n, nil
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, errors.New("it must be a time with a unit, such as 30s or 5m")
-	}
-	return d, nil
-}
-
 func dataDirFlag(dir *local.DataDir) cli.Flag {
 	flag := stringFlag("", "data-dir", "keep sessions in `DIR`", (*string)(dir))
 	flag.DefaultText = "~/.local/share/berth"
@@ -117,6 +53,20 @@ type sessionFlags struct {
 }
 
 func (s *sessionFlags) list() []cli.Flag {
+	return append([]cli.Flag{
+		&cli.StringFlag{
+			Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
+			EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: &s.opts.Dir,
+		},
+		dataDirFlag(&s.opts.DataDir),
+		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
+		boolFlag("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.opts.Copy),
+		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &s.opts.Container.GitWrite),
+	}, s.sandboxFlags()...)
+}
+
+// sandboxFlags are those that have nothing to do with a directory of this machine.
+func (s *sessionFlags) sandboxFlags() []cli.Flag {
 	s.shell, s.opts.Container.Image = "bash", sandbox.DefaultImage
 	container, limits, defaults := &s.opts.Container, &s.opts.Limits, bus.Limits{}.WithDefaults()
 	sizeLimit := func(name, usage string, value *int64, def int64) cli.Flag {
@@ -126,20 +76,11 @@ func (s *sessionFlags) list() []cli.Flag {
 		return amountFlag(groupLimits, name, usage, def.String(), value, parseDuration)
 	}
 	return append([]cli.Flag{
-		&cli.StringFlag{
-			Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
-			EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: &s.opts.Dir,
-		},
-		dataDirFlag(&s.opts.DataDir),
-		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
-		boolFlag("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.opts.Copy),
-
 		stringFlag(groupSandbox, "image", "use the Docker image `NAME`", &container.Image),
 		stringFlag(groupSandbox, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
 		stringFlag(groupSandbox, "runner", "mount the runner at `PATH`", &s.opts.Runner),
 		stringFlag(groupSandbox, "shell", "run each command with `PROGRAM` -c", &s.shell),
 		listFlag(groupSandbox, "env", "give commands `NAME[=VALUE]`; nothing else is inherited"),
-		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &container.GitWrite),
 		amountFlag(groupSandbox, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
 		amountFlag(groupSandbox, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
 		amountFlag(groupSandbox, "pids", "`N` processes and threads", "1024", &container.Pids, parseCount),
@@ -158,8 +99,8 @@ func (s *sessionFlags) list() []cli.Flag {
 	}, networkFlags(&s.opts.Network)...)
 }
 
-// open starts the session that the flags describe.
-func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
+// options returns what the flags say.
+func (s *sessionFlags) options(c *cli.Context) (local.Options, error) {
 	opts := s.opts
 	opts.Shell, opts.Progress, opts.Env = strings.Fields(s.shell), os.Stderr, map[string]string{}
 	for _, entry := range c.StringSlice("env") {
@@ -169,13 +110,20 @@ func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
 		}
 		switch {
 		case name == "":
-			return nil, errors.New("--env needs a name: write --env NAME or --env NAME=VALUE")
+			return opts, errors.New("--env needs a name: write --env NAME or --env NAME=VALUE")
 		case !ok:
-			return nil, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
+			return opts, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
 		}
 		opts.Env[name] = value
 	}
-	if err := applyNetwork(c, &opts.Network); err != nil {
+	err := applyNetwork(c, &opts.Network)
+	return opts, err
+}
+
+// open starts the session that the flags describe.
+func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
+	opts, err := s.options(c)
+	if err != nil {
 		return nil, err
 	}
 	return local.Open(c.Context, opts)

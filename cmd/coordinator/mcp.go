@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/mcptools"
 )
@@ -20,12 +21,17 @@ func mcpFlags() []cli.Flag {
 
 // connectMCP starts the servers that --mcp-config declares, if any.
 func connectMCP(c *cli.Context, session *local.Session) (*mcptools.Servers, error) {
-	return mcptools.Connect(c.Context, mcptools.Config{
+	return mcptools.Connect(c.Context, mcpConfig(c, session.Dir(), session))
+}
+
+// mcpConfig returns what mcpFlags say.
+func mcpConfig(c *cli.Context, workspace string, executor coordinator.Executor) mcptools.Config {
+	return mcptools.Config{
 		Files:        c.StringSlice("mcp-config"),
-		Workspace:    session.Dir(),
-		Executor:     session,
+		Workspace:    workspace,
+		Executor:     executor,
 		WebSearch:    c.Bool("web-search") || c.String("web-search-url") != "",
 		WebSearchURL: c.String("web-search-url"),
 		Warn:         func(text string) { fmt.Fprintln(os.Stderr, "coordinator: warning:", text) },
-	})
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/coordinator/server"
 	"github.com/berth/berth/provider"
 )
 
@@ -20,6 +21,9 @@ const (
 	// copilotModel speaks Chat Completions, which not all of Copilot's models do.
 	copilotModel = "gpt-5-mini"
 )
+
+var errNoModel = errors.New("no model is set up: set OPENAI_API_KEY, give a compatible endpoint with --base-url, " +
+	"or run `coordinator login` and choose --provider codex or copilot")
 
 // providers are the values of --provider.
 var providers = map[string]struct {
@@ -56,36 +60,75 @@ func (m *modelFlags) list() []cli.Flag {
 	}
 }
 
-// build returns the provider for model, or for --model if that is "". A key
-// comes only from the environment, where other users' process listings don't
-// show it.
+// build returns the provider for model, or for --model if that is "".
 func (m *modelFlags) build(dataDir local.DataDir, model string) (provider.Provider, error) {
-	config := m.config
-	config.BaseURL = strings.TrimSpace(config.BaseURL)
-	openAIURL := cmp.Or(config.BaseURL, strings.TrimSpace(os.Getenv("OPENAI_BASE_URL")))
-	name := strings.ToLower(strings.TrimSpace(m.provider))
-	if name == "" && openAIURL != "" {
-		name = "compat"
-	}
-	name = cmp.Or(name, "openai")
-	kind, ok := providers[name]
-	if !ok {
-		return nil, fmt.Errorf("there is no --provider %q: use compat, openai, codex or copilot", m.provider)
-	}
-	config.Model = cmp.Or(model, config.Model, kind.model)
+	return m.open(dataDir, m.account(), model)
+}
 
-	if kind.hasLogin {
+// account returns the user's way to a model. A key comes only from the
+// environment, where other users' process listings don't show it.
+func (m *modelFlags) account() server.Account {
+	own := server.Account{Provider: strings.ToLower(strings.TrimSpace(m.provider)), BaseURL: strings.TrimSpace(m.config.BaseURL)}
+	if !providers[own.Provider].hasLogin {
+		own.BaseURL = cmp.Or(own.BaseURL, variable("OPENAI_BASE_URL"))
+		own.Key = variable("OPENAI_API_KEY")
+	}
+	return own
+}
+
+// accountOf fills in a tenant's account from the server's. The server's key
+// goes only to the server's URL, and its log-in only to tenants with no account.
+func (m *modelFlags) accountOf(tenant server.Account) server.Account {
+	own := m.account()
+	if tenant != (server.Account{}) && providers[own.Provider].hasLogin {
+		return tenant
+	}
+	if tenant.BaseURL != "" {
+		own.Key = ""
+	}
+	return server.Account{
+		Provider: cmp.Or(tenant.Provider, own.Provider),
+		BaseURL:  cmp.Or(tenant.BaseURL, own.BaseURL),
+		Key:      cmp.Or(tenant.Key, own.Key),
+	}
+}
+
+// mainModel returns --model, or its default.
+func (m *modelFlags) mainModel() string {
+	return cmp.Or(m.config.Model, providers[m.account().Provider].model, defaultModel)
+}
+
+// open returns an account's provider for model, or for --model if that is "".
+func (m *modelFlags) open(dataDir local.DataDir, account server.Account, model string) (provider.Provider, error) {
+	if account.Provider == "" && account.BaseURL != "" {
+		account.Provider = "compat"
+	}
+	name := cmp.Or(account.Provider, "openai")
+	if err := checkProvider(name); err != nil {
+		return nil, err
+	}
+	kind, config := providers[name], m.config
+	config.Model, config.BaseURL, config.APIKey = cmp.Or(model, m.mainModel()), account.BaseURL, account.Key
+	switch {
+	case kind.hasLogin:
 		var err error
 		if config.Credentials, err = credentials(dataDir, name); err != nil {
 			return nil, err
 		}
-		return kind.open(config)
+	case account.BaseURL == "" && account.Key == "":
+		return nil, errNoModel
+	default:
+		config.BaseURL = cmp.Or(account.BaseURL, openAIBaseURL)
 	}
-	config.APIKey = strings.TrimSpace(os.Getenv("OPENAI_API_KEY"))
-	if openAIURL == "" && config.APIKey == "" {
-		return nil, errors.New("no model is set up: set OPENAI_API_KEY, give a compatible endpoint with --base-url, " +
-			"or run `coordinator login` and choose --provider codex or copilot")
-	}
-	config.BaseURL = cmp.Or(openAIURL, openAIBaseURL)
 	return kind.open(config)
 }
+
+func checkProvider(name string) error {
+	if _, ok := providers[strings.ToLower(strings.TrimSpace(name))]; !ok {
+		return fmt.Errorf("there is no --provider %q: use compat, openai, codex or copilot", name)
+	}
+	return nil
+}
+
+// variable returns an environment variable without the space, or the CR, around it.
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }

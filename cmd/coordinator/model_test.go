@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/coordinator/server"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/provider"
 )
@@ -72,5 +73,29 @@ func TestSubscriptionsGetNoOpenAIKey(t *testing.T) {
 	}
 	if sent := server.Requests()[0]; sent.Options.Effort != "low" || strings.Contains(fmt.Sprint(sent.Header), "leaked") {
 		t.Errorf("sent %v and %s", sent.Header, sent.Body)
+	}
+}
+
+func TestTenantsAccounts(t *testing.T) {
+	type account = server.Account
+	t.Setenv("OPENAI_API_KEY", "ours")
+	t.Setenv("OPENAI_BASE_URL", "")
+	keyed := modelFlags{provider: "openai", config: provider.Config{BaseURL: "http://ours"}}
+	loggedIn := modelFlags{provider: "codex", config: provider.Config{BaseURL: "http://ours"}}
+	for _, tt := range []struct {
+		flags        modelFlags
+		tenant, want account
+	}{
+		{keyed, account{}, account{Provider: "openai", BaseURL: "http://ours", Key: "ours"}},
+		{keyed, account{Key: "theirs"}, account{Provider: "openai", BaseURL: "http://ours", Key: "theirs"}},
+		{keyed, account{Provider: "compat"}, account{Provider: "compat", BaseURL: "http://ours", Key: "ours"}},
+		{keyed, account{BaseURL: "http://theirs"}, account{Provider: "openai", BaseURL: "http://theirs"}},
+		{loggedIn, account{}, account{Provider: "codex", BaseURL: "http://ours"}},
+		{loggedIn, account{BaseURL: "http://theirs"}, account{BaseURL: "http://theirs"}},
+		{loggedIn, account{Key: "theirs"}, account{Key: "theirs"}},
+	} {
+		if got := tt.flags.accountOf(tt.tenant); got != tt.want {
+			t.Errorf("with %s, %+v became %+v, want %+v", tt.flags.provider, tt.tenant, got, tt.want)
+		}
 	}
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -27,12 +26,11 @@ func applyNetwork(c *cli.Context, network *sandbox.Network) error {
 	network.AllowHosts = words(c, "allow-host")
 	for _, entry := range words(c, "secret") {
 		// An entry is never quoted, in case it is the secret itself.
-		name, place, ok := strings.Cut(entry, "@")
-		if !ok || strings.Contains(name, "=") || strings.Contains(place, "://") {
+		secret, ok := parseSecret(entry)
+		if !ok {
 			return errors.New("--secret takes NAME@HOST, such as GH_TOKEN@github.com, with the value in the variable NAME")
 		}
-		secret := sandbox.Secret{Name: name, Value: strings.TrimSpace(os.Getenv(name))}
-		if secret.Host, secret.Header, _ = strings.Cut(place, "/"); secret.Value == "" {
+		if secret.Value = variable(secret.Name); secret.Value == "" {
 			return fmt.Errorf("--secret for %s: the name before the @ must be a variable that is set here", secret.Host)
 		}
 		network.Secrets = append(network.Secrets, secret)
@@ -40,7 +38,16 @@ func applyNetwork(c *cli.Context, network *sandbox.Network) error {
 	return nil
 }
 
+// parseSecret reads NAME@HOST[:PORT][/HEADER].
+func parseSecret(entry string) (secret sandbox.Secret, ok bool) {
+	name, place, ok := strings.Cut(entry, "@")
+	host, header, _ := strings.Cut(place, "/")
+	return sandbox.Secret{Name: name, Host: host, Header: header}, ok && !strings.Contains(name, "=") && !strings.Contains(place, "://")
+}
+
 // words returns a repeatable flag's values, each of which may list several.
 func words(c *cli.Context, flag string) []string {
-	return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(flag), " "), ",", " "))
+	return splitWords(strings.Join(c.StringSlice(flag), " "))
 }
+
+func splitWords(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }

@@ -13,11 +13,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berth/berth/cmd/coordinator/internal/chat"
+	"github.com/berth/berth/cmd/coordinator/internal/remote"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/catalog"
-	"github.com/berth/berth/coordinator/local"
-	"github.com/berth/berth/internal/plain"
 )
 
 const resumeHint = "To continue, run again with --resume %s\n"
@@ -26,6 +25,7 @@ type runFlags struct {
 	session sessionFlags
 	model   modelFlags
 	agent   coordinator.Options
+	server  string
 	json    bool
 }
 
@@ -40,23 +40,23 @@ func runCommand() *cli.Command {
 			"The model's key is read from OPENAI_API_KEY.",
 		Flags: slices.Concat(f.session.list(), f.model.list(), loopFlags(&f.agent), policyFlags(), mcpFlags(), []cli.Flag{
 			boolFlag("", "json", "print one event a line", &f.json),
-			pluginFlag(),
+			pluginFlag(), serverFlag(&f.server),
 		}),
 		Action: f.run,
 	}
 }
 
 func (f *runFlags) run(c *cli.Context) error {
+	if f.server != "" {
+		return f.runOnServer(c)
+	}
 	model, err := f.model.chooseModels(f.session.opts.DataDir, &f.agent)
 	if err != nil {
 		return err
 	}
-	var prompt string
-	chatting := !c.Args().Present() && !f.json && attended()
-	if !chatting {
-		if prompt, err = f.prompt(c); err != nil {
-			return err
-		}
+	prompt, chatting, err := f.task(c)
+	if err != nil {
+		return err
 	}
 	session, err := f.session.open(c)
 	if err != nil {
@@ -86,31 +86,42 @@ func (f *runFlags) run(c *cli.Context) error {
 		return notStarted(err)
 	}
 	if chatting {
-		err = f.chat(c.Context, agent, found, session.ID())
+		err = f.chat(c.Context, chatConfig(agent, found), session.ID())
 	} else {
 		err = f.runTask(c.Context, agent, prompt, session.ID())
 	}
 	return afterWork(c, session, f.json, err)
 }
 
-// afterWork offers a copy's diff, however the work ended, and returns the first error.
-func afterWork(c *cli.Context, session *local.Session, json bool, workErr error) error {
-	err := offerDiff(c, session, !json && attended())
-	switch {
-	case err == nil:
-		return workErr
-	case workErr == nil:
-		return exitError{exitFailed, err}
+// runOnServer leaves all but the terminal to a server.
+func (f *runFlags) runOnServer(c *cli.Context) error {
+	if err := checkRemoteFlags(c); err != nil {
+		return err
 	}
-	fmt.Fprintln(os.Stderr, "coordinator:", plain.Text(err.Error()))
-	return workErr
+	prompt, chatting, err := f.task(c)
+	if err != nil {
+		return err
+	}
+	f.agent.Attended = attended()
+	return f.session.onServer(c, f.server, f.json, func(agent *remote.Agent, session string) error {
+		if chatting {
+			return f.chat(c.Context, chat.Config{Agent: agent}, session)
+		}
+		return f.runTask(c.Context, agent, prompt, session)
+	})
 }
 
-func (f *runFlags) chat(ctx context.Context, agent *coordinator.Agent, found *catalog.Catalog, session string) error {
-	config := chat.Config{Agent: agent, In: os.Stdin, Out: os.Stdout, Progress: os.Stderr, Expand: found.Expand}
+// chatConfig returns a chat with a catalog's commands.
+func chatConfig(agent chat.Agent, found *catalog.Catalog) chat.Config {
+	config := chat.Config{Agent: agent, Expand: found.Expand}
 	for _, command := range found.Commands() {
 		config.Commands = append(config.Commands, chat.Command{Name: command.Name, Hint: command.ArgumentHint, Description: command.Description})
 	}
+	return config
+}
+
+func (f *runFlags) chat(ctx context.Context, config chat.Config, session string) error {
+	config.In, config.Out, config.Progress = os.Stdin, os.Stdout, os.Stderr
 	if dir, err := f.session.opts.DataDir.Path(); err == nil {
 		config.HistoryFile = filepath.Join(dir, "history")
 	}
@@ -119,13 +130,13 @@ func (f *runFlags) chat(ctx context.Context, agent *coordinator.Agent, found *ca
 	return err
 }
 
-func (f *runFlags) runTask(ctx context.Context, agent *coordinator.Agent, prompt, session string) error {
+func (f *runFlags) runTask(ctx context.Context, agent chat.Agent, prompt, session string) error {
 	var out renderer = newJSONLines(os.Stdout)
 	if !f.json {
 		out = view.New(view.Options{Out: os.Stdout, Progress: os.Stderr})
 	}
-	last, err := render(agent.Send(ctx, prompt), asking(agent, f.agent, out))
-	if err == nil || errors.Is(err, coordinator.ErrNoPrompt) {
+	last, err := render(agent.Send(ctx, prompt), asking(agent, f.agent.Attended, out))
+	if err == nil || errors.Is(err, coordinator.ErrNoPrompt) || remote.Refused(err) {
 		return err
 	}
 
@@ -141,6 +152,15 @@ func (f *runFlags) runTask(ctx context.Context, agent *coordinator.Agent, prompt
 		fmt.Fprintf(os.Stderr, resumeHint, session)
 	}
 	return exit
+}
+
+// task returns the prompt, unless this is a chat.
+func (f *runFlags) task(c *cli.Context) (prompt string, chatting bool, err error) {
+	if !c.Args().Present() && !f.json && attended() {
+		return "", true, nil
+	}
+	prompt, err = f.prompt(c)
+	return prompt, false, err
 }
 
 // prompt returns the task: the arguments, or else what is piped in.

@@ -1,17 +1,18 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"os"
-	"text/tabwriter"
-	"time"
+	"slices"
 
 	"github.com/charmbracelet/x/ansi"
-	"github.com/docker/go-units"
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/remote"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
+	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/plain"
 )
@@ -20,13 +21,14 @@ const titleWidth = 50
 
 type sessionsFlags struct {
 	dataDir local.DataDir
+	server  string
 	json    bool
 }
 
 func sessionsCommand() *cli.Command {
 	var f sessionsFlags
 	flags := func() []cli.Flag {
-		return []cli.Flag{dataDirFlag(&f.dataDir), boolFlag("", "json", "print one JSON object a line", &f.json)}
+		return []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server), boolFlag("", "json", "print one JSON object a line", &f.json)}
 	}
 	return &cli.Command{
 		Name:   "sessions",
@@ -37,8 +39,8 @@ func sessionsCommand() *cli.Command {
 			{Name: "list", Aliases: []string{"ls"}, Usage: "list sessions, the last used first", Flags: flags(), Action: f.list},
 			{Name: "show", Usage: "show what happened in a session", ArgsUsage: "ID", Flags: flags(), Action: f.show},
 			{
-				Name: "rm", Aliases: []string{"remove"}, Usage: "remove sessions, but not their workspaces", ArgsUsage: "ID...",
-				Flags: []cli.Flag{dataDirFlag(&f.dataDir)}, Action: f.remove,
+				Name: "rm", Aliases: []string{"remove"}, Usage: "remove sessions, but no directory that one worked on", ArgsUsage: "ID...",
+				Flags: []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server)}, Action: f.remove,
 			},
 		},
 	}
@@ -49,32 +51,57 @@ func (f *sessionsFlags) list(c *cli.Context) error {
 	if c.Args().Present() {
 		return showHelp(c)
 	}
+	if f.server != "" {
+		return f.listOnServer(c)
+	}
 	sessions, err := f.dataDir.Sessions()
-	if f.json {
-		enc := newEncoder(os.Stdout)
-		for _, info := range sessions {
-			err = errors.Join(err, enc.Encode(info))
-		}
+	return errors.Join(err, printList(f.json, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK", sessions, func(info local.Info) []string {
+		return []string{info.ID, info.Status, ago(info.Updated), info.Dir, title(info.Title)}
+	}))
+}
+
+func (f *sessionsFlags) listOnServer(c *cli.Context) error {
+	service, err := dial(c.Context, f.server, apiKeyVariable)
+	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK")
-	for _, info := range sessions {
-		fmt.Fprintf(table, "%s\t%s\t%s ago\t%s\t%s\n", info.ID, plain.Line(info.Status),
-			units.HumanDuration(time.Since(info.Updated)), plain.Line(info.Dir), ansi.Truncate(plain.Line(info.Title), titleWidth, "…"))
+	sessions, err := remote.Sessions(c.Context, service)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, table.Flush())
+	slices.SortStableFunc(sessions, func(a, b client.Session) int { return b.Updated.Compare(a.Updated) })
+	return printList(f.json, "ID\tSTATUS\tLAST USED\tMODEL\tTASK", sessions, func(s client.Session) []string {
+		status := string(s.State)
+		if s.State == client.StateIdle {
+			status = cmp.Or(s.LastStatus, status)
+		}
+		return []string{s.ID, status, ago(s.Updated), s.Model, title(s.Title)}
+	})
 }
+
+func title(text string) string { return ansi.Truncate(plain.Line(text), titleWidth, "…") }
 
 func (f *sessionsFlags) show(c *cli.Context) error {
 	if c.NArg() != 1 {
 		return errors.New("show takes one session's id")
 	}
+	events := f.dataDir.Events(c.Context, c.Args().First())
+	if f.server != "" {
+		service, err := dial(c.Context, f.server, apiKeyVariable)
+		if err != nil {
+			return err
+		}
+		session, err := remote.Find(c.Context, service, c.Args().First())
+		if err != nil {
+			return err
+		}
+		events = remote.Events(c.Context, service, session, 0)
+	}
 	var out renderer = newJSONLines(os.Stdout)
 	if !f.json {
 		out = view.New(view.Options{Out: os.Stdout, Progress: os.Stdout})
 	}
-	_, err := render(f.dataDir.Events(c.Context, c.Args().First()), out)
+	_, err := render(events, out)
 	return err
 }
 
@@ -82,9 +109,23 @@ func (f *sessionsFlags) remove(c *cli.Context) error {
 	if !c.Args().Present() {
 		return errors.New("rm takes the ids of the sessions to remove")
 	}
+	remove := f.dataDir.Remove
+	if f.server != "" {
+		service, err := dial(c.Context, f.server, apiKeyVariable)
+		if err != nil {
+			return err
+		}
+		remove = func(ctx context.Context, start string) error {
+			session, err := remote.Find(ctx, service, start)
+			if err != nil {
+				return err
+			}
+			return service.DeleteSession(ctx, session)
+		}
+	}
 	var errs []error
 	for _, session := range c.Args().Slice() {
-		errs = append(errs, f.dataDir.Remove(c.Context, session))
+		errs = append(errs, remove(c.Context, session))
 	}
 	return errors.Join(errs...)
 }

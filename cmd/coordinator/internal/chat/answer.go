@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/cmd/coordinator/internal/view"
-	"github.com/berth/berth/coordinator"
 )
 
 // answerDelay is how long an answer is kept back. The next question can't open
@@ -16,7 +15,7 @@ var answers = map[string]bool{"y": true, "yes": true, "n": false, "no": false}
 
 // An answerer passes the person's answers to the agent.
 type answerer struct {
-	agent *coordinator.Agent
+	agent Agent
 	view  *view.View
 
 	id    string // the last question that was answered

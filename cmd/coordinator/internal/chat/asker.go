@@ -32,7 +32,7 @@ type asker struct {
 // Asker wraps inner, so that the agent's approvals are asked on progress and
 // answered on in. Both are terminals. Ctrl-C stays a signal. If in can't be
 // read, calls are denied. Closing the result closes inner and restores in.
-func Asker(agent *coordinator.Agent, in, progress *os.File, inner Renderer) Renderer {
+func Asker(agent Agent, in, progress *os.File, inner Renderer) Renderer {
 	v, ok := inner.(*view.View)
 	if !ok {
 		v = view.NewOutput(progress)

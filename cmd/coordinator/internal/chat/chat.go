@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"os"
 	"strings"
 
@@ -16,9 +17,16 @@ import (
 	"github.com/berth/berth/coordinator"
 )
 
+// An Agent is a [coordinator.Agent], here or on a server.
+type Agent interface {
+	Send(ctx context.Context, text string) iter.Seq2[coordinator.Event, error]
+	Steer(ctx context.Context, text string) error
+	Approve(id string, allow bool) error
+}
+
 // Config says what a chat talks to.
 type Config struct {
-	Agent *coordinator.Agent
+	Agent Agent
 
 	// In and Progress are terminals. Out gets the agent's messages.
 	In, Out, Progress *os.File
