@@ -69,6 +69,16 @@ func (q *Queue) Release(name string) {
 	q.grant()
 }
 
+// Waiting counts the requests that have no place yet.
+func (q *Queue) Waiting() (n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, t := range q.tenants {
+		n += len(t.waiting)
+	}
+	return n
+}
+
 // Busy reports whether any place is held or waited for.
 func (q *Queue) Busy() bool {
 	q.mu.Lock()

@@ -9,12 +9,7 @@ import (
 
 // enqueue returns once a request of the tenant's is waiting. It reports its turn on served.
 func enqueue(ctx context.Context, q *Queue, name string, served chan<- string) {
-	waiting := func() int {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return len(q.tenant(name).waiting)
-	}
-	before := waiting()
+	before := q.Waiting()
 	go func() {
 		if q.Acquire(ctx, name) != nil {
 			served <- "withdrawn"
@@ -22,7 +17,7 @@ func enqueue(ctx context.Context, q *Queue, name string, served chan<- string) {
 			served <- name
 		}
 	}()
-	for waiting() == before {
+	for q.Waiting() == before {
 		runtime.Gosched()
 	}
 }

@@ -43,6 +43,7 @@ func newMetrics(s *Service) *metrics {
 	gauge("berth_capacity", "Containers that sessions may have.", nil, overNodes(func(n control.NodeStatus) int { return n.Capacity }))
 	gauge("berth_containers", "Containers that sessions have.", nil, overNodes(func(n control.NodeStatus) int { return n.Running }))
 	gauge("berth_warm_containers", "Containers in the pools.", nil, overNodes(func(n control.NodeStatus) int { return n.Warm }))
+	gauge("berth_waiting_tasks", "Tasks that wait for a place on this coordinator.", nil, s.tasks.Waiting)
 
 	return &metrics{
 		tasks:  factory.NewCounterVec(prometheus.CounterOpts{Name: "berth_tasks_total", Help: "Finished tasks, by status."}, []string{"status"}),
