@@ -71,12 +71,11 @@ type bucket struct {
 	timing timing
 }
 
-func streamName(table string) string    { return "KV_BERTH_" + table }
 func subjectPrefix(table string) string { return "$KV.BERTH_" + table + "." }
 
 func bucketConfig(table string, opts TableOptions, timing timing) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
-		Name: streamName(table), Subjects: []string{subjectPrefix(table) + ">"},
+		Name: "KV_BERTH_" + table, Subjects: []string{subjectPrefix(table) + ">"},
 		Storage: jetstream.FileStorage, MaxMsgsPerSubject: 1, MaxAge: opts.TTL, Discard: jetstream.DiscardNew,
 		AllowRollup: true, DenyDelete: true, AllowMsgTTL: true,
 	}
@@ -106,11 +105,7 @@ func (b bucket) read(ctx context.Context, key string) (record, error) {
 // keys asks the leader for the keys under prefix that have a value or a marker.
 func (b bucket) keys(ctx context.Context, prefix string) ([]string, error) {
 	return retry(ctx, b.timing, "list "+b.name, func(ctx context.Context) (keys []string, err error) {
-		stream, err := b.js.Stream(ctx, streamName(b.name)) // Info writes to its handle, so that can't be shared
-		if err != nil {
-			return nil, err
-		}
-		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(b.prefix+prefix+">"))
+		info, err := b.stream.Info(ctx, jetstream.WithSubjectFilter(b.prefix+prefix+">"))
 		if err != nil {
 			return nil, err
 		} else if info.Cluster != nil && info.Cluster.Leader == "" {

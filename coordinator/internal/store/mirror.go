@@ -98,14 +98,21 @@ func (m *mirror[T]) outdates(key string, r record) bool {
 	return r.revision > old.revision || r.revision == old.revision && old.exists() && !r.exists()
 }
 
+// wants saves decoding each of this process's writes a second time.
+func (m *mirror[T]) wants(key string, r record) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.outdates(key, r)
+}
+
 // apply takes a record if it is news. A nil mirror takes none.
 func (m *mirror[T]) apply(key string, r record) {
-	if m == nil || r.revision < m.guess(key).revision {
+	if m == nil || !m.wants(key, r) {
 		return
 	}
-	var value T
-	if r.exists() && json.Unmarshal(r.data, &value) != nil {
-		r.data = nil // Table.Get says what is wrong with it
+	value := new(T)
+	if json.Unmarshal(r.data, value) != nil {
+		value = nil // a marker, or a value of which Table.Get says what is wrong
 	}
 	for _, changed := range m.put(key, r, value) {
 		(*changed)(key)
@@ -113,21 +120,21 @@ func (m *mirror[T]) apply(key string, r record) {
 }
 
 // put returns the listeners to tell.
-func (m *mirror[T]) put(key string, r record, value T) []*func(string) {
+func (m *mirror[T]) put(key string, r record, value *T) []*func(string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.outdates(key, r) {
 		return nil
 	}
 	_, existed := m.live[key]
-	if r.exists() {
-		m.live[key] = mirrored[T]{r, value}
+	if value != nil {
+		m.live[key] = mirrored[T]{r, *value}
 		delete(m.graves, key)
 	} else {
 		m.graves[key] = grave{r, time.Now()}
 		delete(m.live, key)
 	}
-	if !existed && !r.exists() {
+	if !existed && value == nil {
 		return nil
 	}
 	return slices.Collect(maps.Keys(m.listeners))
