@@ -1,0 +1,40 @@
+// Words the events that take one sentence.
+
+import { count, duration } from "../lib/format.js";
+
+/** @import {SessionEvent} from "../api/types.js" */
+/** @import {IconName} from "../lib/icons.js" */
+
+/** @typedef {{tone: "neutral" | "warn" | "bad", icon: IconName, text: string, detail?: string}} Note */
+
+/**
+ * @param {SessionEvent} event
+ * @returns {Note | undefined}
+ */
+export function noteOn(event) {
+  switch (event.type) {
+    case "retry":
+      return { tone: "warn", icon: "retry", text: `Attempt ${event.attempt} failed, retrying in ${duration(event.wait_ms)}: ${event.error}` };
+    case "warning":
+      return { tone: "warn", icon: "alert", text: event.text };
+    case "call.refused":
+      return { tone: "bad", icon: "close", text: `Call refused: ${event.error}` };
+    case "nudge":
+      return { tone: "neutral", icon: "info", text: `Berth to the model: ${event.text}` };
+    case "compaction":
+      return { tone: "neutral", icon: "info", text: `Compacted ${count(event.replaced, "message")} into a summary`, detail: event.summary };
+    case "egress":
+      if (event.verdict === "allowed") return undefined;
+      return { tone: "warn", icon: "globe", text: `Network: ${event.host}, ${event.verdict}` };
+    case "action.pending":
+      if (event.kind !== "decision") return undefined;
+      return { tone: "neutral", icon: "info", text: `Pending: ${event.label}` };
+    case "action.resolved":
+      // A decision's fate is told, and a clean-up's only if it went wrong.
+      if (event.error) return { tone: "bad", icon: "close", text: `${event.label}: ${event.outcome} (${event.error})` };
+      if (event.outcome === "done") return undefined;
+      return { tone: "neutral", icon: "info", text: `${event.label}: ${event.outcome}` };
+    default:
+      return undefined;
+  }
+}
