@@ -9,10 +9,16 @@ import (
 	"path/filepath"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/docker"
 )
 
-const hostname = "berth"
+const (
+	hostname = "berth"
+
+	// runFolder holds what the node gives a sandbox, which can't write there.
+	runFolder = "run"
+)
 
 // prepareFolders makes what a sandbox needs in dir, besides its workspace.
 // Only dir's own mode keeps other users of the host out.
@@ -25,12 +31,12 @@ func prepareFolders(dir string, owner user) ([]docker.Mount, error) {
 		{Source: "tmp", Target: "/tmp"},
 		{Source: "artifacts", Target: bus.ArtifactDir},
 		{Source: "state", Target: bus.StateDir},
-		{Source: "run", Target: filepath.Dir(bus.SocketPath), ReadOnly: true},
+		{Source: runFolder, Target: filepath.Dir(bus.SocketPath), ReadOnly: true},
 	}
 	for i := range mounts {
 		path := filepath.Join(dir, mounts[i].Source)
 		mounts[i].Source = path
-		if err := errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755), giveTo(owner, path)); err != nil {
+		if err := makeFolder(path, owner); err != nil {
 			return nil, err
 		}
 	}
@@ -42,6 +48,25 @@ func prepareFolders(dir string, owner user) ([]docker.Mount, error) {
 		mounts = append(mounts, docker.Mount{Source: path, Target: "/etc/" + file.name, ReadOnly: true})
 	}
 	return mounts, nil
+}
+
+// makeFolder makes a folder to mount, or undoes what a sandbox did to its mode.
+func makeFolder(path string, owner user) error {
+	return errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755), giveTo(owner, path))
+}
+
+func runDir(dir string) string { return filepath.Join(dir, runFolder) }
+
+// offerCA gives the sandbox in dir a certificate to trust, or none for nil.
+func offerCA(dir string, pem []byte) error {
+	path := filepath.Join(runDir(dir), filepath.Base(bus.CAPath))
+	if pem != nil {
+		return errors.Join(os.WriteFile(path, pem, 0o644), os.Chmod(path, 0o644))
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // giveTo makes owner the owner of path. Unless this process is root, it is already.
@@ -81,21 +106,5 @@ func Purge(ctx context.Context, session, dir string) error {
 			return err
 		}
 	}
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-
-	// Tools such as Go leave read-only directories behind.
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = root.Chmod(path, 0o700) // if this fails, so does the removal, and says why
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
+	return disk.Remove(context.WithoutCancel(ctx), dir)
 }

@@ -1,99 +1,209 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/imagebuild"
+	"github.com/berth/berth/sandbox/internal/relay"
 )
 
-const runnerPath = "/berth/runner"
+// Labels on containers. Every one has the first.
+const (
+	labelSandbox      = "berth.sandbox"
+	labelSession      = "berth.session"      // a Node's
+	labelInstallation = "berth.installation" // a Node's
+	labelNode         = "berth.node"         // a Host's
+)
+
+const (
+	runnerPath = "/berth/runner"
+	exitKilled = 128 + 9
+
+	// dockerTimeout bounds a step that must not be cancelled halfway.
+	dockerTimeout = time.Minute
+)
+
+// A launcher starts containers and their relays, for a [Node] or a [Host].
+type launcher struct {
+	runner   string
+	progress io.Writer
+	main     *nats.Conn
+	docker   *docker.Client
+	gate     *embedded.Gate
+
+	stop       context.CancelFunc
+	ctx        context.Context // ends with close
+	background sync.WaitGroup
+}
+
+func newLauncher(ctx context.Context, main *nats.Conn, runner string, progress io.Writer) (_ *launcher, err error) {
+	l := &launcher{main: main, progress: cmp.Or(progress, io.Discard)}
+	if l.runner, err = findRunner(runner); err != nil {
+		return nil, err
+	}
+	if l.docker, err = docker.Connect(ctx); err != nil {
+		return nil, err
+	}
+	if l.gate, err = embedded.OpenGate(); err != nil {
+		return nil, errors.Join(err, l.docker.Close())
+	}
+	l.ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	return l, nil
+}
+
+// close stops watching containers, and leaves them running.
+func (l *launcher) close() error {
+	l.stop()
+	l.background.Wait()
+	l.gate.Close()
+	return l.docker.Close()
+}
+
+// A plan is all that it takes to start a sandbox.
+type plan struct {
+	id     bus.SandboxID // what the runner calls itself
+	name   string
+	labels map[string]string
+	Container
+
+	dir       string
+	owner     user
+	workspace []docker.Mount
+
+	// patience is how long the runner outlives its node.
+	patience time.Duration
+
+	// ca is the certificate that commands are to trust, if any.
+	ca []byte
+
+	// connect, unless nil, readies the relay before the runner starts.
+	connect func(*relay.Relay) error
+}
 
 // A sandbox is a started container and its relay.
 type sandbox struct {
 	container string
-	relay     *relay
-	wait      func() (exitCode int, err error)
-	gone      chan struct{}
+	relay     *relay.Relay
+
+	// exited is closed when the container is gone, or the launcher has closed.
+	// The relay is closed by then, and these say how it ended.
+	exited chan struct{}
+	code   int
+	lost   error
 }
 
 // launch starts a sandbox, or leaves no container behind.
-func (n *Node) launch(ctx context.Context, id bus.SandboxID, spec Spec) (*sandbox, error) {
-	config, err := n.configure(id, spec)
+func (l *launcher) launch(ctx context.Context, p plan) (*sandbox, error) {
+	config, err := l.configure(p)
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{gone: make(chan struct{})}
-	if s.container, err = n.create(ctx, config); err != nil {
+	container, err := l.create(ctx, config)
+	if err != nil {
 		return nil, err
 	}
 
 	// From here on, cancelling would leave it unknown whether the container runs.
-	ctx, cancel := context.WithTimeout(n.ctx, dockerTimeout)
+	ctx, cancel := context.WithTimeout(l.ctx, dockerTimeout)
 	defer cancel()
-	if s.relay, err = openRelay(id, spec, n.gate, n.main); err != nil {
-		return nil, errors.Join(err, n.docker.RemoveContainer(ctx, s.container))
+	s, err := l.watch(container, p.id, p.dir, "")
+	if err != nil {
+		return nil, errors.Join(err, l.docker.RemoveContainer(ctx, container))
 	}
-	s.wait = n.docker.WatchContainer(n.ctx, s.container)
-	if err := n.docker.StartContainer(ctx, s.container); err != nil {
-		s.relay.close()
-		n.background.Go(func() { _, _ = s.wait() })
-		return nil, errors.Join(err, n.docker.RemoveContainer(ctx, s.container))
+	err = offerCA(p.dir, p.ca)
+	if err == nil && p.connect != nil {
+		err = p.connect(s.relay)
+	}
+	if err == nil {
+		err = l.docker.StartContainer(ctx, container)
+	}
+	if err != nil {
+		s.relay.Close()
+		return nil, errors.Join(err, l.docker.RemoveContainer(ctx, container))
 	}
 	return s, nil
 }
 
+// watch opens a container's relay, and closes it when the container is gone.
+func (l *launcher) watch(container string, id bus.SandboxID, dir, pin string) (*sandbox, error) {
+	r, err := relay.Open(relay.Config{Main: l.main, Gate: l.gate, ID: id, Dir: runDir(dir), Pin: pin})
+	if err != nil {
+		return nil, err
+	}
+	s := &sandbox{container: container, relay: r, exited: make(chan struct{})}
+	wait := l.docker.WatchContainer(l.ctx, container)
+	l.background.Go(func() {
+		defer close(s.exited)
+		s.code, s.lost = wait()
+		r.Close()
+	})
+	return s, nil
+}
+
+// reason says why a sandbox has exited.
+func (s *sandbox) reason() string {
+	if s.lost != nil {
+		return fmt.Sprintf("Docker lost track of its container: %v", s.lost)
+	}
+	reason := fmt.Sprintf("its container exited with code %d", s.code)
+	if s.code == exitKilled {
+		reason += ", as it does when it is killed or out of memory (--memory)"
+	}
+	return reason
+}
+
 // configure prepares the sandbox's folders, and describes its container.
-func (n *Node) configure(id bus.SandboxID, spec Spec) (docker.Sandbox, error) {
-	spec, err := spec.resolve()
-	if err != nil {
-		return docker.Sandbox{}, err
-	}
-	mounts, owner, err := workspaceMounts(spec)
-	if err != nil {
-		return docker.Sandbox{}, err
-	}
-	own, err := prepareFolders(spec.Dir, owner)
+func (l *launcher) configure(p plan) (docker.Sandbox, error) {
+	own, err := prepareFolders(p.dir, p.owner)
 	if err != nil {
 		return docker.Sandbox{}, fmt.Errorf("prepare the sandbox's folders: %w", err)
 	}
 	return docker.Sandbox{
-		Name:     containerName(spec.Session),
-		Labels:   map[string]string{labelSandbox: string(id), labelSession: spec.Session, labelInstallation: n.opts.Installation},
-		Image:    spec.Image,
-		Runtime:  spec.Runtime,
-		Command:  []string{runnerPath, "serve", string(id), patience.String()},
+		Name:     p.name,
+		Labels:   p.labels,
+		Image:    p.Image,
+		Runtime:  p.Runtime,
+		Command:  []string{runnerPath, "serve", string(p.id), p.patience.String()},
 		Hostname: hostname,
 		Dir:      bus.WorkspaceDir,
-		UID:      owner.uid,
-		GID:      owner.gid,
-		Mounts:   append(append(mounts, own...), docker.Mount{Source: n.opts.Runner, Target: runnerPath, ReadOnly: true}),
-		Memory:   spec.Memory,
-		CPUs:     spec.CPUs,
-		Pids:     spec.Pids,
+		UID:      p.owner.uid,
+		GID:      p.owner.gid,
+		Mounts:   append(append(p.workspace, own...), docker.Mount{Source: l.runner, Target: runnerPath, ReadOnly: true}),
+		Memory:   p.Memory,
+		CPUs:     p.CPUs,
+		Pids:     p.Pids,
 	}, nil
 }
 
 // create makes the container. It first tries, since the image is nearly always
 // there and the name free, and mends each obstacle once.
-func (n *Node) create(ctx context.Context, config docker.Sandbox) (string, error) {
+func (l *launcher) create(ctx context.Context, config docker.Sandbox) (string, error) {
 	try := func() (string, error) {
-		ctx, cancel := context.WithTimeout(n.ctx, dockerTimeout)
+		ctx, cancel := context.WithTimeout(l.ctx, dockerTimeout)
 		defer cancel()
-		return n.docker.CreateSandbox(ctx, config)
+		return l.docker.CreateSandbox(ctx, config)
 	}
 	container, err := try()
 	if errors.Is(err, docker.ErrNoImage) {
-		if err := n.obtainImage(ctx, config.Image); err != nil {
+		if err := l.obtainImage(ctx, config.Image); err != nil {
 			return "", err
 		}
 		container, err = try()
 	}
 	if errors.Is(err, docker.ErrNameTaken) {
-		if err := n.docker.RemoveContainer(ctx, config.Name); err != nil {
+		if err := l.docker.RemoveContainer(ctx, config.Name); err != nil {
 			return "", err
 		}
 		container, err = try()
@@ -103,19 +213,19 @@ func (n *Node) create(ctx context.Context, config docker.Sandbox) (string, error
 
 // obtainImage builds the default image. Any other is the user's to provide: a
 // mistyped name must not fetch and run a stranger's.
-func (n *Node) obtainImage(ctx context.Context, image string) error {
+func (l *launcher) obtainImage(ctx context.Context, image string) error {
 	if !isDefaultImage(image) {
 		return missingImage(image)
 	}
-	return imagebuild.Ensure(ctx, n.docker, imagebuild.Options{Tag: DefaultImage, Progress: n.opts.Progress})
+	return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
 }
 
-func containerName(session string) string { return "berth-" + session }
+func containerName(id string) string { return "berth-" + id }
 
 func isDefaultImage(image string) bool {
 	return image == DefaultImage || image == DefaultImage+":latest"
 }
 
 func missingImage(image string) error {
-	return fmt.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
+	return fault.Invalid.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
 }

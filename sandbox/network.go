@@ -6,11 +6,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,7 +16,6 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/size"
-	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/sandbox/internal/egress"
 )
 
@@ -69,7 +65,10 @@ type Egress struct {
 }
 
 // NewEgress checks a network's rules, and prepares its proxy.
-func NewEgress(network Network) (*Egress, error) {
+func NewEgress(network Network) (*Egress, error) { return newEgress(network, nil, nil) }
+
+// newEgress makes a ledger and an authority where it is given none.
+func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authority) (*Egress, error) {
 	if network.MaxConnections < 0 || network.MaxBytes < 0 {
 		return nil, errors.New("--egress-connections and --egress-bytes can't be negative")
 	}
@@ -78,6 +77,8 @@ func NewEgress(network Network) (*Egress, error) {
 		RootCAs:        network.RootCAs,
 		MaxConnections: cmp.Or(network.MaxConnections, 20_000),
 		MaxBytes:       cmp.Or(network.MaxBytes, 10*size.GiB),
+		Ledger:         ledger,
+		Authority:      authority,
 	}
 	rules := slices.Clone(network.AllowHosts)
 	for _, secret := range network.Secrets {
@@ -146,34 +147,3 @@ func offerToGit(env map[string]string, secret Secret) {
 
 // Drain returns the connections since it was last called.
 func (e *Egress) Drain() []bus.Egress { return e.proxy.Drain() }
-
-// open listens for the sandbox whose folder is dir, and returns the function
-// that serves it. A nil Egress leaves the sandbox with no way out at all.
-func (e *Egress) open(dir string) (serve func(context.Context), err error) {
-	ca := runFile(dir, bus.CAPath)
-	if err := os.Remove(ca); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if e == nil {
-		return func(context.Context) {}, nil
-	}
-	if pem := e.proxy.CA(); pem != nil {
-		if err := errors.Join(os.WriteFile(ca, pem, 0o644), os.Chmod(ca, 0o644)); err != nil {
-			return nil, err
-		}
-	}
-	socket := runFile(dir, bus.EgressSocketPath)
-	listener, err := unixsock.Listen(socket)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(socket, 0o666); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return func(ctx context.Context) { e.proxy.Serve(ctx, listener) }, nil
-}
-
-// runFile returns the host's path of a file that the node gives a sandbox.
-func runFile(dir, inSandbox string) string {
-	return filepath.Join(dir, "run", filepath.Base(inSandbox))
-}

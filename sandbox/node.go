@@ -1,8 +1,10 @@
 // Package sandbox owns the node's role on a Docker host: the containers, the
-// sockets that lead into them, and their image.
+// sockets that lead into them, and their image. A [Node] serves the sessions of
+// its own process, and a [Host] those of a hosted service.
 //
-// Everything in a container is hostile, the runner included. The node makes and
-// removes a sandbox's folders, but never reads a file or follows a link in them.
+// Everything in a container is hostile, the runner included. The node makes,
+// measures and removes a sandbox's folders, but never reads a file or follows a
+// link in them.
 package sandbox
 
 import (
@@ -18,26 +20,11 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/embedded"
-	"github.com/berth/berth/sandbox/internal/docker"
+	"github.com/berth/berth/sandbox/internal/relay"
 )
 
-// Labels on every container.
-const (
-	labelSandbox      = "berth.sandbox"
-	labelSession      = "berth.session"
-	labelInstallation = "berth.installation"
-)
-
-const (
-	// patience is how long a runner outlives its node.
-	patience = 5 * time.Second
-
-	exitKilled = 128 + 9
-
-	// dockerTimeout bounds a step that must not be cancelled halfway.
-	dockerTimeout = time.Minute
-)
+// localPatience is how long a runner outlives a [Node].
+const localPatience = 5 * time.Second
 
 // NodeOptions configure a [Node].
 type NodeOptions struct {
@@ -55,37 +42,27 @@ type NodeOptions struct {
 // A Node runs sandboxes, and relays between each and the main bus. It is safe
 // for concurrent use.
 type Node struct {
-	opts   NodeOptions
-	main   *nats.Conn
-	docker *docker.Client
-	gate   *embedded.Gate
-
-	stop       context.CancelFunc
-	ctx        context.Context // ends with Close
-	background sync.WaitGroup
+	launcher     *launcher
+	installation string
 
 	mu        sync.Mutex
-	sandboxes map[bus.SandboxID]*sandbox
+	sandboxes map[bus.SandboxID]supervised
+}
+
+// A supervised sandbox has gone closed once its end has been reported.
+type supervised struct {
+	*sandbox
+	gone chan struct{}
 }
 
 // NewNode connects to Docker. The caller keeps main open until the node is closed.
 func NewNode(ctx context.Context, main *nats.Conn, opts NodeOptions) (*Node, error) {
-	var err error
-	if opts.Runner, err = findRunner(opts.Runner); err != nil {
+	l, err := newLauncher(ctx, main, opts.Runner, opts.Progress)
+	if err != nil {
 		return nil, err
 	}
-	if opts.Progress == nil {
-		opts.Progress = io.Discard
-	}
-	n := &Node{opts: opts, main: main, sandboxes: map[bus.SandboxID]*sandbox{}}
-	if n.docker, err = docker.Connect(ctx); err != nil {
-		return nil, err
-	}
-	if n.gate, err = embedded.OpenGate(); err != nil {
-		return nil, errors.Join(err, n.docker.Close())
-	}
-	n.ctx, n.stop = context.WithCancel(context.WithoutCancel(ctx))
-	n.background.Go(n.removeStrays)
+	n := &Node{launcher: l, installation: opts.Installation, sandboxes: map[bus.SandboxID]supervised{}}
+	l.background.Go(n.removeStrays)
 	return n, nil
 }
 
@@ -93,44 +70,67 @@ func NewNode(ctx context.Context, main *nats.Conn, opts NodeOptions) (*Node, err
 // the container ends, for any reason, the node publishes that on id.Gone. A
 // container that the same session left behind is removed first.
 func (n *Node) Start(ctx context.Context, id bus.SandboxID, spec Spec) error {
-	s, err := n.launch(ctx, id, spec)
+	p, err := n.plan(id, spec)
 	if err != nil {
 		return err
 	}
+	launched, err := n.launcher.launch(ctx, p)
+	if err != nil {
+		return err
+	}
+	s := supervised{launched, make(chan struct{})}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.sandboxes[id] = s
-	n.background.Go(func() { n.supervise(id, s) })
+	n.launcher.background.Go(func() { n.supervise(id, s) })
 	return nil
 }
 
-// supervise waits for a sandbox to end, and reports that.
-func (n *Node) supervise(id bus.SandboxID, s *sandbox) {
-	defer close(s.gone)
-	code, err := s.wait()
-	reason := fmt.Sprintf("its container exited with code %d", code)
-	if code == exitKilled {
-		reason += ", as it does when it is killed or out of memory (--memory)"
-	} else if err != nil {
-		reason = fmt.Sprintf("Docker lost track of its container: %v", err)
+func (n *Node) plan(id bus.SandboxID, spec Spec) (p plan, err error) {
+	p = plan{
+		id:       id,
+		name:     containerName(spec.Session),
+		labels:   map[string]string{labelSandbox: string(id), labelSession: spec.Session, labelInstallation: n.installation},
+		dir:      spec.Dir,
+		patience: localPatience,
+		connect: func(r *relay.Relay) error {
+			if spec.Egress != nil {
+				if err := r.Route(spec.Egress.proxy); err != nil {
+					return err
+				}
+			}
+			return errors.Join(r.Bind(id), n.launcher.main.Flush())
+		},
 	}
-	s.relay.close()
+	if spec.Egress != nil {
+		p.ca = spec.Egress.proxy.CA()
+	}
+	if p.Container, err = spec.resolve(); err == nil {
+		p.workspace, p.owner, err = workspaceMounts(spec)
+	}
+	return p, err
+}
+
+// supervise waits for a sandbox to end, and reports that.
+func (n *Node) supervise(id bus.SandboxID, s supervised) {
+	defer close(s.gone)
+	<-s.exited
 	n.mu.Lock()
 	delete(n.sandboxes, id)
 	n.mu.Unlock()
-	_ = n.main.Publish(id.Gone(), []byte(reason)) // fails only when nobody is left to tell
+	_ = n.launcher.main.Publish(id.Gone(), []byte(s.reason())) // fails only when nobody is left to tell
 }
 
 // Stop kills a sandbox, and returns when its container is gone. Its files stay.
 // An unknown id is no error.
 func (n *Node) Stop(ctx context.Context, id bus.SandboxID) error {
 	n.mu.Lock()
-	s := n.sandboxes[id]
+	s, ok := n.sandboxes[id]
 	n.mu.Unlock()
-	if s == nil {
+	if !ok {
 		return nil
 	}
-	if err := n.docker.RemoveContainer(ctx, s.container); err != nil {
+	if err := n.launcher.docker.RemoveContainer(ctx, s.container); err != nil {
 		return err
 	}
 	select {
@@ -153,18 +153,15 @@ func (n *Node) Close() error {
 	for _, id := range ids {
 		errs = append(errs, n.Stop(ctx, id))
 	}
-	n.stop()
-	n.background.Wait()
-	n.gate.Close()
-	return errors.Join(append(errs, n.docker.Close())...)
+	return errors.Join(append(errs, n.launcher.close())...)
 }
 
 // removeStrays removes the containers of nodes that died between creating and
 // starting them. Any other container of a dead node exits by itself. What fails
 // here is tried again by the next node.
 func (n *Node) removeStrays() {
-	ids, _ := n.docker.NeverStarted(n.ctx, labelInstallation, n.opts.Installation, time.Now().Add(-2*dockerTimeout))
+	ids, _ := n.launcher.docker.NeverStarted(n.launcher.ctx, labelInstallation, n.installation, time.Now().Add(-2*dockerTimeout))
 	for _, id := range ids {
-		_ = n.docker.RemoveContainer(n.ctx, id)
+		_ = n.launcher.docker.RemoveContainer(n.launcher.ctx, id)
 	}
 }

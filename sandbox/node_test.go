@@ -50,10 +50,10 @@ func (r rig) start(t *testing.T, sandboxID bus.SandboxID, spec sandbox.Spec) {
 	must(t, r.Start(t.Context(), sandboxID, spec))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
+func must(tb testing.TB, err error) {
+	tb.Helper()
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 }
 

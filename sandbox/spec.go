@@ -65,20 +65,20 @@ type Container struct {
 }
 
 // resolve fills in the defaults and checks the rest.
-func (s Spec) resolve() (Spec, error) {
-	s.Image = cmp.Or(s.Image, DefaultImage)
-	s.Memory = cmp.Or(s.Memory, 2*size.GiB)
-	s.CPUs = cmp.Or(s.CPUs, min(2, float64(runtime.NumCPU())))
-	s.Pids = cmp.Or(s.Pids, 1024)
+func (c Container) resolve() (Container, error) {
+	c.Image = cmp.Or(c.Image, DefaultImage)
+	c.Memory = cmp.Or(c.Memory, 2*size.GiB)
+	c.CPUs = cmp.Or(c.CPUs, min(2, float64(runtime.NumCPU())))
+	c.Pids = cmp.Or(c.Pids, 1024)
 	switch {
-	case s.Memory < minMemory:
-		return s, fmt.Errorf("--memory must be at least %s, written like 512m or 2g", size.Format(minMemory))
-	case !(s.CPUs >= minCPUs):
-		return s, fmt.Errorf("--cpus must be at least %v", minCPUs)
-	case s.Pids < minPids:
-		return s, fmt.Errorf("--pids must be at least %d", minPids)
+	case c.Memory < minMemory:
+		return c, fmt.Errorf("--memory must be at least %s, written like 512m or 2g", size.Format(minMemory))
+	case !(c.CPUs >= minCPUs):
+		return c, fmt.Errorf("--cpus must be at least %v", minCPUs)
+	case c.Pids < minPids:
+		return c, fmt.Errorf("--pids must be at least %d", minPids)
 	}
-	return s, nil
+	return c, nil
 }
 
 // A user is who a sandbox's processes run as.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -50,12 +51,14 @@ func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
 
 // Serve treats conn as the sandbox id until either side hangs up, and closes
 // it. The socket is the identity: what the client says about itself is replaced
-// by a token that it never sees.
-func (g *Gate) Serve(id bus.SandboxID, conn net.Conn) {
+// by a token that it never sees. Nothing passes unless admit accepts the token
+// that the client brought, which may be empty.
+func (g *Gate) Serve(id bus.SandboxID, conn net.Conn, admit func(token string) bool) {
 	token := g.passes.issue(id.Up(), id.Down())
 	defer g.passes.revoke(token)
 	bridge(g.srv, conn, &introduced{
 		client:  bufio.NewReader(conn),
+		admit:   admit,
 		connect: fmt.Appendf(nil, "CONNECT {\"verbose\":false,\"protocol\":1,\"auth_token\":%q}\r\n", token),
 	})
 }
@@ -66,14 +69,22 @@ func (g *Gate) Close() { stop(g.srv) }
 // introduced reads what a client sends, with connect in place of its first line.
 type introduced struct {
 	client  *bufio.Reader
+	admit   func(token string) bool
 	connect []byte
 	rest    io.Reader
 }
 
 func (r *introduced) Read(p []byte) (int, error) {
 	if r.rest == nil {
-		if _, err := r.client.ReadSlice('\n'); err != nil {
+		line, err := r.client.ReadSlice('\n')
+		if err != nil {
 			return 0, err
+		}
+		var claimed struct {
+			Token string `json:"auth_token"`
+		}
+		if json.Unmarshal(bytes.TrimPrefix(line, []byte("CONNECT")), &claimed) != nil || !r.admit(claimed.Token) {
+			return 0, io.EOF
 		}
 		r.rest = io.MultiReader(bytes.NewReader(r.connect), r.client)
 	}

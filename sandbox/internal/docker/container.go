@@ -143,3 +143,28 @@ func (c *Client) NeverStarted(ctx context.Context, label, value string, before t
 	}
 	return ids, nil
 }
+
+// A Listed container is one that [Client.Labelled] found.
+type Listed struct {
+	ID     string
+	Labels map[string]string
+
+	// Alive says that it has been started, and has not exited.
+	Alive bool
+}
+
+// Labelled lists the containers with the given label, in any state.
+func (c *Client) Labelled(ctx context.Context, label, value string) ([]Listed, error) {
+	list, err := c.api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label+"="+value))})
+	if err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	found := make([]Listed, len(list))
+	for i, item := range list {
+		found[i] = Listed{ID: item.ID, Labels: item.Labels, Alive: item.State == container.StateRunning || item.State == container.StatePaused}
+	}
+	return found, nil
+}
+
+// Rejected reports whether err is Docker's refusal of a setting.
+func Rejected(err error) bool { return errdefs.IsInvalidArgument(err) }

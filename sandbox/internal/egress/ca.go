@@ -21,12 +21,52 @@ const (
 	certLifetime = 365 * 24 * time.Hour
 )
 
-// certify gives each site a certificate from a new authority, and returns the
-// authority's own as PEM. Its key is forgotten, so it can sign nothing else.
-func certify(sites map[allow.Target]*site) ([]byte, error) {
-	ca, err := issue(authorityTemplate(sites), nil)
+// An Authority signs the certificates that a proxy shows to one sandbox.
+type Authority struct{ cert *tls.Certificate }
+
+// NewAuthority returns an authority for any host, as PEM with its key. It suits
+// a sandbox that has to trust it before the secrets' hosts are known.
+func NewAuthority() (string, error) {
+	a, err := newAuthority(authorityTemplate())
+	if err != nil {
+		return "", err
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(a.cert.PrivateKey)
+	if err != nil {
+		return "", fmt.Errorf("encode the key of the proxy's certificate authority: %w", err)
+	}
+	return string(a.Certificate()) + string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), nil
+}
+
+// ParseAuthority reads what [NewAuthority] returned.
+func ParseAuthority(text string) (*Authority, error) {
+	cert, err := tls.X509KeyPair([]byte(text), []byte(text))
+	if err != nil {
+		return nil, fmt.Errorf("read the proxy's certificate authority: %w", err)
+	}
+	return &Authority{&cert}, nil
+}
+
+func newAuthority(template *x509.Certificate) (*Authority, error) {
+	cert, err := issue(template, nil)
 	if err != nil {
 		return nil, fmt.Errorf("make the proxy's certificate authority: %w", err)
+	}
+	return &Authority{cert}, nil
+}
+
+// Certificate returns, as PEM, what the sandbox must trust.
+func (a *Authority) Certificate() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.cert.Leaf.Raw})
+}
+
+// certify gives each site a certificate from ca, and returns ca's own as PEM.
+// For nil it makes an authority for those sites alone, and forgets its key.
+func certify(sites map[allow.Target]*site, ca *Authority) (_ []byte, err error) {
+	if ca == nil {
+		if ca, err = newAuthority(constrainedTemplate(sites)); err != nil {
+			return nil, err
+		}
 	}
 	for target, s := range sites {
 		template := &x509.Certificate{
@@ -39,23 +79,27 @@ func certify(sites map[allow.Target]*site) ([]byte, error) {
 		} else {
 			template.DNSNames = []string{target.Host}
 		}
-		cert, err := issue(template, ca)
+		cert, err := issue(template, ca.cert)
 		if err != nil {
 			return nil, fmt.Errorf("make a certificate for %s: %w", target, err)
 		}
 		s.tls = &tls.Config{Certificates: []tls.Certificate{*cert}, NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12}
 	}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Leaf.Raw}), nil
+	return ca.Certificate(), nil
 }
 
-func authorityTemplate(sites map[allow.Target]*site) *x509.Certificate {
-	ca := &x509.Certificate{
-		Subject:                     pkix.Name{CommonName: "Berth session authority"},
-		KeyUsage:                    x509.KeyUsageCertSign,
-		IsCA:                        true,
-		MaxPathLenZero:              true,
-		PermittedDNSDomainsCritical: true,
+func authorityTemplate() *x509.Certificate {
+	return &x509.Certificate{
+		Subject:        pkix.Name{CommonName: "Berth session authority"},
+		KeyUsage:       x509.KeyUsageCertSign,
+		IsCA:           true,
+		MaxPathLenZero: true,
 	}
+}
+
+func constrainedTemplate(sites map[allow.Target]*site) *x509.Certificate {
+	ca := authorityTemplate()
+	ca.PermittedDNSDomainsCritical = true
 	for target := range sites {
 		if addr, err := netip.ParseAddr(target.Host); err == nil {
 			ca.PermittedIPRanges = append(ca.PermittedIPRanges, &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())})

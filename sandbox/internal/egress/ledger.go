@@ -14,16 +14,16 @@ const (
 	maxNamed    = 64 // entries in a report before they are coalesced into "*"
 )
 
-// A ledger holds a session to its limits, and keeps its report.
-type ledger struct {
+// A Ledger holds a session to its limits, and keeps its report. The zero value
+// is an empty one.
+type Ledger struct {
+	mu             sync.Mutex
 	maxConnections int
 	maxBytes       int64
-
-	mu          sync.Mutex
-	connections int
-	bytes       int64
-	open        []*flow // at most maxOpen
-	report      []bus.Egress
+	connections    int
+	bytes          int64
+	open           []*flow // at most maxOpen
+	report         []bus.Egress
 }
 
 // A flow is the account of one connection out. The ledger's mutex guards it.
@@ -32,18 +32,20 @@ type flow struct {
 	changed    bool       // since the last drain
 }
 
-func newLedger(maxConnections int, maxBytes int64) *ledger {
-	return &ledger{maxConnections: cmp.Or(maxConnections, math.MaxInt), maxBytes: cmp.Or(maxBytes, math.MaxInt64)}
+func (l *Ledger) limit(maxConnections int, maxBytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.maxConnections, l.maxBytes = cmp.Or(maxConnections, math.MaxInt), cmp.Or(maxBytes, math.MaxInt64)
 }
 
 // begin opens an account, which the caller must end, or records a refusal.
-func (l *ledger) begin(host string) (*flow, *refusal) {
+func (l *Ledger) begin(host string) (*flow, *refusal) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var no *refusal
 	switch {
 	case l.bytes >= l.maxBytes:
-		no = l.outOfBytes(host)
+		no = overBytes(host, l.maxBytes)
 	case l.connections >= l.maxConnections:
 		no = limited("%s: the session has made its %d connections; --egress-connections raises the limit", host, l.maxConnections)
 	case len(l.open) >= maxOpen:
@@ -58,19 +60,25 @@ func (l *ledger) begin(host string) (*flow, *refusal) {
 	return nil, no
 }
 
-func (l *ledger) outOfBytes(host string) *refusal {
-	return limited("%s: the session has moved its %d bytes; --egress-bytes raises the limit", host, l.maxBytes)
+func (l *Ledger) outOfBytes(host string) *refusal {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return overBytes(host, l.maxBytes)
+}
+
+func overBytes(host string, limit int64) *refusal {
+	return limited("%s: the session has moved its %d bytes; --egress-bytes raises the limit", host, limit)
 }
 
 // refund takes back the count of a connection that was never attempted.
-func (l *ledger) refund() {
+func (l *Ledger) refund() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.connections--
 }
 
 // judge gives f a verdict. The first one other than "allowed" stands.
-func (l *ledger) judge(f *flow, verdict bus.Verdict) {
+func (l *Ledger) judge(f *flow, verdict bus.Verdict) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if v := f.unreported.Verdict; v == "" || v == bus.VerdictAllowed {
@@ -79,10 +87,10 @@ func (l *ledger) judge(f *flow, verdict bus.Verdict) {
 }
 
 // spend charges f for up to n bytes, and returns how many may pass.
-func (l *ledger) spend(f *flow, n int) int {
+func (l *Ledger) spend(f *flow, n int) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	granted := min(int64(n), l.maxBytes-l.bytes)
+	granted := min(int64(n), max(0, l.maxBytes-l.bytes))
 	l.bytes += granted
 	f.unreported.Bytes += granted
 	f.changed = f.changed || granted > 0
@@ -90,7 +98,7 @@ func (l *ledger) spend(f *flow, n int) int {
 }
 
 // end closes f's account.
-func (l *ledger) end(f *flow) {
+func (l *Ledger) end(f *flow) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.collect(f)
@@ -98,13 +106,20 @@ func (l *ledger) end(f *flow) {
 }
 
 // note records a connection that had no account.
-func (l *ledger) note(host string, verdict bus.Verdict) {
+func (l *Ledger) note(host string, verdict bus.Verdict) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(bus.Egress{Host: host, Verdict: verdict, Connections: 1})
 }
 
-func (l *ledger) drain() []bus.Egress {
+func (l *Ledger) pending() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.report) > 0 || slices.ContainsFunc(l.open, func(f *flow) bool { return f.changed })
+}
+
+// Drain is [Proxy.Drain], for all the proxies that have used l.
+func (l *Ledger) Drain() []bus.Egress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, f := range l.open {
@@ -116,14 +131,14 @@ func (l *ledger) drain() []bus.Egress {
 }
 
 // collect moves what is new in f to the report.
-func (l *ledger) collect(f *flow) {
+func (l *Ledger) collect(f *flow) {
 	if f.changed {
 		l.add(f.unreported)
 		f.unreported.Connections, f.unreported.Bytes, f.changed = 0, 0, false
 	}
 }
 
-func (l *ledger) add(e bus.Egress) {
+func (l *Ledger) add(e bus.Egress) {
 	if len(l.report) >= maxSeparate && l.merge(e) {
 		return
 	}
@@ -136,7 +151,7 @@ func (l *ledger) add(e bus.Egress) {
 }
 
 // merge adds e to an entry with its host and verdict, if there is one.
-func (l *ledger) merge(e bus.Egress) bool {
+func (l *Ledger) merge(e bus.Egress) bool {
 	i := slices.IndexFunc(l.report, func(o bus.Egress) bool { return o.Host == e.Host && o.Verdict == e.Verdict })
 	if i < 0 {
 		return false

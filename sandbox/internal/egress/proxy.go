@@ -5,6 +5,7 @@ package egress
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -45,6 +46,11 @@ type Config struct {
 	// The limits are for the session's whole life. Zero is no limit.
 	MaxConnections int // those that are denied don't count
 	MaxBytes       int64
+
+	// Ledger and Authority, unless nil, carry over from one proxy to the next
+	// when a session's rules change.
+	Ledger    *Ledger
+	Authority *Authority
 }
 
 // A Proxy serves one session. Its methods are safe for concurrent use.
@@ -53,10 +59,10 @@ type Proxy struct {
 	roots  *x509.CertPool
 	sites  map[allow.Target]*site
 	ca     []byte
-	ledger *ledger
+	ledger *Ledger
 }
 
-// New checks cfg and, if it has secrets, makes a certificate authority.
+// New checks cfg and, if it has secrets and no authority, makes one.
 func New(cfg Config) (*Proxy, error) {
 	if cfg.Allow == nil {
 		return nil, errors.New("the egress proxy needs an allow list")
@@ -68,24 +74,28 @@ func New(cfg Config) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{allow: cfg.Allow, roots: cfg.RootCAs, sites: sites, ledger: newLedger(cfg.MaxConnections, cfg.MaxBytes)}
+	p := &Proxy{allow: cfg.Allow, roots: cfg.RootCAs, sites: sites, ledger: cmp.Or(cfg.Ledger, &Ledger{})}
 	if len(sites) > 0 {
-		if p.ca, err = certify(sites); err != nil {
+		if p.ca, err = certify(sites, cfg.Authority); err != nil {
 			return nil, err
 		}
 	}
+	p.ledger.limit(cfg.MaxConnections, cfg.MaxBytes)
 	return p, nil
 }
 
-// CA returns, as PEM, the certificate that the sandbox must trust. It is valid
-// only for the secrets' hosts, and is nil without secrets.
+// CA returns, as PEM, the certificate that the sandbox must trust. It is nil
+// without secrets.
 func (p *Proxy) CA() []byte { return bytes.Clone(p.ca) }
 
 // Drain returns what happened since it was last called, with an entry for each
 // connection, open ones included. Beyond 32 entries it coalesces them by host
 // and verdict, and beyond 64 into one "*" for each verdict. A connection is
 // recorded before its client can see the answer.
-func (p *Proxy) Drain() []bus.Egress { return p.ledger.drain() }
+func (p *Proxy) Drain() []bus.Egress { return p.ledger.Drain() }
+
+// Pending reports whether Drain has anything to return.
+func (p *Proxy) Pending() bool { return p.ledger.pending() }
 
 // Serve answers clients on l until ctx ends or l is closed. Then it closes l
 // and every connection, and waits. It may be called again; the limits carry over.

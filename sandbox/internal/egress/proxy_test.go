@@ -129,11 +129,11 @@ func TestBytesAreCutMidStream(t *testing.T) {
 
 func TestFloodIsCoalesced(t *testing.T) {
 	for hosts, want := range map[int]int{1: maxSeparate, 1000: maxNamed + 1} {
-		l := newLedger(0, 0)
+		l := &Ledger{}
 		for i := range 1000 {
 			l.note(fmt.Sprint(i%hosts), bus.VerdictDenied)
 		}
-		report, total := l.drain(), 0
+		report, total := l.Drain(), 0
 		for _, e := range report {
 			total += e.Connections
 		}

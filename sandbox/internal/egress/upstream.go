@@ -15,7 +15,7 @@ import (
 // An upstream is a connection out, whose bytes are charged to the session.
 type upstream struct {
 	net.Conn
-	ledger *ledger
+	ledger *Ledger
 	flow   *flow
 	host   string
 	unbind func()

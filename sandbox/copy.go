@@ -1,0 +1,193 @@
+package sandbox
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/sandbox/internal/egress"
+	"github.com/berth/berth/sandbox/internal/quota"
+	"github.com/berth/berth/sandbox/internal/state"
+)
+
+// Reasons for which an attachment ends. Each completes "the sandbox ended, as".
+const (
+	reasonMoved     = "its session has attached to it anew"
+	reasonStopped   = "it was stopped"
+	reasonPurged    = "its files were deleted"
+	reasonRestarted = "its node was restarted"
+	reasonUnknown   = "it is not attached to a container"
+)
+
+// A hostedCopy is one session's files on a [Host], and their container.
+// Requests about it take turns. It is on the host's list from the first one, and
+// stays there only if it then exists.
+type hostedCopy struct {
+	host   *Host
+	id     control.Copy
+	log    *slog.Logger
+	ledger egress.Ledger
+
+	// attaches counts the attempts that have ended.
+	attaches atomic.Uint64
+
+	turn    chan struct{} // a lock that a context can stop waiting for
+	dropped bool          // from the host's list; guarded by turn
+
+	// mu guards the rest against the end of the container, which takes no turn.
+	mu            sync.Mutex
+	account       *quota.Account // nil unless the copy exists; changes only in a turn
+	record, saved state.Record
+	running       *residence
+	farewell      farewell
+}
+
+// A farewell is the end of the latest attachment.
+type farewell struct {
+	sandbox bus.SandboxID
+	reason  string
+}
+
+func (h *Host) newCopy(name control.Copy) *hostedCopy {
+	return &hostedCopy{
+		host: h, id: name, turn: make(chan struct{}, 1), record: state.Record{Copy: name},
+		log: h.log.With("tenant", name.Tenant, "session", name.Session, "copy", name.ID),
+	}
+}
+
+// acquire waits for the turn of a copy, which may not exist. The caller releases it.
+func (h *Host) acquire(ctx context.Context, name control.Copy) (*hostedCopy, error) {
+	if !id.Valid(name.ID) || !id.Valid(name.Tenant) || !id.Valid(name.Session) {
+		return nil, fault.Invalid.Errorf("a copy, its tenant and its session must each be named by an id")
+	}
+	for {
+		h.mu.Lock()
+		c := h.copies[name.ID]
+		if c == nil {
+			c = h.newCopy(name)
+			h.copies[name.ID] = c
+		}
+		h.mu.Unlock()
+
+		select {
+		case c.turn <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		switch {
+		case ctx.Err() != nil:
+			c.release()
+			return nil, ctx.Err()
+		case c.dropped:
+			c.release()
+		case c.id != name:
+			c.release()
+			return nil, fault.Forbidden.Errorf("copy %s is another session's", name.ID)
+		default:
+			return c, nil
+		}
+	}
+}
+
+func (c *hostedCopy) release() {
+	if !c.exists() && !c.dropped {
+		c.dropped = true
+		c.host.mu.Lock()
+		delete(c.host.copies, c.id.ID)
+		c.host.mu.Unlock()
+	}
+	<-c.turn
+}
+
+func (c *hostedCopy) exists() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.account != nil
+}
+
+// fence refuses an earlier owner's epoch. A later one ends any attachment but
+// keep. The caller saves it before answering.
+func (c *hostedCopy) fence(epoch uint64, keep bus.SandboxID) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if epoch < c.record.Epoch {
+		return fault.Fenced.Errorf("session %s has another owner: epoch %d has replaced %d", c.id.Session, c.record.Epoch, epoch)
+	}
+	if epoch > c.record.Epoch && c.record.Sandbox != keep {
+		c.detachLocked(reasonMoved)
+	}
+	c.record.Epoch = epoch
+	return nil
+}
+
+// save makes the record of a copy that exists durable, unless it already is.
+func (c *hostedCopy) save() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.saveLocked()
+}
+
+func (c *hostedCopy) saveLocked() error {
+	if c.account == nil || c.record == c.saved {
+		return nil
+	}
+	if err := c.host.dir.Save(c.record); err != nil {
+		return err
+	}
+	c.saved = c.record
+	return nil
+}
+
+// detachLocked ends the attachment, if there is one, and tells it why.
+func (c *hostedCopy) detachLocked(reason string) {
+	if c.record.Sandbox == "" {
+		return
+	}
+	if c.running != nil {
+		c.running.relay.Unbind()
+	}
+	c.farewell, c.record.Sandbox = farewell{c.record.Sandbox, reason}, ""
+	_ = c.host.launcher.main.Publish(c.farewell.sandbox.Gone(), []byte(reason)) // a poll says it again
+}
+
+// gone returns why sandbox is not attached, or "" if it is.
+func (c *hostedCopy) gone(sandbox bus.SandboxID) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch sandbox {
+	case "":
+	case c.record.Sandbox:
+		return ""
+	case c.farewell.sandbox:
+		return c.farewell.reason
+	}
+	return reasonUnknown
+}
+
+// purge removes the copy and its container. From its first step on, the copy is
+// refused, and what a crash leaves is a stray.
+func (c *hostedCopy) purge() error {
+	c.mu.Lock()
+	account, folder := c.account, c.record.Folder
+	err := c.host.dir.MarkPurged(c.id.ID)
+	if err == nil {
+		c.account = nil
+	}
+	c.mu.Unlock()
+	if err != nil || account == nil {
+		return err
+	}
+	err = c.stop(reasonPurged)
+	account.Close()
+	if err != nil {
+		c.host.fleet.abandon(folder)
+		return err
+	}
+	c.log.Info("purged a session's files")
+	return c.host.fleet.removeFolder(c.host.ctx, folder)
+}

@@ -1,0 +1,98 @@
+// Package disk owns the measuring and removal of the folders that sandboxes
+// write to. It opens no file and follows no link in them, and is not stopped by
+// their depth or their modes.
+package disk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// blockSize is the unit in which Linux reports what a file has been allocated.
+const blockSize = 512
+
+// Usage is an amount of a file system.
+type Usage struct {
+	Bytes int64 `json:"bytes"`
+	Files int64 `json:"files"` // folders and links too
+}
+
+// Measure returns what is allocated to the tree below dir. A file with several
+// names counts as several files, and its bytes once. It stops soon after
+// maxFiles, so it ends however fast the tree grows. With an error, it returns
+// what it could count.
+//
+// Unless this process is root, a folder that its owner can't read is made
+// readable while it is measured.
+func Measure(ctx context.Context, dir string, maxFiles int64) (Usage, error) {
+	var used Usage
+	linked := map[fileID]bool{}
+	w := walker{access: 0o500, visit: func(_ int, _ string, stat *unix.Stat_t) error {
+		if used.Files++; used.Files > maxFiles {
+			return fs.SkipAll
+		}
+		if stat.Nlink > 1 && !isFolder(stat) {
+			if linked[identify(stat)] {
+				return nil
+			}
+			linked[identify(stat)] = true
+		}
+		used.Bytes += stat.Blocks * blockSize
+		return nil
+	}}
+	if err := w.walk(ctx, dir); err != nil {
+		return used, fmt.Errorf("measure %s: %w", dir, err)
+	}
+	return used, nil
+}
+
+// Remove removes dir and all that is in it. One that doesn't exist is no error.
+func Remove(ctx context.Context, dir string) error {
+	for {
+		removed := false
+		unlink := func(dir int, name string, flags int) error {
+			err := unix.Unlinkat(dir, name, flags)
+			removed = removed || err == nil
+			return err
+		}
+		w := walker{
+			access: 0o700,
+			visit: func(dir int, name string, stat *unix.Stat_t) error {
+				if isFolder(stat) {
+					return nil
+				}
+				return unlink(dir, name, 0)
+			},
+			leave: func(dir int, name string) error { return unlink(dir, name, unix.AT_REMOVEDIR) },
+		}
+		walkErr := w.walk(ctx, dir)
+		err := os.Remove(dir)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		// Some file systems skip entries when others are removed during a listing.
+		if !removed {
+			return fmt.Errorf("remove %s: %w", dir, cmp.Or(walkErr, errors.Unwrap(err)))
+		}
+	}
+}
+
+// Free returns what an ordinary user can still allocate on dir's file system.
+func Free(dir string) (Usage, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return Usage{}, fmt.Errorf("check the free space in %s: %w", dir, err)
+	}
+	free := Usage{Bytes: int64(stat.Bavail) * stat.Frsize, Files: int64(min(stat.Ffree, math.MaxInt32))}
+	if stat.Files == 0 { // it makes inodes as it needs them
+		free.Files = math.MaxInt32
+	}
+	return free, nil
+}

@@ -1,0 +1,202 @@
+// Package relay owns the sockets of one sandbox. It joins the runner's to the
+// main bus, and keeps the proxy's served. Only a message's bytes cross: never
+// its subject, its headers or its reply subject.
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/internal/unixsock"
+)
+
+// What one sandbox may send: bytes a second, and bytes at once. A message and a
+// connection count as some bytes, so that no loop keeps the node busy.
+const (
+	socketRate     = 16 * size.MiB
+	socketBurst    = 8 * size.MiB
+	messageCost    = size.KiB
+	connectionCost = 64 * size.KiB
+)
+
+// Config describes a [Relay].
+type Config struct {
+	Main *nats.Conn
+	Gate *embedded.Gate
+
+	// ID is what the runner calls itself, for the container's whole life.
+	ID bus.SandboxID
+
+	// Dir is the folder that the sandbox finds its sockets in.
+	Dir string
+
+	// Pin is an earlier relay's [Relay.Pin], or "" for a new container.
+	Pin string
+}
+
+// A Proxy is a sandbox's way out.
+type Proxy interface {
+	Serve(context.Context, net.Listener)
+	Pending() bool
+}
+
+// A Relay carries nothing until it is bound. It is safe for concurrent use, and
+// once it is closed its methods do nothing.
+type Relay struct {
+	cfg      Config
+	ctx      context.Context // ends with Close
+	stop     context.CancelFunc
+	limiter  *rate.Limiter
+	listener net.Listener
+	gate     *nats.Conn
+	place    place
+	serving  sync.WaitGroup
+
+	mu        sync.RWMutex // held for reading while a message crosses
+	bound     bus.SandboxID
+	down      *nats.Subscription
+	proxy     Proxy
+	stopProxy context.CancelFunc
+}
+
+// Open listens for the runner.
+func Open(cfg Config) (_ *Relay, err error) {
+	r := &Relay{cfg: cfg, limiter: rate.NewLimiter(socketRate, socketBurst), place: place{pin: cfg.Pin, greeted: make(chan struct{})}}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			r.Close()
+			err = fmt.Errorf("open the sandbox's socket: %w", err)
+		}
+	}()
+	if r.gate, err = cfg.Gate.Connect(cfg.ID); err != nil {
+		return nil, err
+	}
+	if _, err = r.gate.Subscribe(cfg.ID.Up(), r.forwardUp); err != nil {
+		return nil, err
+	}
+	if err = r.gate.Flush(); err != nil {
+		return nil, err
+	}
+	if r.listener, err = r.listen(bus.SocketPath); err != nil {
+		return nil, err
+	}
+	r.serving.Go(r.accept)
+	return r, nil
+}
+
+func (r *Relay) listen(inSandbox string) (net.Listener, error) {
+	path := filepath.Join(r.cfg.Dir, filepath.Base(inSandbox))
+	listener, err := unixsock.Listen(path)
+	if err != nil {
+		return nil, err
+	}
+	// The sandbox may run as another user; the folders above keep the host's out.
+	if err := os.Chmod(path, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// Bind makes the sandbox id on the main bus. When it returns, nothing more
+// crosses under an earlier id. The caller flushes the main connection.
+func (r *Relay) Bind(id bus.SandboxID) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.bound == id || r.ctx.Err() != nil {
+		return nil
+	}
+	r.unbind()
+	down, err := r.cfg.Main.Subscribe(id.Down(), r.forwardDown)
+	if err != nil {
+		return fmt.Errorf("relay to the sandbox: %w", err)
+	}
+	r.bound, r.down = id, down
+	return nil
+}
+
+// Unbind cuts the sandbox off from the main bus.
+func (r *Relay) Unbind() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unbind()
+}
+
+func (r *Relay) unbind() {
+	if r.down != nil {
+		_ = r.down.Unsubscribe() // fails only if the main bus has closed
+	}
+	r.bound, r.down = "", nil
+}
+
+// forwardDown may lose a message, as core NATS may. So may forwardUp.
+func (r *Relay) forwardDown(m *nats.Msg) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if m.Sub == r.down {
+		_ = r.gate.Publish(r.cfg.ID.Down(), m.Data)
+	}
+}
+
+func (r *Relay) forwardUp(m *nats.Msg) {
+	r.limiter.ReserveN(time.Now(), messageCost) // the next read of the socket waits for it
+	r.place.greet()
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if r.bound == "" {
+		return
+	}
+	out := nats.Msg{Subject: r.bound.Up(), Data: m.Data}
+	if r.proxy != nil && r.proxy.Pending() {
+		out.Header = nats.Header{bus.EgressHeader: {"1"}}
+	}
+	_ = r.cfg.Main.PublishMsg(&out)
+}
+
+// Route makes proxy the way out, and cuts the connections of any earlier one.
+// Before the first call there is no way out at all.
+func (r *Relay) Route(proxy Proxy) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() != nil {
+		return nil
+	}
+	if r.stopProxy != nil {
+		defer r.stopProxy()
+	}
+	listener, err := r.listen(bus.EgressSocketPath)
+	if err != nil {
+		return fmt.Errorf("open the socket of the sandbox's proxy: %w", err)
+	}
+	ctx, stop := context.WithCancel(r.ctx)
+	r.proxy, r.stopProxy = proxy, stop
+	r.serving.Go(func() { proxy.Serve(ctx, listener) })
+	return nil
+}
+
+// Close hangs up on the sandbox, and waits. It may be called twice.
+func (r *Relay) Close() {
+	r.mu.Lock()
+	r.stop()
+	r.mu.Unlock()
+	if r.listener != nil {
+		r.listener.Close()
+	}
+	r.serving.Wait()
+	r.Unbind()
+	if r.gate != nil {
+		r.gate.Close()
+	}
+}

@@ -1,0 +1,127 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/rpc"
+)
+
+// inTurn runs a request about a copy, which may not exist, unless a later owner
+// has been seen. Whatever the request changed is durable before it is answered.
+func (h *Host) inTurn(ctx context.Context, req control.SandboxRequest, do func(*hostedCopy) error) error {
+	c, err := h.acquire(ctx, req.Copy)
+	if err == nil {
+		defer c.release()
+		if err = c.fence(req.Epoch, req.Sandbox); err == nil {
+			err = do(c)
+			err = cmp.Or(c.save(), err)
+		}
+	}
+	if errors.Is(err, context.Canceled) { // the caller hears this only if it was not the one to cancel
+		return fault.Unavailable.Errorf("node %s is stopping", h.ID())
+	}
+	return err
+}
+
+// attach implements [control.Attach].
+func (h *Host) attach(ctx context.Context, req control.AttachRequest) (attached control.Attached, err error) {
+	if !id.Valid(string(req.Sandbox)) {
+		return attached, fault.Invalid.Errorf("a sandbox must be named by an id")
+	}
+	err = h.inTurn(ctx, req.SandboxRequest, func(c *hostedCopy) error {
+		defer c.attaches.Add(1)
+		if !c.exists() && (!req.Create || h.dir.Purged(c.id.ID)) {
+			return fault.NotFound.Errorf("node %s does not have the files of session %s", h.ID(), c.id.Session)
+		}
+		t, err := newTerms(req.Spec)
+		if err != nil {
+			return fault.Invalid.Errorf("%v", err)
+		}
+		r, err := c.house(ctx, t.container)
+		if err != nil {
+			return err
+		}
+		if req.Spec.Usual {
+			h.pool.follow(t.container)
+		}
+		attached.Env = t.env
+		return c.connect(r, req.Sandbox, t)
+	})
+	if err != nil {
+		return control.Attached{}, err
+	}
+	if err := h.launcher.main.Flush(); err != nil {
+		return control.Attached{}, fault.Unavailable.Errorf("relay to the sandbox: %v", err)
+	}
+	return attached, nil
+}
+
+// connect puts r under the terms, and relays between it and sandbox. No command
+// can run before the record is saved, so none runs in a container that the next
+// start would take for a stray.
+func (c *hostedCopy) connect(r *residence, sandbox bus.SandboxID, t terms) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running != r {
+		return fault.Unavailable.Errorf("the sandbox ended as it was attached, as %s", r.ending())
+	}
+	if c.record.Sandbox != sandbox {
+		c.detachLocked(reasonMoved)
+	}
+	c.record.Sandbox, c.record.Limits = sandbox, t.limits
+	c.meterLocked(r)
+	err := c.route(r, t.network)
+	if err == nil {
+		err = c.saveLocked()
+	}
+	if err == nil {
+		err = r.relay.Bind(sandbox)
+	}
+	if err != nil {
+		c.detachLocked(reasonUnknown)
+	}
+	return err
+}
+
+// route gives r a proxy for network. Its connections stay open if it has one.
+func (c *hostedCopy) route(r *residence, network Network) error {
+	if reflect.DeepEqual(r.network, &network) {
+		return nil
+	}
+	r.network = nil
+	e, err := newEgress(network, &c.ledger, r.authority)
+	if err != nil {
+		return err
+	}
+	if err := r.relay.Route(e.proxy); err != nil {
+		return err
+	}
+	r.network = &network
+	return nil
+}
+
+// poll implements [control.Poll].
+func (h *Host) poll(ctx context.Context, req control.SandboxRequest) (polled control.Polled, err error) {
+	err = h.inTurn(ctx, req, func(c *hostedCopy) error {
+		polled = control.Polled{Egress: c.ledger.Drain(), Gone: c.gone(req.Sandbox)}
+		return nil
+	})
+	return polled, err
+}
+
+// stopCopy implements [control.Stop].
+func (h *Host) stopCopy(ctx context.Context, claim control.Claim) (rpc.None, error) {
+	return rpc.None{}, h.inTurn(ctx, control.SandboxRequest{Claim: claim}, func(c *hostedCopy) error { return c.stop(reasonStopped) })
+}
+
+// purge implements [control.Purge].
+func (h *Host) purge(ctx context.Context, claim control.Claim) (rpc.None, error) {
+	return rpc.None{}, h.inTurn(ctx, control.SandboxRequest{Claim: claim}, (*hostedCopy).purge)
+}
