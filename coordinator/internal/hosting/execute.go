@@ -18,6 +18,8 @@ import (
 // maxUsers bounds the requests that wait for one session.
 const maxUsers = 64
 
+var errBusy = fault.Conflict.Errorf("the session has a task: wait for it to finish, or cancel it")
+
 // Execute runs a script, and returns its result. Cancelling ctx cancels the
 // script, unless there is a request, whose repetition gets the result.
 func (s *Service) Execute(ctx context.Context, ref Ref, script client.Script, request string) (*coordinator.ScriptResult, error) {

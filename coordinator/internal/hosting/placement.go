@@ -127,7 +127,7 @@ func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Pol
 // check lets the session go if the node knows of a later owner.
 func (p placement) check(err error) error {
 	if errors.Is(err, fault.Fenced) {
-		p.owner.letGo()
+		p.owner.lose()
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package hosting
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync"
@@ -101,9 +100,8 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 	if b.detached {
 		return nil, errMoved
 	} else if b.executor == nil {
-		settings := h.service.config.Settings
-		settings.Owner = fmt.Sprint(h.epoch)
-		b.executor, b.spec = dispatch.New(h.service.config.Conn, placement{h, spec}, settings), spec
+		config := h.service.config
+		b.executor, b.spec = dispatch.New(config.Conn, placement{h, spec}, config.Settings), spec
 	}
 	return b.executor, nil
 }

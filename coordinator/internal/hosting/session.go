@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/internal/fault"
 )
 
 // A session is this coordinator's ownership of one, for one epoch.
@@ -17,6 +16,7 @@ type session struct {
 
 	life context.Context // ends when the session is let go
 	end  context.CancelFunc
+	lose func() // lets go in the background, for callers that letGo would wait for
 
 	opened  chan struct{} // closed when the fields below are set, or openErr is
 	openErr error
@@ -56,6 +56,7 @@ func newSession(s *Service, ref Ref) *session {
 	// Not a child of the service's, since letGo must come first.
 	h.life, h.end = context.WithCancel(context.Background())
 	h.sandbox = &sandbox{owner: h}
+	h.lose = sync.OnceFunc(func() { go h.letGo() })
 	return h
 }
 
@@ -158,7 +159,7 @@ func (s *Service) recordChanged(key string) {
 		return
 	}
 	if _, ok := h.record(); !ok {
-		h.letGo()
+		h.lose()
 		return
 	}
 	h.mu.Lock() // first, so that a cancel can't pass to the next task
@@ -241,10 +242,8 @@ func (h *session) setWork(w work) {
 }
 
 // letGo gives the session up as a crash would: whatever runs in its sandbox goes
-// on, for the next owner to find. It doesn't wait, and may be called twice.
+// on, for the next owner to find. It may be called twice.
 func (h *session) letGo() {
 	h.sandbox.detach() // first, or ending the work would cancel its script
 	h.end()
 }
-
-var errBusy = fault.Conflict.Errorf("the session has a task: wait for it to finish, or cancel it")
