@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/size"
 )
@@ -20,6 +22,9 @@ import (
 const (
 	// maxSilence is three of the service's keep-alives.
 	maxSilence = 45 * time.Second
+
+	// reconnectInterval slows a client whose streams keep ending at once.
+	reconnectInterval = 250 * time.Millisecond
 
 	maxEvent = 256 * size.MiB
 )
@@ -61,13 +66,14 @@ func (c *Client) Events(ctx context.Context, session string, after uint64, limit
 func (c *Client) Follow(ctx context.Context, session string, after uint64) iter.Seq2[coordinator.Event, error] {
 	return func(yield func(coordinator.Event, error) bool) {
 		f := follower{client: c, session: session, after: after, yield: yield}
+		pace := rate.NewLimiter(rate.Every(reconnectInterval), 2)
 		for {
-			err := f.connect(ctx)
+			err := sleep(ctx, pace.Reserve().Delay())
+			if err == nil {
+				err = f.connect(ctx)
+			}
 			if f.left {
 				return
-			}
-			if err == nil {
-				err = sleep(ctx, firstPause)
 			}
 			if err != nil {
 				yield(nil, err)

@@ -151,7 +151,7 @@ func (c *Client) attempt(ctx context.Context, r request, take func(io.ReadCloser
 		req.ContentLength = r.stored.Size()
 		req.Body = io.NopCloser(io.NewSectionReader(r.stored, 0, req.ContentLength))
 	}
-	resp, err := c.http.Do(req) //nolint:bodyclose // take or refusal closes it
+	resp, err := c.http.Do(req)
 	if err != nil {
 		return err
 	}
