@@ -46,6 +46,9 @@ func exchange(ctx context.Context, conn *nats.Conn, address, method string, requ
 	unavailable := func(why string) error {
 		return fault.Unavailable.Errorf("%s got no answer from %s: %s", method, address, why)
 	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	inbox, err := conn.SubscribeSync(conn.NewInbox())
 	if err != nil {
 		return nil, unavailable(err.Error())
@@ -76,6 +79,7 @@ func exchange(ctx context.Context, conn *nats.Conn, address, method string, requ
 		case msg.Header.Get(signalHeader) == signalWorking:
 			unanswered = 0
 		default:
+			unanswered = 0
 			if whole, err := reply.add(msg); err != nil {
 				return nil, unavailable(err.Error())
 			} else if whole {
@@ -83,5 +87,6 @@ func exchange(ctx context.Context, conn *nats.Conn, address, method string, requ
 			}
 		}
 	}
+	sendSignal(conn, address, inbox.Subject, signalCancel) // in case it wakes
 	return nil, unavailable("it is silent")
 }

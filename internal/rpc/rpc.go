@@ -50,7 +50,7 @@ type answer struct {
 
 func sendBody(conn *nats.Conn, subject, reply, method string, body []byte) error {
 	if len(body) > maxBody {
-		return fault.TooLarge.Errorf("the message is over %s as JSON", size.Format(maxBody))
+		return tooLarge(method)
 	}
 	offset := 0
 	for part := range slices.Chunk(body, partSize) {
@@ -61,6 +61,10 @@ func sendBody(conn *nats.Conn, subject, reply, method string, body []byte) error
 		offset += len(part)
 	}
 	return nil
+}
+
+func tooLarge(method string) *fault.Error {
+	return fault.TooLarge.Errorf("a message of %s is over %s as JSON", method, size.Format(maxBody))
 }
 
 // sendSignal may lose the signal, which the caller's next question makes up for.

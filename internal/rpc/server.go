@@ -53,7 +53,8 @@ type call struct {
 	cancel  context.CancelFunc // nil until the request is whole
 }
 
-// Serve answers calls to address, which no other server may have.
+// Serve answers calls to address, which no other server may have. It can be
+// reached from any connection once Serve returns.
 func Serve(conn *nats.Conn, address string, handlers ...Handler) (*Server, error) {
 	s := &Server{conn: conn, handlers: map[string]Handler{}, calls: map[string]*call{}}
 	for _, h := range handlers {
@@ -61,6 +62,10 @@ func Serve(conn *nats.Conn, address string, handlers ...Handler) (*Server, error
 	}
 	var err error
 	if s.sub, err = conn.Subscribe(address, s.receive); err != nil {
+		return nil, fmt.Errorf("serve %s: %w", address, err)
+	}
+	if err := conn.Flush(); err != nil {
+		s.Close()
 		return nil, fmt.Errorf("serve %s: %w", address, err)
 	}
 	return s, nil
@@ -119,16 +124,27 @@ func (s *Server) answer(ctx context.Context, method, reply string, request []byt
 	var a answer
 	if h, ok := s.handlers[method]; ok {
 		value, err := h.run(ctx, request)
-		a = answer{value, fault.From(err)}
+		if a = (answer{value, fault.From(err)}); err != nil && ctx.Err() != nil && a.Error.Kind == fault.Internal {
+			// A caller that is still there didn't cancel, so Close did.
+			a.Error = fault.Unavailable.Errorf("%s stopped during %s: %v", s.sub.Subject, method, err)
+		}
 	} else {
 		a.Error = fault.Internal.Errorf("%s has no method %q: run the same version of Berth everywhere", s.sub.Subject, method)
 	}
-	if data, err := json.Marshal(a); err == nil {
-		_ = sendBody(s.conn, reply, "", method, data) // the caller's next question finds the call unknown
-	}
+	s.reply(reply, method, a)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.calls, reply)
+}
+
+// reply may lose the answer. Then the caller's next question finds the call unknown.
+func (s *Server) reply(subject, method string, a answer) {
+	if len(a.Value) > maxBody-len(`{"value":}`) {
+		a = answer{Error: tooLarge(method)}
+	}
+	if data, err := json.Marshal(a); err == nil {
+		_ = sendBody(s.conn, subject, "", method, data)
+	}
 }
 
 // Close cancels the open calls, and waits for them. It may be called twice.
