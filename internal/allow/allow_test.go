@@ -13,8 +13,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/proptest"
 )
 
 const public = "93.184.216.34"

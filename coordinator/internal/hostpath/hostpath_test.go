@@ -11,6 +11,14 @@ import (
 	"github.com/berth/berth/internal/proptest"
 )
 
+func TestNothingEntersAWorkspaceElsewhere(t *testing.T) {
+	for _, path := range []string{"/", "/workspace", t.TempDir()} {
+		if rest, ok := (Workspace{}).Enters(path); ok {
+			t.Errorf("%s enters at %q", path, rest)
+		}
+	}
+}
+
 // The kernel is the judge: a path enters the workspace exactly if what it names
 // depends on what the workspace holds.
 func TestEntersAgreesWithTheKernel(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxEntries = 200 // of one list
+	maxEntries = 100 // of one list
 	maxEntry   = 300
 	maxURL     = 2000
 )
