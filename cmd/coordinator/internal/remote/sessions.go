@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"net/http"
 	"strings"
 
 	"github.com/berth/berth/coordinator"
@@ -27,8 +28,9 @@ func Sessions(ctx context.Context, c *client.Client) ([]client.Session, error) {
 func Find(ctx context.Context, c *client.Client, start string) (string, error) {
 	prefix := strings.ToLower(strings.TrimSpace(start))
 	if id.Valid(prefix) {
-		_, err := c.Session(ctx, prefix)
-		return prefix, err
+		if _, err := c.Session(ctx, prefix); client.Status(err) != http.StatusNotFound {
+			return prefix, err
+		}
 	}
 	sessions, err := Sessions(ctx, c)
 	if err != nil {

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/coordinator/mcptools"
+	"github.com/berth/berth/coordinator/server"
+	"github.com/berth/berth/sandbox"
+)
+
+// A service is the parts of a hosted Berth that run in this process. They meet
+// only on the bus, where each has its own connection.
+type service struct {
+	log  *slog.Logger
+	dir  string // in the data directory
+	dial func() (*nats.Conn, error)
+
+	closers []func() error // in the order of opening
+}
+
+func (s *service) nodeDir() string { return filepath.Join(s.dir, "node") }
+
+// openStore makes an embedded NATS server the bus, and fits config to it.
+func (s *service) openStore(dataDir local.DataDir, config *server.Config) error {
+	if config.Replicas > 1 {
+		return errors.New("--replicas must be 1, because the embedded store is one NATS server")
+	}
+	root, err := dataDir.Path()
+	if err != nil {
+		return err
+	}
+	dir := filepath.Join(root, "server")
+	if err = os.MkdirAll(dir, 0o700); err == nil {
+		s.dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("make the data directory (--data-dir): %w", err)
+	}
+	store, err := embedded.OpenStore(filepath.Join(s.dir, "store"))
+	if errors.Is(err, embedded.ErrInUse) {
+		return fmt.Errorf("another `coordinator serve` is using %s: stop it, or choose another --data-dir", root)
+	} else if err != nil {
+		return fmt.Errorf("open the store: %w", err)
+	}
+	s.dial, s.closers = store.Connect, append(s.closers, store.Close)
+	config.Alone = true
+	if config.SecretKey == "" {
+		config.SecretKey, err = s.storedSecretKey()
+	}
+	return err
+}
+
+// storedSecretKey returns the key in the service's folder, and makes one if there is none.
+func (s *service) storedSecretKey() (string, error) {
+	path := filepath.Join(s.dir, "secret.key")
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		data = []byte(rand.Text() + rand.Text() + "\n")
+		if err = writeDurably(path, data); err == nil {
+			s.log.Warn(secretKeyVariable+" is not set, so a new key file encrypts tenants' secrets", "file", path)
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("get the key for tenants' secrets: %w", err)
+	}
+	key := strings.TrimSpace(strings.TrimPrefix(string(data), byteOrderMark))
+	if key == "" {
+		return "", fmt.Errorf("%s is empty: restore it, or set %s", path, secretKeyVariable)
+	}
+	return key, nil
+}
+
+// writeDurably makes a private file that, after a crash, is whole or missing.
+func writeDurably(path string, data []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func (s *service) connect() (*nats.Conn, error) {
+	conn, err := s.dial()
+	if err == nil {
+		s.closers = append(s.closers, func() error { conn.Close(); return nil })
+	}
+	return conn, err
+}
+
+// openNode lends this machine's Docker to the service.
+func (s *service) openNode(ctx context.Context, flags nodeFlags, opts local.Options) error {
+	conn, err := s.connect()
+	if err != nil {
+		return err
+	}
+	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
+		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container,
+		Capacity: flags.capacity, Pool: cmp.Or(flags.pool, -1),
+		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
+	})
+	if err == nil {
+		s.closers = append(s.closers, host.Close)
+	}
+	return err
+}
+
+// connectMCP returns the tools that all sessions share.
+func (s *service) connectMCP(c *cli.Context) ([]coordinator.Tool, error) {
+	// Sandboxes write under the node's folder, so nothing there may run on the host.
+	if err := os.MkdirAll(s.nodeDir(), 0o700); err != nil {
+		return nil, err
+	}
+	var none noSandbox
+	config := mcpConfig(c, s.nodeDir(), &none)
+	config.Warn = func(text string) { s.log.Warn(text) }
+	servers, err := mcptools.Connect(c.Context, config)
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, servers.Close)
+	if none.asked.Load() {
+		return nil, fmt.Errorf("--mcp-config: %w", errNoSandbox)
+	}
+	return servers.Tools(), nil
+}
+
+var errNoSandbox = errors.New(`serve shares its MCP servers among all sessions, so none can have "sandbox": true`)
+
+// noSandbox is the executor of tools that belong to no session.
+type noSandbox struct{ asked atomic.Bool }
+
+func (n *noSandbox) Execute(context.Context, coordinator.Job) (coordinator.Result, error) {
+	n.asked.Store(true)
+	return coordinator.Result{}, errNoSandbox
+}
+
+// openServer starts the coordinator, which resumes what was running.
+func (s *service) openServer(ctx context.Context, config server.Config) (*server.Server, error) {
+	conn, err := s.connect()
+	if err != nil {
+		return nil, err
+	}
+	srv, err := server.Open(ctx, conn, config)
+	if err == nil {
+		s.closers = append(s.closers, srv.Close)
+	}
+	return srv, err
+}
+
+func (s *service) close() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
