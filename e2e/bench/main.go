@@ -1,11 +1,12 @@
 // Command bench measures Berth, and prints each figure beside a baseline from
-// the same run. Its argument is the folder that holds the built programs; a
-// second argument picks the groups whose names contain it.
+// the same run. Its argument is the folder that holds the built programs; each
+// further argument picks the groups whose names contain it.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +14,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/berth/berth/coordinator"
@@ -31,10 +33,16 @@ var groups = []struct {
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
 	{"turns", (*bench).turns},
+	{"hosted-execute", hosted((*bench).execute)},
+	{"hosted-create", hosted((*bench).create)},
+	{"hosted-neighbours", hosted((*bench).neighbours)},
+	{"hosted-density", hosted((*bench).density)},
 }
 
 // A bench is one session, and the report on it.
 type bench struct {
+	bin         string // the folder of the programs
+	sessions    int    // how many a hosted service holds at once
 	session     *local.Session
 	workspace   string
 	downloadURL string // of the one server that the session may reach
@@ -49,9 +57,12 @@ func main() {
 }
 
 func run() (err error) {
-	if len(os.Args) < 2 {
-		return errors.New("usage: bench BIN [GROUP]")
+	sessions := flag.Int("sessions", 100, "hold `N` live sessions in hosted-density")
+	flag.Parse()
+	if flag.NArg() == 0 || *sessions < 1 {
+		return errors.New("usage: bench [-sessions N] BIN [GROUP...]")
 	}
+	bin, picks := flag.Arg(0), flag.Args()[1:]
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	dir, err := os.MkdirTemp("", "berth-bench-")
@@ -63,13 +74,13 @@ func run() (err error) {
 	server := httptest.NewServer(http.HandlerFunc(serveDownload))
 	defer server.Close()
 
-	b := &bench{workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
+	b := &bench{bin: bin, sessions: *sessions, workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
 	if err := os.Mkdir(b.workspace, 0o755); err != nil {
 		return err
 	}
 	b.session, err = local.Open(ctx, local.Options{
 		Dir: b.workspace, DataDir: local.DataDir(filepath.Join(dir, "data")),
-		Runner: filepath.Join(os.Args[1], "runner"), Progress: os.Stderr,
+		Runner: filepath.Join(bin, "runner"), Progress: os.Stderr,
 		Network: sandbox.Network{AllowHosts: []string{server.URL}},
 	})
 	if err != nil {
@@ -79,7 +90,7 @@ func run() (err error) {
 
 	fmt.Printf("%s, %d processors. Times are medians. B is `bash -c true` spawned from Go on the host.\n\n", runtime.Version(), runtime.NumCPU())
 	for _, group := range groups {
-		if len(os.Args) > 2 && !strings.Contains(group.name, os.Args[2]) {
+		if len(picks) > 0 && !slices.ContainsFunc(picks, func(pick string) bool { return strings.Contains(group.name, pick) }) {
 			continue
 		}
 		if err := group.run(b, ctx); err != nil {

@@ -15,31 +15,47 @@ const rounds = 10
 
 // work is something to time, and how many times to run it in each round.
 type work struct {
-	run   func() error
-	times int
-	took  []time.Duration
+	before func() error // if set, it precedes each run, and is not timed
+	run    func() error
+	times  int
+	took   []time.Duration
 }
 
 // measure times each piece of work.
 func measure(all ...*work) error {
 	for range rounds {
 		for _, w := range all {
-			for range w.times {
-				start := time.Now()
-				if err := w.run(); err != nil {
-					return err
-				}
-				w.took = append(w.took, time.Since(start))
+			if err := w.round(); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-func (w *work) median() time.Duration {
-	slices.Sort(w.took)
-	return w.took[len(w.took)/2]
+// round gives the work one turn.
+func (w *work) round() error {
+	for range w.times {
+		if w.before != nil {
+			if err := w.before(); err != nil {
+				return err
+			}
+		}
+		start := time.Now()
+		if err := w.run(); err != nil {
+			return err
+		}
+		w.took = append(w.took, time.Since(start))
+	}
+	return nil
 }
+
+func (w *work) percentile(p int) time.Duration {
+	slices.Sort(w.took)
+	return w.took[len(w.took)*p/100]
+}
+
+func (w *work) median() time.Duration { return w.percentile(50) }
 
 func (w *work) String() string { return fmt.Sprintf("%.3f ms", w.median().Seconds()*1000) }
 
@@ -75,6 +91,15 @@ func (r *report) faster(what string, w *work, baselineName string, baseline *wor
 		what, w.String(), baselineName + " " + baseline.String(),
 		fmt.Sprintf("%.1f times faster", ratio), fmt.Sprintf("at least %v", target), ratio >= target,
 	})
+}
+
+// tail adds a 99th percentile, with its median.
+func (r *report) tail(what string, w *work, baselineName string, baseline *work) {
+	show := func(w *work) string {
+		return fmt.Sprintf("p99 %.1f ms, p50 %.1f", w.percentile(99).Seconds()*1000, w.median().Seconds()*1000)
+	}
+	ratio := float64(w.percentile(99)) / float64(baseline.percentile(99))
+	r.rows = append(r.rows, row{what, show(w), baselineName + " " + show(baseline), fmt.Sprintf("%.2f times", ratio), "", true})
 }
 
 func (r *report) print(w io.Writer) error {
