@@ -125,13 +125,18 @@ func (c *hostedCopy) fence(epoch uint64, keep bus.SandboxID) error {
 	return nil
 }
 
-// save makes the record of a copy that exists durable, unless it already is.
-func (c *hostedCopy) save() error {
+// saveEpoch writes only if the epoch has been raised, so that an owner can still
+// poll and stop a sandbox that has filled the disk.
+func (c *hostedCopy) saveEpoch() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.record.Epoch == c.saved.Epoch {
+		return nil
+	}
 	return c.saveLocked()
 }
 
+// saveLocked makes the record of a copy that exists durable, unless it already is.
 func (c *hostedCopy) saveLocked() error {
 	if c.account == nil || c.record == c.saved {
 		return nil

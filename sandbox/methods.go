@@ -14,14 +14,14 @@ import (
 )
 
 // inTurn runs a request about a copy, which may not exist, unless a later owner
-// has been seen. Whatever the request changed is durable before it is answered.
+// has been seen. A raised epoch is durable before it is answered.
 func (h *Host) inTurn(ctx context.Context, req control.SandboxRequest, do func(*hostedCopy) error) error {
 	c, err := h.acquire(ctx, req.Copy)
 	if err == nil {
 		defer c.release()
 		if err = c.fence(req.Epoch, req.Sandbox); err == nil {
 			err = do(c)
-			err = cmp.Or(c.save(), err)
+			err = cmp.Or(c.saveEpoch(), err)
 		}
 	}
 	if errors.Is(err, context.Canceled) { // the caller hears this only if it was not the one to cancel
@@ -90,7 +90,7 @@ func (c *hostedCopy) connect(r *residence, sandbox bus.SandboxID, t terms) error
 	return err
 }
 
-// route gives r a proxy for network. Its connections stay open if it has one.
+// route gives r a proxy for network. If it already has that, its connections stay open.
 func (c *hostedCopy) route(r *residence, network Network) error {
 	if reflect.DeepEqual(r.network, &network) {
 		return nil

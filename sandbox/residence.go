@@ -121,6 +121,8 @@ func (c *hostedCopy) moveIn(g *guest) *residence {
 		c.moveOut(r, account)
 		if r.lost == nil {
 			c.settle(account, r.record)
+		} else { // the record keeps it, for the next start to remove
+			_, _ = account.Settle(c.host.ctx)
 		}
 	})
 	return r
