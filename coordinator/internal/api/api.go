@@ -1,0 +1,123 @@
+// Package api owns the hosted service's HTTP surface: its routes and their
+// OpenAPI document, who may use each, and the bounds on what one caller can
+// cost. What the routes do is in packages hosting and tenancy.
+//
+// A request becomes an exchange, which is matched to a route, admitted, read,
+// checked against its Idempotency-Key, and only then handled.
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/store"
+	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	// patience is how long a client may send or take nothing before it is dropped.
+	patience = 30 * time.Second
+
+	// maxJSON bounds a body that holds no script and no message.
+	maxJSON = size.MiB
+
+	// maxEscape is the most bytes that JSON spends on one, as in \u0000.
+	maxEscape = 6
+)
+
+// Config describes an [API]. Only Log may be left out.
+type Config struct {
+	Service *hosting.Service
+	Tenants *tenancy.Registry
+	Store   *store.Store
+	Log     *slog.Logger
+
+	// Metrics gets the API's own, and is what /metrics shows.
+	Metrics *prometheus.Registry
+
+	// MaxUpload bounds the bytes of a file or an archive that is put.
+	MaxUpload int64
+
+	// MaxScript bounds the bytes of a script and its text together.
+	MaxScript int64
+
+	// Describe is the manual of execute, for MCP clients.
+	Describe string
+}
+
+// An API is an [http.Handler] for all of the service's routes. It sets its own
+// deadlines, so its server needs no ReadTimeout or WriteTimeout.
+type API struct {
+	cfg     Config
+	mux     *http.ServeMux
+	routes  huma.API
+	spec    []byte
+	limits  *limits
+	ledger  *ledger
+	watcher *watcher
+
+	// streams is done once streams must end.
+	streams    context.Context
+	endStreams context.CancelFunc
+}
+
+// New returns an API. It must be called before the service starts.
+func New(ctx context.Context, cfg Config) (*API, error) {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	a := &API{cfg: cfg, mux: http.NewServeMux()}
+	a.limits = newLimits(bodiesAtOnce * a.maxScriptJSON())
+	var err error
+	if a.ledger, err = openLedger(ctx, cfg.Store); err != nil {
+		return nil, fmt.Errorf("open the idempotency records: %w", err)
+	}
+	cfg.Service.OnPurge(a.ledger.purge)
+	if a.watcher, err = newWatcher(cfg.Log, cfg.Metrics); err != nil {
+		return nil, fmt.Errorf("register the API's metrics: %w", err)
+	}
+
+	a.routes = newRoutes(a.mux)
+	a.addServiceRoutes()
+	a.addTenantRoutes()
+	a.addCredentialRoutes()
+	a.addSessionRoutes()
+	a.addEventRoutes()
+	a.addFileRoutes()
+	if a.spec, err = json.Marshal(document(a.routes)); err != nil {
+		return nil, fmt.Errorf("encode the OpenAPI document: %w", err)
+	}
+	a.streams, a.endStreams = context.WithCancel(context.Background())
+	return a, nil
+}
+
+// EndStreams ends every stream of events cleanly, and refuses new ones, so that
+// their clients go on at another coordinator or after a restart.
+func (a *API) EndStreams() { a.endStreams() }
+
+func (a *API) maxScriptJSON() int64 { return maxEscape*a.cfg.MaxScript + maxJSON }
+
+func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := newExchange(w, r, patience)
+	defer x.linger()
+	defer a.watcher.begin(x)()
+	defer func() { x.finish(recover()) }()
+
+	// The mux would redirect such a path to another file, or another session.
+	if p := r.URL.Path; p != "/" && path.Clean(p) != strings.TrimSuffix(p, "/") {
+		x.refuse(fault.Invalid.Errorf(`the path has an empty, "." or ".." segment: give a file's path from the top of the workspace`))
+		return
+	}
+	a.mux.ServeHTTP(x, x.request)
+}

@@ -1,0 +1,144 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/internal/fault"
+)
+
+// The routes are tested in e2e/hosted. These tests are of what would take too
+// long there, or needs the service to fail.
+
+const shortPatience = 200 * time.Millisecond
+
+// overHTTP runs a test with each version of the protocol. do sends one request to handle.
+func overHTTP(t *testing.T, test func(t *testing.T, do func(body io.Reader, handle func(*exchange)) *http.Response)) {
+	t.Helper()
+	for name, http2 := range map[string]bool{"HTTP/1.1": false, "HTTP/2": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, func(body io.Reader, handle func(*exchange)) *http.Response {
+				server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					x := newExchange(w, r, shortPatience)
+					defer func() { x.finish(recover()) }()
+					handle(x)
+				}))
+				server.EnableHTTP2 = http2
+				server.StartTLS()
+				t.Cleanup(server.Close)
+				resp, err := server.Client().Post(server.URL, bytesType, body)
+				if err != nil {
+					t.Fatal(err)
+				}
+				return resp
+			})
+		})
+	}
+}
+
+type sender = func(io.Reader, func(*exchange)) *http.Response
+
+func TestAStalledSenderIsDropped(t *testing.T) {
+	overHTTP(t, func(t *testing.T, do sender) {
+		body, stalled := io.Pipe()
+		defer stalled.Close()
+		resp := do(io.MultiReader(strings.NewReader("{"), body), func(x *exchange) {
+			_, err := readJSON(x.body)
+			x.refuse(err)
+		})
+		defer resp.Body.Close()
+		if resp.StatusCode != http.StatusRequestTimeout {
+			t.Errorf("got %s", resp.Status)
+		}
+	})
+}
+
+func TestAStalledReaderIsDropped(t *testing.T) {
+	overHTTP(t, func(t *testing.T, do sender) {
+		dropped := make(chan error)
+		resp := do(nil, func(x *exchange) {
+			defer func() { dropped <- x.failure }()
+			x.attach("endless", endless{})
+		})
+		defer resp.Body.Close()
+		if failure := <-dropped; failure != nil {
+			t.Errorf("the service took the blame: %v", failure)
+		}
+	})
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+// The deadlines are for the client's progress, and not for the service's.
+func TestQuietWorkOutlastsThePatience(t *testing.T) {
+	overHTTP(t, func(t *testing.T, do sender) {
+		resp := do(strings.NewReader("{}"), func(x *exchange) {
+			data, _ := readJSON(x.body)
+			_, _ = x.Write(data)
+			x.Flush()
+			select {
+			case <-time.After(2 * shortPatience):
+				fmt.Fprint(x, " and later")
+			case <-x.request.Context().Done():
+			}
+		})
+		defer resp.Body.Close()
+		if all, err := io.ReadAll(resp.Body); err != nil || string(all) != "{} and later" {
+			t.Errorf("got %q, %v", all, err)
+		}
+	})
+}
+
+func TestABrokenDownloadDoesNotLookWhole(t *testing.T) {
+	overHTTP(t, func(t *testing.T, do sender) {
+		content, source := io.Pipe()
+		source.CloseWithError(errors.New("the sandbox died"))
+		resp := do(nil, func(x *exchange) { x.attach("half", io.MultiReader(strings.NewReader("half"), content)) })
+		defer resp.Body.Close()
+		if all, err := io.ReadAll(resp.Body); err == nil {
+			t.Errorf("got %q, and no error", all)
+		}
+	})
+}
+
+func TestFailuresBecomeProblems(t *testing.T) {
+	for _, tc := range []struct {
+		name       string
+		handle     func(*exchange)
+		status     int
+		retryAfter string
+		logged     bool // and not shown
+	}{
+		{"a fault", func(x *exchange) { x.refuse(fmt.Errorf("wrapped: %w", fault.Conflict.Errorf("cause"))) }, 409, "", false},
+		{"a quota", func(x *exchange) { x.refuse(fault.Exhausted.Errorf("cause").After(1500 * time.Millisecond)) }, 429, "2", false},
+		{"an outage", func(x *exchange) { x.refuse(fault.Unavailable.Errorf("cause")) }, 503, "1", false},
+		{"plain text", func(x *exchange) { http.Error(x, "cause", http.StatusNotFound) }, 404, "", false},
+		{"an internal fault", func(x *exchange) { x.refuse(fault.Internal.Errorf("cause")) }, 500, "", true},
+		{"any other error", func(x *exchange) { x.refuse(errors.New("cause")) }, 500, "", true},
+		{"a panic", func(*exchange) { panic("cause") }, 500, "", true},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			w := httptest.NewRecorder()
+			x := newExchange(w, httptest.NewRequest(http.MethodGet, "/", nil), patience)
+			func() {
+				defer func() { x.finish(recover()) }()
+				tc.handle(x)
+			}()
+			if w.Code != tc.status || w.Header().Get("Content-Type") != problemType || w.Header().Get("Retry-After") != tc.retryAfter {
+				t.Errorf("got %d, %v", w.Code, w.Header())
+			}
+			if strings.Contains(w.Body.String(), "cause") == tc.logged || strings.Contains(fmt.Sprint(x.failure), "cause") != tc.logged {
+				t.Errorf("the client got %s, and the log %v", w.Body, x.failure)
+			}
+		})
+	}
+}

@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/console"
+	"github.com/berth/berth/coordinator/internal/mcphttp"
+	"github.com/berth/berth/internal/fault"
+)
+
+type health struct {
+	Status string `json:"status" enum:"ok"`
+}
+
+// addServiceRoutes adds the routes that are about no tenant and no session.
+func (a *API) addServiceRoutes() {
+	add(a, route{pattern: "GET /healthz", name: "health", summary: "Check that the process runs", access: anyone}, a.healthy)
+	add(a, route{pattern: "GET /readyz", name: "readiness", summary: "Check that it can take work", access: anyone}, a.ready)
+	add(a, route{pattern: "GET /v1/me", name: "me", summary: "Say whose the key is", access: anyKey}, a.me)
+
+	documented := func(rt route, handler http.Handler) {
+		a.routes.OpenAPI().AddOperation(new(operation(a.routes, rt)))
+		a.mount(rt, handler)
+	}
+	documented(route{
+		pattern: "GET /openapi.json", name: "openapi", summary: "Get this document", access: anyone,
+		gives: map[string]*huma.MediaType{jsonType: objectMedia("OpenAPI 3.1.")},
+	}, http.HandlerFunc(a.serveSpec))
+	documented(route{
+		pattern: "GET /metrics", name: "metrics", summary: "Get metrics", access: adminKey,
+		gives: map[string]*huma.MediaType{"text/plain": textMedia("Prometheus's text format.")},
+	}, promhttp.HandlerFor(a.cfg.Metrics, promhttp.HandlerOpts{}))
+
+	mcp := mcphttp.Handler(a.cfg.Service, a.cfg.Describe, a.maxScriptJSON(), func(r *http.Request) string {
+		return exchangeOf(r.Context()).tenant.ID
+	})
+	documented(route{
+		pattern: "POST /mcp", name: "mcp", summary: "Use execute as an MCP tool", access: tenantKey, maxBody: a.maxScriptJSON(),
+		takes: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message.")},
+		gives: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message."), eventsType: textMedia("JSON-RPC messages.")},
+	}, mcp)
+	a.mount(route{pattern: "GET /mcp", access: tenantKey}, mcp)
+	a.mount(route{pattern: "DELETE /mcp", access: tenantKey}, mcp)
+
+	a.mount(route{pattern: "GET /{$}", access: anyone}, console.Handler())
+	a.mount(route{pattern: "GET /assets/", access: anyone}, console.Handler())
+	a.mux.HandleFunc("/", a.serveUnknown)
+}
+
+func (a *API) healthy(context.Context, *exchange, *none) (*answer[health], error) {
+	return answerWith(health{"ok"}, nil)
+}
+
+func (a *API) ready(context.Context, *exchange, *none) (*answer[health], error) {
+	if err := a.cfg.Service.Ready(); err != nil {
+		return nil, fault.Unavailable.Errorf("%v", err)
+	}
+	return answerWith(health{"ok"}, nil)
+}
+
+func (a *API) me(_ context.Context, x *exchange, _ *none) (*answer[client.Identity], error) {
+	allowed := a.cfg.Tenants.Allowance(x.tenant)
+	me := client.Identity{Admin: x.caller.Admin, Images: listed(allowed.Images), Models: listed(allowed.Models), AllowHosts: listed(allowed.AllowHosts)}
+	if !me.Admin {
+		me.Tenant = new(x.tenant.Public())
+	}
+	return answerWith(me, nil)
+}
+
+func (a *API) serveSpec(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", jsonType)
+	_, _ = w.Write(a.spec) // the exchange holds it in memory
+}
+
+// serveUnknown answers a request that matches no route.
+func (a *API) serveUnknown(_ http.ResponseWriter, r *http.Request) {
+	x := exchangeOf(r.Context())
+	rt := route{pattern: x.route, access: anyone}
+	if strings.HasPrefix(r.URL.Path, "/v1/") {
+		rt.access = anyKey
+	}
+	a.guard(x, rt, func() error {
+		var methods []string
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+			if _, pattern := a.mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+				methods = append(methods, method)
+			}
+		}
+		if methods == nil {
+			return fault.NotFound.Errorf("there is no such route: /openapi.json lists them")
+		}
+		allow := strings.Join(methods, ", ")
+		x.Header().Set("Allow", allow)
+		return newProblem(http.StatusMethodNotAllowed, fmt.Sprintf("this route takes only %s", allow))
+	})
+}

@@ -1,0 +1,167 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/fault"
+)
+
+// TenantPath documents the parameter that authorize reads. huma sees it only if
+// it is exported.
+type TenantPath struct {
+	Tenant string `path:"tenant" doc:"The tenant's name."`
+}
+
+// NamedPath is the path of something that a tenant has named.
+type NamedPath struct {
+	TenantPath
+	Name string `path:"name"`
+}
+
+// agree checks a name that the body repeats.
+func (p NamedPath) agree(name string) error {
+	if name != "" && name != p.Name {
+		return fault.Invalid.Errorf("the name is %.80q in the path, but %.80q in the body", p.Name, name)
+	}
+	return nil
+}
+
+type (
+	tenantList struct {
+		Tenants []client.Tenant `json:"tenants"`
+	}
+	commandList struct {
+		Commands []client.Definition `json:"commands"`
+	}
+	agentList struct {
+		Agents []client.Definition `json:"agents"`
+	}
+
+	patchInput struct {
+		TenantPath
+		Body    client.TenantSettings // to validate and to document
+		RawBody []byte
+	}
+	usageInput struct {
+		TenantPath
+		From string `query:"from" format:"date" doc:"The first day, in UTC."`
+		To   string `query:"to" format:"date" doc:"The last day, in UTC."`
+	}
+	definitionInput struct {
+		NamedPath
+		Body client.Definition
+	}
+)
+
+const tenantRoot = "/v1/tenants/{tenant}"
+
+func (a *API) addTenantRoutes() {
+	add(a, route{pattern: "POST /v1/tenants", name: "create-tenant", summary: "Create a tenant, with its first key", access: adminKey, status: http.StatusCreated}, a.createTenant)
+	add(a, route{pattern: "GET /v1/tenants", name: "list-tenants", summary: "List tenants", access: adminKey}, a.listTenants)
+	add(a, route{pattern: "GET " + tenantRoot, name: "get-tenant", summary: "Get a tenant", access: ownerKey}, a.getTenant)
+	add(a, route{pattern: "PATCH " + tenantRoot, name: "update-tenant", summary: "Change a tenant's settings, by a JSON merge patch", access: adminKey}, a.updateTenant)
+	add(a, route{pattern: "DELETE " + tenantRoot, name: "delete-tenant", summary: "Delete a tenant and all that it has", access: adminKey}, a.deleteTenant)
+	add(a, route{pattern: "GET " + tenantRoot + "/usage", name: "get-usage", summary: "Report a tenant's usage", access: ownerKey}, a.usage)
+	addDefinitionRoutes(a, client.Commands, func(all []client.Definition) commandList { return commandList{all} })
+	addDefinitionRoutes(a, client.Agents, func(all []client.Definition) agentList { return agentList{all} })
+}
+
+func (a *API) createTenant(ctx context.Context, x *exchange, in *struct{ Body client.NewTenant }) (*answer[client.Tenant], error) {
+	created, err := a.cfg.Tenants.Create(ctx, in.Body)
+	if err != nil {
+		return nil, err
+	}
+	// Failing here would lose the key, and at worst a record lasts out its day.
+	if tenant, err := a.cfg.Tenants.ByName(ctx, created.Name); err == nil {
+		x.tenant, x.subject.Tenant = tenant, tenant.ID
+	}
+	return answerWith(created, nil)
+}
+
+func (a *API) listTenants(context.Context, *exchange, *none) (*answer[tenantList], error) {
+	tenants := []client.Tenant{}
+	for _, tenant := range a.cfg.Tenants.List() {
+		if !tenant.Deleting {
+			tenants = append(tenants, tenant.Public())
+		}
+	}
+	return answerWith(tenantList{tenants}, nil)
+}
+
+func (a *API) getTenant(_ context.Context, x *exchange, _ *TenantPath) (*answer[client.Tenant], error) {
+	return answerWith(x.tenant.Public(), nil)
+}
+
+func (a *API) updateTenant(ctx context.Context, x *exchange, in *patchInput) (*answer[client.Tenant], error) {
+	tenant, err := a.cfg.Tenants.Update(ctx, x.tenant.ID, func(settings *client.TenantSettings) error {
+		return merge(settings, in.RawBody)
+	})
+	return answerWith(tenant.Public(), err)
+}
+
+// merge applies an RFC 7396 patch to settings, which have no objects in them.
+func merge(settings *client.TenantSettings, patch []byte) error {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(patch, &fields); err != nil {
+		return err
+	}
+	var old map[string]json.RawMessage
+	if err := recode(settings, &old); err != nil {
+		return err
+	}
+	for name, value := range fields {
+		old[strings.ToLower(name)] = value // a null leaves its field zero
+	}
+	*settings = client.TenantSettings{}
+	return recode(old, settings)
+}
+
+func recode[From, To any](from From, to *To) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, to)
+}
+
+func (a *API) deleteTenant(ctx context.Context, x *exchange, _ *TenantPath) (*none, error) {
+	return nil, a.cfg.Service.DeleteTenant(ctx, x.tenant.ID)
+}
+
+func (a *API) usage(ctx context.Context, x *exchange, in *usageInput) (*answer[client.UsageReport], error) {
+	// Only an absent day fails to parse, and its zero time is an open end.
+	from, _ := time.Parse(time.DateOnly, in.From)
+	to, _ := time.Parse(time.DateOnly, in.To)
+	if !to.IsZero() && to.Before(from) {
+		return nil, fault.Invalid.Errorf("from, %s, is after to, %s", in.From, in.To)
+	}
+	report, err := a.cfg.Service.Usage(ctx, x.tenant.ID, from, to)
+	report.Days = listed(report.Days)
+	return answerWith(report, err)
+}
+
+func addDefinitionRoutes[List any](a *API, kind client.DefinitionKind, list func([]client.Definition) List) {
+	many, one := string(kind), strings.TrimSuffix(string(kind), "s")
+	root := tenantRoot + "/" + many
+	add(a, route{pattern: "GET " + root, name: "list-" + many, summary: "List a tenant's own " + many, access: ownerKey},
+		func(ctx context.Context, x *exchange, _ *TenantPath) (*answer[List], error) {
+			all, err := a.cfg.Tenants.Definitions(ctx, x.tenant.ID, kind)
+			return answerWith(list(listed(all)), err)
+		})
+	add(a, route{pattern: "PUT " + root + "/{name}", name: "put-" + one, summary: "Store one of a tenant's " + many, access: ownerKey},
+		func(ctx context.Context, x *exchange, in *definitionInput) (*none, error) {
+			if err := in.agree(in.Body.Name); err != nil {
+				return nil, err
+			}
+			return nil, a.cfg.Tenants.PutDefinition(ctx, x.tenant.ID, kind, client.Definition{Name: in.Name, Text: in.Body.Text})
+		})
+	add(a, route{pattern: "DELETE " + root + "/{name}", name: "delete-" + one, summary: "Delete one of a tenant's " + many, access: ownerKey},
+		func(ctx context.Context, x *exchange, in *NamedPath) (*none, error) {
+			return nil, a.cfg.Tenants.DeleteDefinition(ctx, x.tenant.ID, kind, in.Name)
+		})
+}
