@@ -41,9 +41,9 @@ type flight struct {
 	calls  callBook
 
 	// The rest belongs to the goroutine of await.
-	polled     <-chan error // nil unless a poll is under way
-	checked    bool         // a Check has had no Unknown yet
-	resent     bool         // Run was sent more than once
+	polled     <-chan outcome // nil unless a poll is under way
+	checked    bool           // a Check has had no Unknown yet
+	resent     bool           // Run was sent more than once
 	cancelling bool
 	missing    bool  // the job is adopted, and the runner never had it
 	completed  bool  // taskComplete was called
@@ -112,10 +112,10 @@ func (f *flight) await(ctx context.Context) (coordinator.Result, error) {
 			cancelled, f.cancelling = nil, true
 			f.remind()
 			tick.Reset(s.owner.pace.check)
-		case err := <-f.polled:
+		case poll := <-f.polled:
 			f.polled = nil
 			f.reportEgress()
-			if err != nil {
+			if poll.err != nil {
 				late = 0
 			} else if f.cancelling || timeUp.Load() && f.paused.Load() == 0 {
 				late++

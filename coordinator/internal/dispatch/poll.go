@@ -21,15 +21,18 @@ const (
 	maxBacklog = 1024
 )
 
+// An outcome says whether a poll reached the node.
+type outcome struct{ err error }
+
 // poll asks the node about the sandbox, in the background. By the time the
 // channel gives the outcome, the answer has been acted on.
-func (s *sandbox) poll() <-chan error {
-	e, outcome := s.owner, make(chan error, 1)
+func (s *sandbox) poll() <-chan outcome {
+	e, done := s.owner, make(chan outcome, 1)
 	e.pollsMu.Lock()
 	defer e.pollsMu.Unlock()
 	if e.attached.Err() != nil {
-		outcome <- ErrClosed
-		return outcome
+		done <- outcome{ErrClosed}
+		return done
 	}
 	s.hasEgress.Store(false)
 	e.polls.Go(func() {
@@ -44,14 +47,14 @@ func (s *sandbox) poll() <-chan error {
 		} else if err == nil && polled.Gone != "" {
 			s.end(errors.New(polled.Gone))
 		}
-		outcome <- err
+		done <- outcome{err}
 	})
-	return outcome
+	return done
 }
 
 // awaitPolls gives polls a moment to end. It skips nil ones.
-func awaitPolls(polls ...<-chan error) {
-	if polls = slices.DeleteFunc(polls, func(p <-chan error) bool { return p == nil }); len(polls) == 0 {
+func awaitPolls(polls ...<-chan outcome) {
+	if polls = slices.DeleteFunc(polls, func(p <-chan outcome) bool { return p == nil }); len(polls) == 0 {
 		return
 	}
 	deadline := time.After(egressWait)

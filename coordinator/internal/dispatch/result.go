@@ -101,7 +101,7 @@ func (f *flight) collectEgress(more bool) {
 	if f.job.Egress == nil {
 		return
 	}
-	var last <-chan error
+	var last <-chan outcome
 	if more {
 		last = f.sandbox.poll()
 	}

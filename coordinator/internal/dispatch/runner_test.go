@@ -54,6 +54,7 @@ func echoing(job coordinator.Job, calls *[]string) coordinator.Job {
 }
 
 func (r *relay) testJobs(t *testing.T) {
+	t.Helper()
 	const script = `await bash("echo ran >> jobs"); const n = [...Array(8).keys()];
 		return (await Promise.all(n.map(i => echo(i)))).join("") + await echo(8) + text.pad.length`
 	var want []string
@@ -80,6 +81,7 @@ func (r *relay) testJobs(t *testing.T) {
 }
 
 func (r *relay) testCancel(t *testing.T) {
+	t.Helper()
 	executor := r.owner(t)
 	for range 5 {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -91,6 +93,7 @@ func (r *relay) testCancel(t *testing.T) {
 }
 
 func (r *relay) testTransfer(t *testing.T) {
+	t.Helper()
 	executor := r.owner(t)
 	step, want := bus.Transfer{ID: id.New(), Op: bus.PutFile, Path: "put", Limit: 1 << 20}, ""
 	for ; step.Step < 10; step.Step++ {
@@ -130,6 +133,7 @@ func (r *relay) touch(t *testing.T, name string) {
 }
 
 func (r *relay) testAdoptRunning(t *testing.T) {
+	t.Helper()
 	job := coordinator.Job{ID: id.New(), Script: `return await bash("sleep .2; echo $ATTACHED >> running; until [ -e go ]; do sleep .01; done; echo real")`}
 	r.abandon(t, job, r.has("running"))
 	executor := r.owner(t)
@@ -151,6 +155,7 @@ func (r *relay) testAdoptRunning(t *testing.T) {
 }
 
 func (r *relay) testAdoptFinished(t *testing.T) {
+	t.Helper()
 	var first, second []string
 	job := coordinator.Job{ID: id.New(), Script: `await taskComplete("early"); await taskComplete("done"); return "real"`}
 	want := execute(t.Context(), t, r.owner(t), echoing(job, &first), coordinator.StatusOK)
@@ -165,6 +170,7 @@ func (r *relay) testAdoptFinished(t *testing.T) {
 }
 
 func (r *relay) testAdoptCalls(t *testing.T) {
+	t.Helper()
 	heard := make(chan json.RawMessage, 2)
 	job := coordinator.Job{
 		ID: id.New(), Helpers: []string{"echo", "taskComplete"},
@@ -182,6 +188,7 @@ func (r *relay) testAdoptCalls(t *testing.T) {
 }
 
 func (r *relay) testAdoptUnknown(t *testing.T) {
+	t.Helper()
 	job := coordinator.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`, Adopt: true}
 	for range 2 { // the second owner finds what the first left
 		if got := execute(t.Context(), t, r.owner(t), job, coordinator.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {

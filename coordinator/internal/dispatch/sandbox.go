@@ -133,8 +133,10 @@ func (s *sandbox) configure() {
 func (s *sandbox) send(msg bus.Down) error { return s.sendOrBounce(msg, "") }
 
 func (s *sandbox) sendOrBounce(msg bus.Down, bounce string) error {
-	if s.life.Err() != nil {
+	select {
+	case <-s.life.Done(): // the container may be another owner's by now
 		return nil
+	default:
 	}
 	err := s.link.SendOrBounce(msg, bounce)
 	if !errors.Is(err, fault.Unavailable) {

@@ -77,7 +77,7 @@ func (s *sandbox) awaitReady(ctx context.Context) error {
 	defer tick.Stop()
 	s.configure()
 
-	var polled <-chan error
+	var polled <-chan outcome
 	for ticks, silent, unreached := 0, 0, 0; silent < pace.ready; {
 		select {
 		case ready := <-s.ready:
@@ -90,12 +90,12 @@ func (s *sandbox) awaitReady(ctx context.Context) error {
 			if ticks++; ticks%configuresPerCheck == 0 && polled == nil {
 				polled = s.poll()
 			}
-		case err := <-polled:
+		case poll := <-polled:
 			polled = nil
-			if err == nil {
+			if poll.err == nil {
 				silent++
 			} else if silent, unreached = 0, unreached+1; unreached >= pace.grace && s.life.Err() == nil {
-				return fault.Unavailable.Errorf("the sandbox's node can't be reached: %v", err)
+				return fault.Unavailable.Errorf("the sandbox's node can't be reached: %v", poll.err)
 			}
 		case <-s.life.Done():
 			if cause := context.Cause(s.life); errors.Is(cause, fault.Fenced) {

@@ -74,7 +74,7 @@ func (s *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred,
 	}
 	tick := time.NewTicker(s.owner.pace.check)
 	defer tick.Stop()
-	var polled <-chan error
+	var polled <-chan outcome
 	for {
 		select {
 		case answer := <-answers:
