@@ -103,10 +103,11 @@ func TestSocketReachesOnlyItsOwnSubjects(t *testing.T) {
 	r := newRig(t, testbed.Build(t, "impostor", "sandbox/testdata/impostor", "-tags", "netgo"))
 	everything, err := r.main.SubscribeSync(">")
 	must(t, err)
-	victim, attacker := r.impostor(t), r.impostor(t)
+	victim := r.impostor(t)
 	victim.send("CONNECT {}", "SUB "+victim.id.Down()+" 1", "PING")
 	victim.await("PONG")
 
+	attacker := r.impostor(t)
 	attacker.send(
 		`CONNECT {"user":"`+string(victim.id)+`","auth_token":"guess","headers":true}`,
 		"SUB > 1", "SUB berth.sandbox.*.down 2", "SUB "+victim.id.Down()+" 3", "SUB "+victim.id.Up()+" 4",

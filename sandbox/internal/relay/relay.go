@@ -27,7 +27,7 @@ import (
 const (
 	socketRate     = 16 * size.MiB
 	socketBurst    = 8 * size.MiB
-	messageCost    = size.KiB
+	messageCost    = 2 * size.KiB
 	connectionCost = 64 * size.KiB
 )
 

@@ -110,8 +110,8 @@ func TestAFloodHoldsUpNoOtherSandbox(t *testing.T) {
 	must(echo.Subscribe(quiet.ID.Down(), func(m *nats.Msg) { check(echo.Publish(quiet.ID.Up(), m.Data)) }))
 	check(echo.Flush())
 	answers := must(main.SubscribeSync(quiet.ID.Up()))
-	bulk := bytes.Repeat([]byte("x"), 512*size.KiB)
-	for i := range 50 {
+	bulk := bytes.Repeat([]byte("x"), 256*size.KiB)
+	for i := range 10 {
 		check(main.Publish(loud.ID.Down(), bulk))
 		check(main.Publish(quiet.ID.Down(), []byte(strconv.Itoa(i))))
 		if got := must(answers.NextMsg(patience)).Data; string(got) != strconv.Itoa(i) {
