@@ -18,8 +18,11 @@ import (
 
 const shortPatience = 200 * time.Millisecond
 
-// overHTTP runs a test with each version of the protocol. do sends one request to handle.
-func overHTTP(t *testing.T, test func(t *testing.T, do func(body io.Reader, handle func(*exchange)) *http.Response)) {
+// A sender sends one request to a server that answers with handle.
+type sender func(body io.Reader, handle func(*exchange)) *http.Response
+
+// overHTTP runs a test with each version of the protocol.
+func overHTTP(t *testing.T, test func(t *testing.T, do sender)) {
 	t.Helper()
 	for name, http2 := range map[string]bool{"HTTP/1.1": false, "HTTP/2": true} {
 		t.Run(name, func(t *testing.T) {
@@ -43,17 +46,15 @@ func overHTTP(t *testing.T, test func(t *testing.T, do func(body io.Reader, hand
 	}
 }
 
-type sender = func(io.Reader, func(*exchange)) *http.Response
-
 func TestAStalledSenderIsDropped(t *testing.T) {
 	overHTTP(t, func(t *testing.T, do sender) {
 		body, stalled := io.Pipe()
-		defer stalled.Close()
 		resp := do(io.MultiReader(strings.NewReader("{"), body), func(x *exchange) {
 			_, err := readJSON(x.body)
 			x.refuse(err)
 		})
 		defer resp.Body.Close()
+		defer stalled.Close() // first, since closing the answer waits for the sender
 		if resp.StatusCode != http.StatusRequestTimeout {
 			t.Errorf("got %s", resp.Status)
 		}
