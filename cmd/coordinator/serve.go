@@ -129,6 +129,8 @@ func (f *serveFlags) serve(ctx context.Context, srv *server.Server, listener net
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	_ = web.Shutdown(closing) // Close cuts off what is left
-	<-stopped
+	if err := <-stopped; !errors.Is(err, http.ErrServerClosed) {
+		return exitError{exitFailed, err}
+	}
 	return nil
 }

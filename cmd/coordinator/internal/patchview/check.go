@@ -10,6 +10,7 @@ import (
 )
 
 var (
+	oldName    = regexp.MustCompile(`^(a/[^"\\[:cntrl:]]+|"a/([^"\\[:cntrl:]]|\\.)+")$`)
 	modeLine   = regexp.MustCompile(`^((old|new|new file|deleted file) mode \d+|index [\da-f]+\.\.[\da-f]+( \d+)?)\n$`)
 	hunkLine   = regexp.MustCompile(`^@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@`)
 	binaryLine = regexp.MustCompile(`^((literal|delta) \d+|[!-~]*)\n$`)
@@ -59,7 +60,7 @@ func (r *reader) file() bool {
 	names := strings.TrimPrefix(r.peek(), fileHeader)
 	before := names[:max(len(names)/2-1, 0)]
 	after := strings.Replace(before, "a/", "b/", 1)
-	if !strings.HasPrefix(strings.TrimPrefix(before, `"`), "a/") || !r.oneOf(fileHeader+before+" "+after+"\n") {
+	if !oldName.MatchString(before) || !r.oneOf(fileHeader+before+" "+after+"\n") {
 		return false
 	}
 	r.skip(modeLine)

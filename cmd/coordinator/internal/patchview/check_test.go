@@ -46,6 +46,7 @@ func TestCheckRefusesHiddenChanges(t *testing.T) {
 		"another old name":  {header + other, "line 2 "},
 		"another new name":  {header + "--- a/x\n+++ b/y\n" + hunk, "line 3 "},
 		"two names":         {"diff --git a/y b/x\n", "line 1 "},
+		"a name cut short":  {"diff --git a/y\tx b/y\tx\n", "line 1 "},
 		"a rename":          {header + "rename from x\nrename to y\n", "line 2 "},
 		"a short hunk":      {strings.TrimSuffix(honest, "+b\n"), "line 6 "},
 		"an empty header":   {fileHeader, "line 1 "},

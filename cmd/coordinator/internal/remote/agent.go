@@ -57,7 +57,7 @@ func NewAgent(c *client.Client, session string, attended bool) *Agent {
 }
 
 // A refusal is the server's no to a request for work.
-type refusal struct{ error } //nolint:errname // it reads as what it is
+type refusal struct{ error }
 
 // Refused reports whether Send or Exec failed because the server would not start the work.
 func Refused(err error) bool { return errors.As(err, new(refusal)) }
