@@ -28,6 +28,7 @@ type body struct {
 	limit    int64
 	read     int64
 	ended    bool
+	failure  error
 
 	// charge, unless it is nil, may refuse bytes that will be kept in memory.
 	charge func(n int64) error
@@ -52,9 +53,19 @@ func (b *body) tooLarge() error {
 func (b *body) unread() bool { return !b.ended }
 
 func (b *body) Read(p []byte) (int, error) {
-	if b.ended {
+	if b.failure != nil {
+		return 0, b.failure
+	} else if b.ended {
 		return 0, io.EOF
 	}
+	n, err := b.next(p)
+	if err != io.EOF { //nolint:errorlint // a reader never wraps it
+		b.failure = err
+	}
+	return n, err
+}
+
+func (b *body) next(p []byte) (int, error) {
 	_ = b.conn.SetReadDeadline(time.Now().Add(b.patience)) // fails only on a closed connection
 	n, err := b.source.Read(p)
 	b.ended = err == io.EOF

@@ -130,7 +130,7 @@ func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
 			return
 		}
 		if err != nil {
-			x.explain(err) // for the log: the client learns more when it reconnects
+			x.record(err) // the client learns of it when it reconnects
 			return
 		}
 		send(frame(event))

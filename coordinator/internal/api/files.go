@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -96,9 +95,8 @@ func (x *exchange) attach(name string, content io.Reader) {
 		return
 	}
 	if _, err := io.Copy(x, content); err != nil {
-		// A client that has left or stalled is no failure of the service.
-		if x.FlushError() == nil && !errors.Is(err, context.Canceled) {
-			x.failure = fmt.Errorf("the download broke off: %w", err)
+		if x.FlushError() == nil { // or else it was the client that left or stalled
+			x.record(fmt.Errorf("the download broke off: %w", err))
 		}
 		panic(http.ErrAbortHandler)
 	}

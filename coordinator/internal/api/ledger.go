@@ -100,12 +100,11 @@ func (l *ledger) purge(ctx context.Context, subject hosting.Ref) error {
 	for _, key := range filed {
 		deletes.Go(func() error { return l.records.Delete(ctx, strings.TrimPrefix(key, prefix)) })
 	}
-	if subject.Session == "" {
-		prefix = subject.Tenant + "."
-		deletes.Go(func() error { return l.records.DeletePrefix(ctx, prefix) })
-	}
 	if err := deletes.Wait(); err != nil {
 		return fmt.Errorf("delete idempotency records: %w", err)
 	}
-	return l.index.DeletePrefix(ctx, prefix)
+	if subject.Session != "" {
+		return l.index.DeletePrefix(ctx, prefix)
+	}
+	return errors.Join(l.records.DeletePrefix(ctx, subject.Tenant+"."), l.index.DeletePrefix(ctx, subject.Tenant+"."))
 }

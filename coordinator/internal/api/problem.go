@@ -124,6 +124,9 @@ func (x *exchange) explain(err error) *problem {
 	return newProblem(http.StatusInternalServerError, "the service failed, and its log says why")
 }
 
+// record keeps for the log what it should have of an error that came too late to send.
+func (x *exchange) record(err error) { _ = x.explain(err) }
+
 // restate is a [huma.Transformer] that gives huma's own refusals the form of the
 // others. It leaves out the values that they quote, which may be large or secret.
 func restate(_ huma.Context, _ string, answer any) (any, error) {

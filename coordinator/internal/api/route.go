@@ -87,8 +87,10 @@ func (a *API) mount(rt route, handler http.Handler) {
 	a.mux.HandleFunc(rt.pattern, func(_ http.ResponseWriter, r *http.Request) {
 		x := exchangeOf(r.Context())
 		a.guard(x, rt, func() error {
-			handler.ServeHTTP(x, r)
-			return nil
+			if handler.ServeHTTP(x, r); x.streaming {
+				return nil
+			}
+			return x.body.failure // says more than the handler can
 		})
 	})
 }
