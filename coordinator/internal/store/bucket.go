@@ -21,12 +21,6 @@ const (
 	maxValue = size.MiB - 4*size.KiB // the rest of a message is for its headers
 
 	operationHeader = "KV-Operation"
-
-	// lineageHeader has a write's id, and then the revision and the id of each
-	// write before it: "id 17:id 9:id". It tells a writer that got no answer
-	// whether its write landed, even if others have followed.
-	lineageHeader = "Berth-Writes"
-	maxLineage    = 32
 )
 
 var (
@@ -53,14 +47,6 @@ func newRecord(revision uint64, header nats.Header, data []byte) record {
 
 func (r record) exists() bool { return r.data != nil }
 
-// writes returns "revision:id" for r and those before it, newest first.
-func (r record) writes() []string {
-	if r.lineage == "" {
-		return nil
-	}
-	return strings.Fields(strconv.FormatUint(r.revision, 10) + ":" + r.lineage)
-}
-
 // A bucket is the stream under a table. It has the layout of NATS's key-value
 // buckets, whose own client can neither add headers nor read from the leader.
 type bucket struct {
@@ -69,6 +55,7 @@ type bucket struct {
 	name   string
 	prefix string // of the keys' subjects
 	timing timing
+	lanes  *lanes
 }
 
 func subjectPrefix(table string) string { return "$KV.BERTH_" + table + "." }
@@ -86,7 +73,7 @@ func bucketConfig(table string, opts TableOptions, timing timing) jetstream.Stre
 }
 
 func newBucket(s *Store, table string, stream jetstream.Stream) bucket {
-	return bucket{js: s.js, stream: stream, name: table, prefix: subjectPrefix(table), timing: s.timing}
+	return bucket{js: s.js, stream: stream, name: table, prefix: subjectPrefix(table), timing: s.timing, lanes: &lanes{}}
 }
 
 // read asks the leader.
@@ -125,10 +112,11 @@ func (b bucket) swap(ctx context.Context, key string, old record, data []byte) (
 	if len(data) > maxValue {
 		return record{}, fault.TooLarge.Errorf("a value in %s may have %s at most", b.name, size.Format(maxValue))
 	}
-	write, earlier := id.New(), old.writes()
-	lineage := append([]string{write}, earlier[:min(len(earlier), maxLineage-1)]...)
+	lane := b.lanes.take()
+	defer b.lanes.release(lane)
+	write := lane + id.New()
 	msg := &nats.Msg{Subject: b.prefix + key, Data: data, Header: nats.Header{
-		lineageHeader:                       {strings.Join(lineage, " ")},
+		lineageHeader:                       {old.successor(lane, write)},
 		jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(old.revision, 10)},
 	}}
 	if data == nil {
@@ -155,30 +143,11 @@ func (b bucket) swap(ctx context.Context, key string, old record, data []byte) (
 		if err != nil {
 			return record{}, err
 		} else if latest.revision != old.revision {
-			revision, err := b.trace(write, old, latest)
+			revision, err := latest.trace(write, old)
 			return newRecord(revision, msg.Header, data), err
 		}
 		pause(ctx, sent) // a cluster is still agreeing on someone's write
 	}
-}
-
-// trace returns the revision of a write that was to replace old, or errStale if
-// latest doesn't descend from it.
-func (b bucket) trace(write string, old, latest record) (uint64, error) {
-	writes := latest.writes()
-	for _, entry := range writes {
-		digits, name, _ := strings.Cut(entry, ":")
-		switch revision, err := strconv.ParseUint(digits, 10, 64); {
-		case name == write:
-			return revision, err
-		case revision <= old.revision:
-			return 0, errStale
-		}
-	}
-	if len(writes) > 0 && len(writes) < maxLineage { // they are all that the key has had
-		return 0, errStale
-	}
-	return 0, fault.Unavailable.Errorf("write %s: NATS JetStream gave no answer, and the key has changed too much to tell the outcome", b.name)
 }
 
 func wrongRevision(err error) bool {

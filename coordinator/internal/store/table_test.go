@@ -198,25 +198,26 @@ func TestUnansweredWritesTakeEffectOnce(t *testing.T) {
 	table, rival := items(t, s, TableOptions{}), items(t, s, TableOptions{})
 	for _, delivers := range []bool{true, false} {
 		lose := func(meanwhile func()) { table.bucket.js = &lossy{s.JetStream(), delivers, meanwhile} }
-		for _, rivals := range []int{0, 1, maxLineage - 1, maxLineage + 1} {
-			key := fmt.Sprintf("%t.%d", delivers, rivals)
+		for _, tc := range []struct{ writes, lanes int }{{0, 1}, {1, 1}, {3 * maxLineage, 2}, {maxLineage, maxLineage - 1}, {maxLineage, maxLineage}} {
+			key := fmt.Sprintf("%t.%d.%d", delivers, tc.writes, tc.lanes)
 			lose(func() {})
 			create(t, table, key)
 			lose(func() {
-				for range rivals {
+				for i := range tc.writes {
+					rival.bucket.lanes = &lanes{free: []string{fmt.Sprintf("lane%02d", i%tc.lanes)}}
 					_, err := rival.Update(ctx, key, increment)
 					must(t, err)
 				}
 			})
 			own, err := table.Update(ctx, key, increment)
-			if rivals > maxLineage {
+			if tc.lanes == maxLineage {
 				if !errors.Is(err, fault.Unavailable) {
 					t.Errorf("%s: an outcome that can't be known gave %v", key, err)
 				}
 				continue
 			}
 			last, _ := rival.Get(ctx, key)
-			if err != nil || last.Value.N != rivals+1 || last.Revision-own.Revision != uint64(last.Value.N-own.Value.N) {
+			if err != nil || last.Value.N != tc.writes+1 || last.Revision-own.Revision != uint64(last.Value.N-own.Value.N) {
 				t.Errorf("%s: wrote %+v, %v; the key has %+v", key, own, err, last)
 			}
 		}

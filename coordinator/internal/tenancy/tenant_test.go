@@ -45,7 +45,7 @@ func TestNames(t *testing.T) {
 	for _, tenant := range c.List() {
 		listed = append(listed, tenant.Name)
 	}
-	if want := append(good, "prize"); !slices.Equal(listed, want) {
+	if want := slices.Concat(good, []string{"prize"}); !slices.Equal(listed, want) {
 		t.Errorf("listed %v, want %v", listed, want)
 	}
 }
