@@ -144,7 +144,6 @@ func (f *fleet) plan(g *guest) (p plan, err error) {
 		owner:     owner,
 		workspace: []docker.Mount{{Source: workspace, Target: bus.WorkspaceDir}},
 		patience:  hostedPatience,
-		ca:        g.authority.Certificate(),
 	}, nil
 }
 

@@ -80,7 +80,9 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 
 	s := newService(t, sandbox.HostOptions{Pool: -1})
 	kill := s.spawn()
-	first := s.session("acme", control.Spec{Secrets: []control.Secret{{Name: "KEY", Value: secret, Host: host}}})
+	first := s.session("acme", control.Spec{})
+	first.attach().expect("test ! -e "+bus.CAPath, "")
+	first.spec.Secrets = []control.Secret{{Name: "KEY", Value: secret, Host: host}}
 	old := first.attach()
 	if !old.expect(fetch, "authorized: true").Egress {
 		t.Error("the result doesn't say that there is a connection to report")
