@@ -160,14 +160,15 @@ export class Client {
    * @param {string} path
    * @param {Options} [options]
    */
-  async #send(method, path, { body, headers: extra, signal } = {}) {
+  async #send(method, path, options) {
+    const { body, headers: extra, signal } = options ?? {};
     const headers = new Headers({ ...extra, Authorization: `Bearer ${this.#key}` });
     if (body) headers.set("Content-Type", "application/json");
     // A browser may itself repeat a request whose connection broke.
     if (method === "POST") headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
 
-    const request = new Request(`v1/${path}`, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
-    const response = await fetch(request).catch(() => {
+    const request = { method, headers, signal, body: JSON.stringify(body) };
+    const response = await fetch(`v1/${path}`, { ...request, cache: "no-store" }).catch(() => {
       signal?.throwIfAborted();
       throw new ApiError(0, "The server can't be reached.");
     });

@@ -16,7 +16,8 @@ export class SessionList extends EventTarget {
 
   #client;
   #pages = 1;
-  #refreshes = 0;
+  #started = 0;
+  #shown = 0;
 
   /**
    * @param {Client} client
@@ -32,11 +33,12 @@ export class SessionList extends EventTarget {
     this.refresh();
   }
 
-  /** Loads the list again. Of refreshes that overlap, the last one started counts. */
+  /** Loads the list again. A refresh that a later one overtakes is dropped. */
   async refresh() {
-    const turn = ++this.#refreshes;
+    const turn = ++this.#started;
     const outcome = await this.#load().catch((error) => ({ error }));
-    if (turn !== this.#refreshes) return;
+    if (turn < this.#shown) return;
+    this.#shown = turn;
     Object.assign(this, { error: undefined }, outcome);
     this.dispatchEvent(new Event("change"));
   }

@@ -13,8 +13,8 @@ export const compact = (n) => shortening.format(n);
 /** @param {string} time */
 export const dateTime = (time) => dating.format(new Date(time));
 
-/** @param {string} text */
-export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** @param {string} text A first word such as "git.url" keeps its case. */
+export const capitalized = (text) => text.replace(/^[a-z](?=[a-z]*(?:\s|$))/, (letter) => letter.toUpperCase());
 
 /**
  * @param {number} n

@@ -8,7 +8,8 @@ import { exact, prose } from "./text.js";
 /** A longer message is shown as it is. */
 const MAX_LENGTH = 64 * 1024;
 
-const FENCE = /^\s*```/;
+const FENCE = /^\s*`{3,}/;
+const FENCE_END = /^\s*`{3,}\s*$/;
 const HEADING = /^#{1,6} +/;
 const ITEM = /^ {0,8}(?:[-*+]|(\d{1,9})[.)]) +/;
 const TABLE_ROW = /^\|/;
@@ -31,9 +32,10 @@ export function markdown(text) {
     const first = lines[at];
     if (FENCE.test(first)) {
       at++;
-      const code = takeWhile((line) => !FENCE.test(line));
+      const code = takeWhile((line) => !FENCE_END.test(line));
       at++;
-      return h("pre", {}, exact(code.join("\n")));
+      const language = first.replace(FENCE, "").trim();
+      return h("pre", {}, language && h("small", {}, prose(language)), exact(code.join("\n")));
     }
     if (HEADING.test(first)) return h("h3", {}, spans(lines[at++].replace(HEADING, "")));
     if (ITEM.test(first)) return list(takeWhile((line) => ITEM.test(line)));

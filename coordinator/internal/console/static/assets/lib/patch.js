@@ -69,7 +69,7 @@ function unquote(path) {
   if (!path.startsWith('"')) return path;
   return path.slice(1, -1).replace(/((?:\\[0-7]{3})+)|\\(.)/g, (_, octal, letter) => {
     if (!octal) return ESCAPES[letter] ?? letter;
-    const codes = Uint8Array.from(octal.slice(1).split("\\"), (digits) => parseInt(digits, 8));
+    const codes = Uint8Array.from(String(octal).slice(1).split("\\"), (digits) => parseInt(digits, 8));
     return new TextDecoder("utf-8", { ignoreBOM: true }).decode(codes);
   });
 }

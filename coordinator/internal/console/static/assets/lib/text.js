@@ -9,6 +9,9 @@ const STEERING = /(?:(?![\t\n])[\p{Cc}\u202a-\u202e\u2066-\u2069])+/gu;
 /** Those, and all else that draws nothing or passes for a space. */
 const UNSEEN = /(?:(?![\t\n ])[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}])+/gu;
 
+/** @type {Record<string, string | undefined>} */
+const NAMES = { "\0": "NUL", "\t": "TAB", "\n": "LF", "\r": "CR", "\x1b": "ESC" };
+
 /** Beyond this many marks in one text, the rest get no element of their own. */
 const MAX_MARKS = 500;
 
@@ -64,8 +67,7 @@ function mark(text, pattern) {
 /** @param {string} characters */
 function spell(characters) {
   return Array.from(characters, (character) => {
-    const code = character.codePointAt(0) ?? 0;
-    // Unicode's pictures are in the order of the controls.
-    return code < 0x20 ? String.fromCodePoint(0x2400 + code) : `‹U+${code.toString(16).toUpperCase().padStart(4, "0")}›`;
+    const code = character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+    return `‹${NAMES[character] ?? `U+${code}`}›`;
   }).join("");
 }

@@ -14,7 +14,7 @@ export function signInPage(signIn, reason) {
     "card stack",
     () => signIn(key.value.trim()),
     h("header", {}, h("h1", {}, "Sign in"), h("p", "hint", "Run coding agents in sandboxes, and watch them work.")),
-    field("API key", key, "A tenant's key, or the admin key. It is kept in this tab only."),
+    field("API key", key, "A tenant's or the admin's. It stays in this tab."),
     h("button", "button primary", "Sign in"),
   );
   if (reason) card.querySelector(".failure")?.append(problem(reason));

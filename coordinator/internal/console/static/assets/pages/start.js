@@ -45,7 +45,7 @@ export function startPage({ client, me, list, drafts }, signal) {
     "field",
     h("legend", "field-name", "Network"),
     hosts.length > 0 && h("div", "choices", ...hosts.map((host) => h("label", "choice", host, host.value))),
-    h("span", "hint", hosts.length > 0 ? "The sandbox reaches these hosts, and no others." : "This tenant's sandboxes reach no host."),
+    h("span", "hint", `The sandbox reaches ${hosts.length > 0 ? "these hosts, and no others" : "no host"}.`),
   );
   return h(
     "div",
@@ -55,7 +55,12 @@ export function startPage({ client, me, list, drafts }, signal) {
       "card stack",
       start,
       field("Task", task),
-      h("div", "pair wide-first", field("Git repository", url, "Leave it out for an empty workspace."), field("Branch, tag or commit", ref)),
+      h(
+        "div",
+        "pair wide-first",
+        field("Git repository", url, "Leave it out for an empty workspace."),
+        field("Branch, tag or commit", ref),
+      ),
       h("div", "pair", field("Model", model), field("Image", image)),
       network,
       h("div", "buttons", h("button", "button primary", "Start session")),

@@ -34,7 +34,9 @@ export function tenantsPage(client, signOut) {
   }
 
   load();
-  const fields = h("div", "inline-fields", field("Name", name), field("Most sessions", sessions), h("button", "button primary", "Create tenant"));
+  const submit = h("button", "button primary", "Create tenant");
+  const fields = h("div", "inline-fields", field("Name", name), field("Session limit", sessions), submit);
+  const purpose = "The admin key manages tenants. To run sessions, sign in with a tenant's key.";
   return h(
     "div",
     "admin",
@@ -42,7 +44,7 @@ export function tenantsPage(client, signOut) {
     h(
       "main",
       "page",
-      h("header", {}, h("h1", {}, "Tenants"), h("p", "hint", "The admin key manages tenants. To run sessions, sign in with a tenant's key.")),
+      h("header", {}, h("h1", {}, "Tenants"), h("p", "hint", purpose)),
       form("card stack", create, fields),
       keys,
       list,
@@ -59,7 +61,7 @@ function newKey({ name, key = "" }) {
   return h(
     "div",
     "card new-key",
-    h("p", {}, h("strong", {}, `The key of ${name}.`), " Keep it now: it is never shown again."),
+    h("p", {}, h("strong", {}, `The API key for ${name}.`), " Copy it now: it is never shown again."),
     // Browsers offer the clipboard only over HTTPS and on loopback.
     h("div", "spread", h("code", {}, key), isSecureContext && copy),
   );

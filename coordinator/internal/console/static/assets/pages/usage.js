@@ -60,7 +60,8 @@ function drawReport(report, tenant, days) {
     duration(usage.script_ms),
     ...[usage.input_tokens, usage.cached_tokens, usage.output_tokens].map(grouped),
   ]);
-  return [quotas, chart(days, byDay), table(["Day", "Tasks", "Scripts", "Script time", "Tokens in", "Cached", "Tokens out"], rows)];
+  const columns = ["Day", "Tasks", "Scripts", "Script time", "Tokens in", "Cached", "Tokens out"];
+  return [quotas, chart(days, byDay), table(columns, rows)];
 }
 
 /**

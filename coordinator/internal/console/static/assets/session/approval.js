@@ -8,6 +8,9 @@ import { exact, name, prose } from "../lib/text.js";
 /** @import {Approval} from "../api/types.js" */
 /** @import {Verdict} from "./story.js" */
 
+/** A request can't be answered at once, since it may appear under a click that was meant for the last. */
+const PAUSE_MS = 400;
+
 /**
  * Nothing of the call is folded or left out, and the buttons come after all of it.
  * @param {Approval & {agent: number}} request
@@ -15,17 +18,19 @@ import { exact, name, prose } from "../lib/text.js";
  */
 export function drawRequest({ agent, helper, args }, answer) {
   const who = agent === 0 ? "The agent" : `Subagent ${agent}`;
+  const buttons = h(
+    "footer",
+    { class: "buttons", inert: true },
+    button("Deny", {}, () => answer(false)),
+    button("Allow", { kind: "primary" }, () => answer(true)),
+  );
+  setTimeout(() => buttons.removeAttribute("inert"), PAUSE_MS);
   return h(
     "section",
     { class: "card approval", "aria-label": "Approval" },
     h("header", {}, icon("shield"), h("strong", {}, `${who} asks to call `, h("code", {}, name(helper)))),
     drawArguments(args),
-    h(
-      "footer",
-      "buttons",
-      button("Deny", {}, () => answer(false)),
-      button("Allow", { kind: "primary" }, () => answer(true)),
-    ),
+    buttons,
   );
 }
 
@@ -43,12 +48,13 @@ export function drawVerdict({ request, allow, reason }) {
 function drawArguments(args) {
   const fields = fieldsOf(args) ?? [["arguments", args]];
   if (fields.length === 0) return h("p", "arguments hint", "No arguments");
-  return h("dl", "arguments", ...fields.map(([key, text]) => [h("dt", {}, name(key)), h("dd", {}, exact(text))]));
+  const rows = fields.map(([key, text]) => [key && h("dt", {}, name(key)), h("dd", {}, exact(text))]);
+  return h("dl", "arguments", ...rows);
 }
 
 /**
- * Names each value of a JSON array. It gives up where parsing would lose
- * something, such as a key that is there twice.
+ * Names each value of a JSON array, unless it stands alone. It gives up where
+ * parsing would lose something, such as a key that is there twice.
  * @param {string} args
  * @returns {string[][] | undefined}
  */
@@ -65,8 +71,8 @@ function fieldsOf(args) {
   return values.flatMap((value, i, all) => {
     const place = `argument ${i + 1}`;
     const members = value && typeof value === "object" && !Array.isArray(value) ? Object.entries(value) : [];
-    if (members.length === 0) return [[place, spelled(value)]];
-    return members.map(([key, member]) => [all.length > 1 ? `${place}, ${key}` : key, spelled(member)]);
+    if (members.length === 0) return [[all.length > 1 ? place : "", spelled(value)]];
+    return members.map(([key, member]) => [all.length > 1 ? `${place}, ${key}` : spelled(key), spelled(member)]);
   });
 }
 

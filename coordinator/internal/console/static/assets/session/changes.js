@@ -140,7 +140,8 @@ function drawFile(file, open) {
 function drawRow({ kind, text, before, after }) {
   const code = h("code", {}, exact(text.slice(0, LINE_LENGTH)));
   if (text.length > LINE_LENGTH) {
-    code.append(button(`Show ${count(text.length - LINE_LENGTH, "more character")}`, { kind: "unfold" }, () => fill(code, exact(text))));
+    const label = `Show ${count(text.length - LINE_LENGTH, "more character")}`;
+    code.append(button(label, { kind: "unfold" }, () => fill(code, exact(text))));
   }
   return h("div", `row ${kind}`, h("span", "number", before?.toString()), h("span", "number", after?.toString()), code);
 }

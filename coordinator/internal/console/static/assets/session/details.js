@@ -63,7 +63,9 @@ function drawNetwork({ allowed, seen }) {
   /** @type {[Child, Child][]} */
   const rows = seen.map((egress) => [
     egress.host === "*" ? "Other hosts" : name(egress.host),
-    egress.verdict === "allowed" ? bytes(egress.bytes) : h("span", "warn", `${capitalized(egress.verdict)} ×${grouped(egress.connections)}`),
+    egress.verdict === "allowed"
+      ? bytes(egress.bytes)
+      : h("span", "warn", `${capitalized(egress.verdict)} ×${grouped(egress.connections)}`),
   ]);
   return [
     h("h2", "eyebrow", "Network"),

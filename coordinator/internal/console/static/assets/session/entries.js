@@ -32,7 +32,8 @@ export function drawEntry(entry, actions) {
       return h("div", "agent-message", markdown(entry.text));
     case "reasoning": {
       const gist = oneLine(entry.text.slice(0, 200).replaceAll("**", ""));
-      return disclosure({ class: "reasoning" }, [h("strong", {}, "Reasoning"), h("span", "clip gist", gist)], () => markdown(entry.text));
+      const summary = [h("strong", {}, "Reasoning"), h("span", "clip gist", gist)];
+      return disclosure({ class: "reasoning" }, summary, () => markdown(entry.text));
     }
     case "note":
       return drawNote(entry);

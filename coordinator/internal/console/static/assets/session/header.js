@@ -33,7 +33,9 @@ export function headerView(app, id, onTab) {
   const showTitle = redrawer(title, (/** @type {string} */ text) => text);
   const showState = redrawer(state, statusBadge);
   const actions = ACTIONS.map((action) => button(action.label, { icon: action.icon, kind: "quiet" }, () => action.run(app, id)));
-  const tabs = TABS.map((tab) => h("button", { type: "button", class: "tab", name: tab, onclick: () => select(tab) }, capitalized(tab)));
+  const tabs = TABS.map((name) =>
+    h("button", { type: "button", class: "tab", name, onclick: () => select(name) }, capitalized(name)),
+  );
 
   /** @param {string} name */
   function select(name) {

@@ -13,16 +13,20 @@ import { count, duration } from "../lib/format.js";
  */
 export function noteOn(event) {
   switch (event.type) {
-    case "retry":
-      return { tone: "warn", icon: "retry", text: `Attempt ${event.attempt} failed, retrying in ${duration(event.wait_ms)}: ${event.error}` };
+    case "retry": {
+      const text = `Attempt ${event.attempt} failed, retrying in ${duration(event.wait_ms)}: ${event.error}`;
+      return { tone: "warn", icon: "retry", text };
+    }
     case "warning":
       return { tone: "warn", icon: "alert", text: event.text };
     case "call.refused":
       return { tone: "bad", icon: "close", text: `Call refused: ${event.error}` };
     case "nudge":
       return { tone: "neutral", icon: "info", text: `Berth to the model: ${event.text}` };
-    case "compaction":
-      return { tone: "neutral", icon: "info", text: `Compacted ${count(event.replaced, "message")} into a summary`, detail: event.summary };
+    case "compaction": {
+      const text = `Compacted ${count(event.replaced, "message")} into a summary`;
+      return { tone: "neutral", icon: "info", text, detail: event.summary };
+    }
     case "egress":
       if (event.verdict === "allowed") return undefined;
       return { tone: "warn", icon: "globe", text: `Network: ${event.host}, ${event.verdict}` };

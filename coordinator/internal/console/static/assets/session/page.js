@@ -109,7 +109,7 @@ export function sessionPage(app, id, signal) {
   }
 
   list.addEventListener("change", readSession, { signal });
-  readSession();
+  list.refresh();
   follow(client, id, { event: onEvent, connection: onConnection }, signal).catch((error) => {
     list.removeEventListener("change", readSession);
     fill(root, drawFailure(error));

@@ -9,11 +9,13 @@ import { noteOn } from "./notes.js";
 
 /**
  * @typedef {{kind: "script", script: string, text: Record<string, string>, live: string, result?: Result}} Script
- * @typedef {{kind: "subagent", name: string, task: string, model: string, thread: Thread, ending?: Ending}} Subagent
+ * @typedef {{agent: number, name: string, task: string, model: string}} Assignment
+ * @typedef {{kind: "subagent", thread: Thread, ending?: Ending} & Assignment} Subagent
  * @typedef {{kind: "ending", elapsed: number} & Ending} TaskEnding
  * @typedef {{kind: "verdict", request: Approval, allow: boolean, reason?: string}} Verdict
  * @typedef {{kind: "user" | "message" | "reasoning", text: string}} Words
- * @typedef {Words | Script | Subagent | TaskEnding | Verdict | {kind: "changes"} & Changes | {kind: "note"} & Note} Entry
+ * @typedef {{kind: "changes"} & Changes | {kind: "note"} & Note} Report
+ * @typedef {Words | Script | Subagent | TaskEnding | Verdict | Report} Entry
  */
 
 /** Text that is still arriving keeps this many characters of its end. */
@@ -54,7 +56,8 @@ export class Story {
 
   /** @param {SessionEvent} event One of an unknown type is passed over. */
   add(event) {
-    const thread = this.#thread(event.agent);
+    // A connection is the whole sandbox's, whichever agent was at work.
+    const thread = event.type === "egress" ? this.main : this.#thread(event.agent);
     const { entries, draft } = thread;
     switch (event.type) {
       case "task.start":
@@ -118,9 +121,9 @@ export class Story {
         thread.todos = event.todos ?? [];
         break;
       case "subagent.start": {
-        const name = event.name || `Subagent ${event.agent}`;
+        const { agent, name, task, model } = event;
         /** @type {Subagent} */
-        const subagent = { kind: "subagent", name, task: event.task, model: event.model, thread: new Thread() };
+        const subagent = { kind: "subagent", agent, name, task, model, thread: new Thread() };
         this.#thread(event.parent).entries.push(subagent);
         this.#subagents.set(event.agent, subagent);
         break;

@@ -29,12 +29,12 @@ export function drawSubagent(entry, newThread) {
   const showTodos = redrawer(todos, drawTodos);
   const showReport = redrawer(report, drawReport);
 
-  const summary = [h("strong", {}, name(entry.name)), h("span", "clip", oneLine(entry.task.slice(0, 200))), state];
+  const summary = [h("strong", {}, `Subagent ${entry.agent}`), h("span", "clip", oneLine(entry.task.slice(0, 200))), state];
   const element = disclosure({ class: "card subagent", open: working }, summary, () => {
     thread = newThread();
     thread.update(false);
-    const brief = h("div", "brief", h("span", "eyebrow", "Task for ", name(entry.model)), folded(entry.task, "head", prose));
-    return [brief, todos, thread.element, report];
+    const who = h("span", "hint", name([entry.name, entry.model].filter(Boolean).join(" · ")));
+    return [h("div", "brief", who, folded(entry.task, "head", prose)), todos, thread.element, report];
   });
 
   /** @param {boolean} following */

@@ -1,0 +1,2 @@
+def patch_up(shares, cents):
+    shares[-1] += cents - sum(shares)
