@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -52,15 +54,17 @@ func resolve(root *os.Root, name string) (string, error) {
 }
 
 func checkPath(name string) error {
-	switch {
+	switch parts := strings.Split(name, "/"); {
 	case name == "":
 		return fault.Invalid.Errorf("the path is empty")
 	case strings.ContainsRune(name, 0):
 		return fault.Invalid.Errorf("the path %.200q has a NUL in it", name)
 	case path.IsAbs(name):
 		return fault.Invalid.Errorf("the path %.200q is absolute, and must be relative", name)
-	case slices.Contains(strings.Split(name, "/"), ".."):
+	case slices.Contains(parts, ".."):
 		return fault.Invalid.Errorf(`the path %.200q has ".." in it`, name)
+	case slices.ContainsFunc(parts, func(part string) bool { return len(part) > unix.NAME_MAX }):
+		return fault.Invalid.Errorf("the path %.200q has too long a name in it", name)
 	case strings.HasSuffix(name, "/"):
 		return fault.Invalid.Errorf("the path %.200q names a directory, not a file", name)
 	}
