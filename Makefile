@@ -1,7 +1,7 @@
 GO ?= go
 
-# Go's own resolver spares the static runner a warning from the linker.
-BUILD = $(GO) build -tags netgo
+# Go's own resolver and user database spare the static runner warnings from the linker.
+BUILD = $(GO) build -tags netgo,osusergo
 
 .PHONY: all demo test bench lint clean
 

@@ -44,6 +44,7 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 		return usageError(c, errors.New("serve takes no arguments"), false)
 	}
 	log := f.log.logger()
+	slog.SetDefault(log)
 	config, err := f.serverConfig(c, log)
 	if err != nil {
 		return err

@@ -59,6 +59,8 @@ func From(err error) *Error {
 	e := Error{Kind: Internal}
 	if found, ok := errors.AsType[*Error](err); ok {
 		e = *found
+	} else if kind, ok := errors.AsType[Kind](err); ok {
+		e.Kind = kind
 	}
 	e.Message = err.Error()
 	return &e

@@ -92,8 +92,8 @@ func (s *Service) allows(tenant tenancy.Tenant, model string) bool {
 
 // model returns a model that the tenant may use.
 func (s *Service) model(tenant tenancy.Tenant, name string) (provider.Provider, error) {
-	if name != "" && !s.allows(tenant, name) {
-		return nil, fault.Forbidden.Errorf("the tenant may no longer use this session's model, %q", name)
+	if (name != "" || tenant.Models != nil) && !s.allows(tenant, name) {
+		return nil, fault.Forbidden.Errorf("the tenant may not use this session's model, %q", name)
 	}
 	return s.metered(tenant, name)
 }

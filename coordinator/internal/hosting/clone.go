@@ -44,7 +44,7 @@ func (s *Service) clone(ctx context.Context, ref Ref, git client.Git, request st
 		return s.read(ctx, ref)
 	}
 	if request == "" || ctx.Err() == nil && !errors.Is(err, fault.Unavailable) {
-		s.warn("A session that could not be cloned was not deleted", ref, s.Delete(context.WithoutCancel(ctx), ref))
+		s.warn("a session that could not be cloned was not deleted", ref, s.Delete(context.WithoutCancel(ctx), ref))
 	}
 	return record{}, err
 }

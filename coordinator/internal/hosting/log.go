@@ -157,7 +157,7 @@ func (l *sessionLog) count(event coordinator.Event) {
 		used.Tasks = 1
 	case *coordinator.TaskFinished:
 		s.metrics.tasks.WithLabelValues(string(e.Status)).Inc()
-		s.config.Log.Info("A task finished", "session", ref.Session, "status", e.Status)
+		s.config.Log.Info("a task finished", "session", ref.Session, "status", e.Status)
 		return
 	case *coordinator.ScriptResult:
 		used.Scripts, used.ScriptMS = 1, e.DurationMS

@@ -30,7 +30,7 @@ func (s *Service) deleteIf(ctx context.Context, ref Ref, doomed func(*record) bo
 	if err != nil {
 		return ignore(err, errUnchanged)
 	}
-	s.warn("A session is not purged yet", ref, s.purge(ctx, ref, &r))
+	s.warn("a session is not purged yet", ref, s.purge(ctx, ref, &r))
 	return nil
 }
 
@@ -50,7 +50,7 @@ func (s *Service) purge(ctx context.Context, ref Ref, r *record) error {
 	if r.Node != "" {
 		// A node that is away finds out by its audit.
 		_, err := control.Purge.Call(ctx, s.config.Conn, control.NodeAddress(r.Node), r.claim(ref))
-		s.warn("A session's files are not purged yet", ref, err)
+		s.warn("a session's files are not purged yet", ref, err)
 	}
 	if err := errors.Join(s.events.Purge(ctx, ref.Session), s.purgeCaches(ctx, ref)); err != nil {
 		return err

@@ -93,7 +93,7 @@ func (s *Service) chore(ref Ref, work func(context.Context) error) {
 	}
 	s.chores[ref.key()] = struct{}{}
 	s.background.Go(func() {
-		s.warn("Upkeep failed, and will be tried again", ref, ignore(work(s.life), fault.NotFound))
+		s.warn("upkeep failed, and will be tried again", ref, ignore(work(s.life), fault.NotFound))
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.chores, ref.key())

@@ -32,7 +32,7 @@ func (h *session) retire() error {
 		next = nobody
 	} else {
 		// Should this fail, the node's audit finds the container.
-		s.warn("A container was not stopped", h.ref, h.sandbox.stopContainer(h.life))
+		s.warn("a container was not stopped", h.ref, h.sandbox.stopContainer(h.life))
 	}
 	return h.update(func(r *record) { r.Owner, r.Updated = next, h.lastUsed.UTC() })
 }

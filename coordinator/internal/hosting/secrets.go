@@ -3,7 +3,7 @@ package hosting
 import (
 	"slices"
 
-	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/control"
 )
 
@@ -16,6 +16,5 @@ func usableSecrets(hosts []string, tenants, operators []control.Secret) []contro
 			usable = append(usable, secret)
 		}
 	}
-	reach := tenancy.Allowance{AllowHosts: hosts}
-	return slices.DeleteFunc(usable, func(secret control.Secret) bool { return len(reach.Keep([]string{secret.Host})) == 0 })
+	return slices.DeleteFunc(usable, func(secret control.Secret) bool { return !allow.Reaches(hosts, secret.Host) })
 }

@@ -67,7 +67,7 @@ func (h *session) run() {
 	h.openErr = h.open()
 	close(h.opened)
 	if h.openErr == nil {
-		h.service.warn("A session was let go", h.ref, h.serve())
+		h.service.warn("a session was let go", h.ref, h.serve())
 	}
 	h.letGo()
 
@@ -92,7 +92,7 @@ func (h *session) open() error {
 	}
 	if last != "" {
 		s.metrics.takeovers.Inc()
-		s.config.Log.Info("Took a session over", "session", h.ref.Session, "epoch", r.Epoch)
+		s.config.Log.Info("took a session over", "session", h.ref.Session, "epoch", r.Epoch)
 	}
 	stored, err := s.events.Take(h.life, h.ref.Session, r.Epoch)
 	if err != nil {

@@ -8,9 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/berth/berth/internal/allow"
 )
@@ -19,17 +16,9 @@ import (
 // Shorter ones turn up by chance.
 const minEncodedBytes = 8
 
-var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
-
 // unescapedRun matches characters that no common encoding changes, where there
 // are too many to turn up by chance.
 var unescapedRun = regexp.MustCompile(`[\w.-]{8,}`)
-
-// reservedHeaders route or frame a request, so they can't carry a secret.
-var reservedHeaders = []string{
-	"Accept-Encoding", "Connection", "Content-Length", "Host", "Keep-Alive", "Proxy-Authorization",
-	"Proxy-Connection", "Range", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
-}
 
 // A Secret is a value that the proxy puts in place of Placeholder, in requests
 // to Host alone. Host must be on the allow list too.
@@ -45,21 +34,10 @@ type Secret struct {
 }
 
 func (s Secret) check() error {
-	switch {
-	case s.Placeholder == "":
+	if s.Placeholder == "" {
 		return errors.New("it has no placeholder")
-	case s.Value == "":
-		return errors.New("its value is empty")
-	case strings.ContainsFunc(s.Value, unicode.IsControl):
-		return errors.New("its value has a line break or another control character, so it can't go in a header")
-	case strings.TrimSpace(s.Value) != s.Value:
-		return errors.New("its value starts or ends with a space, so it can't go in a header")
-	case s.Header != "" && !headerName.MatchString(s.Header):
-		return fmt.Errorf("%q isn't a header's name", s.Header)
-	case slices.Contains(reservedHeaders, http.CanonicalHeaderKey(s.Header)):
-		return fmt.Errorf("the header %s can't carry a secret", s.Header)
 	}
-	return nil
+	return allow.CheckSecret(s.Value, s.Header)
 }
 
 // forms returns the spellings in which a server may repeat the value.
