@@ -276,6 +276,24 @@ type FileChange struct {
 	Change string `json:"change"` // "added", "modified" or "deleted"
 }
 
+// WorkspaceLost says that the session's sandbox is gone with its node, and that
+// the files are back at the last snapshot. The model is told Text.
+type WorkspaceLost struct {
+	Header
+	Node string `json:"node"`
+
+	// Snapshot is the last event whose work is kept, or 0 if there was no snapshot.
+	Snapshot uint64 `json:"snapshot"`
+
+	// Jobs are the scripts whose changes are gone, and Uploads the paths that
+	// were put since; "." is an archive. More counts those that have no room here.
+	Jobs    []string `json:"jobs"`
+	Uploads []string `json:"uploads"`
+	More    int      `json:"more,omitempty"`
+
+	Text string `json:"text"`
+}
+
 // TaskStatus says how a task ended.
 type TaskStatus string
 

@@ -48,6 +48,7 @@ var eventTypes = map[reflect.Type]string{
 	reflect.TypeFor[Compaction]():        "compaction",
 	reflect.TypeFor[Egress]():            "egress",
 	reflect.TypeFor[FilesChanged]():      "files.changed",
+	reflect.TypeFor[WorkspaceLost]():     "workspace.lost",
 	reflect.TypeFor[TaskFinished]():      "task.finished",
 }
 

@@ -30,6 +30,7 @@ func (a *Agent) Serve(ctx context.Context, mailbox Mailbox) iter.Seq2[Event, err
 			t.adoptScripts(ctx)
 			t.summary = nil // a script from Exec completes no task
 			if !t.hasMail() {
+				t.checkWorkspace(ctx)
 				return nil
 			}
 		}
@@ -39,6 +40,7 @@ func (a *Agent) Serve(ctx context.Context, mailbox Mailbox) iter.Seq2[Event, err
 
 		t.steering.open()
 		if !before.taskOpen {
+			t.checkWorkspace(ctx)
 			t.recordStart()
 			t.deliverMail()
 		}
@@ -61,7 +63,7 @@ func (t *task) resume(ctx context.Context) (summary string, err error) {
 	if _, err := t.runCalls(ctx, rest); err != nil {
 		return "", err
 	}
-	if summary, done := t.outcome(rest); done && t.mayFinish() {
+	if summary, done := t.outcome(rest); done && t.mayFinish(ctx) {
 		return summary, nil
 	}
 	t.deliverMail()

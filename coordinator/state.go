@@ -44,6 +44,8 @@ func (s *state) apply(event Event) {
 		s.request(e.Task)
 	case *Nudge:
 		s.messages = append(s.messages, provider.Message{Role: provider.RoleUser, Text: e.Text})
+	case *WorkspaceLost:
+		s.messages = append(s.messages, provider.Message{Role: provider.RoleUser, Text: e.Text})
 	case *ModelTurn:
 		message := cloneMessage(e.Message)
 		s.messages, s.unanswered = append(s.messages, message), message.Calls

@@ -55,9 +55,10 @@ func (t *task) deliverSteering(ctx context.Context) {
 	}
 }
 
-// mayFinish reports whether no message waits. If so, none is taken any more.
-func (t *task) mayFinish() bool {
-	return t.number != mainAgent || !t.hasMail() && t.steering.closeIfEmpty()
+// mayFinish reports whether the work is saved and no message waits. If so, none
+// is taken any more.
+func (t *task) mayFinish(ctx context.Context) bool {
+	return t.number != mainAgent || !t.hasMail() && !t.saveWork(ctx) && t.steering.closeIfEmpty()
 }
 
 type steer struct {

@@ -108,6 +108,9 @@ func (t *task) finish(ctx context.Context, summary string, err error) error {
 		t.deliverMail() // or it would start the next task
 		t.unwind(everyAction, nil)
 	}
+	if finished.Status != TaskCompleted {
+		t.saveWork(ctx)
+	}
 	t.reportChanges(ctx)
 	t.record(finished)
 	return err
@@ -117,6 +120,7 @@ func (t *task) finish(ctx context.Context, summary string, err error) error {
 func (t *task) loop(ctx context.Context) (summary string, err error) {
 	t.system = t.systemPrompt()
 	for range t.opts.MaxTurns {
+		t.checkWorkspace(ctx)
 		t.remind()
 		t.deliverSteering(ctx)
 		reply, err := t.ask(ctx)
@@ -128,10 +132,10 @@ func (t *task) loop(ctx context.Context) (summary string, err error) {
 			return "", err
 		}
 
-		if summary, done := t.outcome(reply); done && t.mayFinish() {
+		if summary, done := t.outcome(reply); done && t.mayFinish(ctx) {
 			return summary, nil
 		} else if done {
-			continue // the user has more to say
+			continue // the user has more to say, or the work was lost
 		}
 		nudge, err := t.progress.judge(reply, succeeded)
 		if err != nil {

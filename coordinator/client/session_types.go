@@ -10,6 +10,9 @@ const (
 	StateIdle    State = "idle"
 	StateQueued  State = "queued" // a message waits for its task to start
 	StateRunning State = "running"
+
+	// StateHibernated is idle, with the files in a snapshot and on no node.
+	StateHibernated State = "hibernated"
 )
 
 // A Session is a workspace, a history and, while it is in use, a container.
@@ -20,6 +23,8 @@ type Session struct {
 
 	Title      string `json:"title" doc:"The start of the first message."`
 	LastStatus string `json:"last_status,omitempty" doc:"How the last task ended."`
+
+	Parent string `json:"parent,omitempty" doc:"The session that this one was forked from."`
 
 	Model      string   `json:"model"`
 	Image      string   `json:"image"`

@@ -19,6 +19,14 @@ type Config struct {
 	// earlier one left can be taken over without a wait.
 	Alone bool
 
+	// Lease is how long a coordinator may be silent before others take its
+	// sessions. The default is 8 seconds.
+	Lease time.Duration
+
+	// NodeTimeout is how long a node may be silent before its sessions go on
+	// elsewhere, from their last snapshots. The default is 30 seconds.
+	NodeTimeout time.Duration
+
 	// AdminKey manages tenants. Without one, the first start makes one: see
 	// [Server.NewAdminKey].
 	AdminKey string

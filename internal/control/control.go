@@ -31,6 +31,11 @@ const (
 	// request's Sandbox is still attached to a running container.
 	Poll rpc.Method[SandboxRequest, Polled] = "poll"
 
+	// Snapshot has the copy's running container pack its files, and stores
+	// them. It returns once the snapshot is durable. The error is Conflict if
+	// there is no container.
+	Snapshot rpc.Method[SnapshotRequest, rpc.None] = "snapshot"
+
 	// Stop removes the copy's container, if it has one. The files stay.
 	Stop rpc.Method[Claim, rpc.None] = "stop"
 
@@ -67,6 +72,21 @@ type AttachRequest struct {
 
 	// Create makes the copy, empty, unless the node has it.
 	Create bool `json:"create,omitempty"`
+
+	// Restore, with Create, names the session's snapshot to fill the copy from.
+	// Attach then returns only with a copy that is whole, however often it was cut off.
+	Restore string `json:"restore,omitempty"`
+
+	// Rejoin answers [Polled.Detached]. It starts no container: if the Sandbox's
+	// own has ended, the error is Conflict.
+	Rejoin bool `json:"rejoin,omitempty"`
+}
+
+// A SnapshotRequest names a new snapshot of a copy's session, and the one before it.
+type SnapshotRequest struct {
+	Claim
+	Name   string `json:"name"`
+	Parent string `json:"parent,omitempty"`
 }
 
 // Attached answers [Attach].
@@ -119,6 +139,10 @@ type Polled struct {
 
 	// Gone is why the sandbox has ended, or "" if it has not.
 	Gone string `json:"gone,omitempty"`
+
+	// Detached says that the container lives, but that its node has restarted,
+	// and needs the spec again to relay for it.
+	Detached bool `json:"detached,omitempty"`
 }
 
 // An AuditRequest lists copies that a node holds.

@@ -39,6 +39,9 @@ type NodeStatus struct {
 	// Draining says that the node takes no new copies.
 	Draining bool `json:"draining,omitempty"`
 
+	// Leaving asks coordinators to move the node's sessions elsewhere.
+	Leaving bool `json:"leaving,omitempty"`
+
 	// Disk is the bytes of each tenant's copies, by the tenant's id.
 	Disk map[string]int64 `json:"disk,omitempty"`
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -30,6 +31,8 @@ type Log struct {
 
 	mu   sync.Mutex
 	last uint64 // the stream's sequence of the subject's last message
+
+	taken uint64 // the events that it had at Take
 }
 
 // Open returns the log of a session that has a store to itself.
@@ -57,14 +60,14 @@ func (s *Stream) Take(ctx context.Context, session string, epoch uint64) (*Log, 
 		last, err := s.last(ctx, session)
 		if err != nil {
 			return nil, err
-		} else if last.epoch > epoch {
+		} else if last.epoch > epoch && control.Fencing {
 			return nil, ErrFenced
 		}
 		fence := label{seq: last.seq}
 		if last.at == 0 || last.endsEvent() {
 			fence.seq++
 		}
-		l.last = last.at
+		l.last, l.taken = last.at, fence.seq-1
 		switch err := l.write(ctx, fence, nil); {
 		case err == nil:
 			return l, nil
@@ -83,12 +86,33 @@ func (l *Log) Append(ctx context.Context, event coordinator.Event) error {
 	if err != nil {
 		return fmt.Errorf("encode event: %w", err)
 	}
-	parts := slices.Collect(slices.Chunk(data, partSize))
+	return l.append(ctx, Entry{event.Head().Seq, data})
+}
+
+// Fill makes a log that was just taken a copy of another session's first events.
+// It goes on from where an earlier Fill stopped.
+func (l *Log) Fill(ctx context.Context, source string, events uint64) error {
+	for reader := l.stream.Read(source, l.taken); reader.After() < events; {
+		entry, ok, err := reader.Next(ctx)
+		if err != nil {
+			return err
+		} else if !ok {
+			return fault.NotFound.Errorf("session %s has been deleted", source)
+		}
+		if err := l.append(ctx, entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Log) append(ctx context.Context, entry Entry) error {
+	parts := slices.Collect(slices.Chunk([]byte(entry.JSON), partSize))
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, part := range parts {
-		if err := l.write(ctx, label{seq: event.Head().Seq, part: i + 1, parts: len(parts)}, part); err != nil {
+		if err := l.write(ctx, label{seq: entry.Seq, part: i + 1, parts: len(parts)}, part); err != nil {
 			return fmt.Errorf("append to the event log: %w", err)
 		}
 	}
@@ -116,6 +140,8 @@ func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 		case last.label == mine:
 			l.last = last.at
 			return nil
+		case !control.Fencing:
+			l.last = last.at
 		case last.at > l.last || last.at == 0 && l.last > 0:
 			return ErrFenced
 		}
