@@ -87,7 +87,7 @@ func openTab(browser context.Context, t *testing.T, origin string) *tab {
 		closeTab()
 		watchers.Wait()
 	})
-	p.resize(width, height)
+	p.resize(width)
 	p.do(chromedp.Navigate(origin + "/"))
 	return p
 }
@@ -193,7 +193,7 @@ func (p *tab) enter() {
 	must(p.t, err)
 }
 
-func (p *tab) resize(width, height int64) {
+func (p *tab) resize(width int64) {
 	p.t.Helper()
 	p.do(chromedp.EmulateViewport(width, height))
 }

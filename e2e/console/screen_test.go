@@ -21,13 +21,13 @@ func (p *tab) screen(name string) {
 	}
 	save("dark", "dark")
 	save("light", "light")
-	p.resize(narrow, height)
+	p.resize(narrow)
 	save("narrow", "light")
 	const overflowing = `[...document.querySelectorAll("html, main, .scroller, .changes")].filter(e => e.scrollWidth > e.clientWidth)`
 	if wide := eval[[]string](p, overflowing+".map(e => e.className || e.tagName)"); len(wide) > 0 {
 		p.t.Errorf("on a narrow screen, %s scrolls sideways in %v", name, wide)
 	}
-	p.resize(width, height)
+	p.resize(width)
 }
 
 func (p *tab) picture(scheme string) []byte {

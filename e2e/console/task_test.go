@@ -152,7 +152,7 @@ func (w *world) testTask(t *testing.T) {
 	p.see("tbody tr", "Total")
 	p.screen("usage")
 
-	p.resize(narrow, height)
+	p.resize(narrow)
 	p.click("button", "Menu")
 	p.screen("menu")
 	p.click(".session-row", "Tidy the notes")
