@@ -70,7 +70,10 @@ func (h *Host) acquire(ctx context.Context, name control.Copy) (*hostedCopy, err
 		c := h.copies[name.ID]
 		if c == nil {
 			c = h.newCopy(name)
+			c.turn <- struct{}{} // so that its release takes it off the list
 			h.copies[name.ID] = c
+			h.mu.Unlock()
+			return c, nil
 		}
 		h.mu.Unlock()
 
@@ -115,13 +118,13 @@ func (c *hostedCopy) exists() bool {
 func (c *hostedCopy) fence(epoch uint64, keep bus.SandboxID) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if epoch < c.record.Epoch {
+	if control.Fencing && epoch < c.record.Epoch {
 		return fault.Fenced.Errorf("session %s has another owner: epoch %d has replaced %d", c.id.Session, c.record.Epoch, epoch)
 	}
 	if epoch > c.record.Epoch && c.record.Sandbox != keep {
 		c.detachLocked(reasonMoved)
 	}
-	c.record.Epoch = epoch
+	c.record.Epoch = max(c.record.Epoch, epoch)
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -62,6 +63,7 @@ type Host struct {
 	pool         *pool
 	quota        *quota.Monitor
 	coordinators *roster
+	leaving      atomic.Bool // set by Drain
 
 	leave []func() // undoes join, last first
 	close func() error
@@ -109,7 +111,7 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 	if err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
-	h.loops.Go(func() { h.pool.fill(h.ctx) })
+	h.pool.start(h.ctx)
 	h.loops.Go(func() { h.quota.Run(h.ctx) })
 	h.loops.Go(h.keepAudited)
 	h.loops.Go(h.keepSwept)
@@ -157,11 +159,15 @@ func (h *Host) release() error {
 		step()
 	}
 	h.loops.Wait()
-	return errors.Join(h.pool.empty(), h.launcher.close(), h.dir.Close())
+	return errors.Join(h.pool.close(), h.launcher.close(), h.dir.Close())
 }
 
 func (h *Host) describe() control.Member {
-	status := control.NodeStatus{Capacity: h.capacity, Warm: h.pool.count(), Draining: h.quota.Low(), Disk: h.quota.Tenants()}
+	leaving := h.leaving.Load()
+	status := control.NodeStatus{
+		Capacity: h.capacity, Warm: h.pool.count(), Disk: h.quota.Tenants(),
+		Draining: leaving || h.quota.Low(), Leaving: leaving,
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	status.Running = h.running

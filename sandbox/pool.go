@@ -24,13 +24,22 @@ type pool struct {
 	size  int
 	wake  chan struct{}
 
+	stop    context.CancelFunc
+	filling sync.WaitGroup
+
 	mu    sync.Mutex
 	usual control.Container
 	warm  []*guest
 }
 
 func newPool(f *fleet, size int, usual control.Container) *pool {
-	return &pool{fleet: f, size: size, usual: usual, wake: make(chan struct{}, 1)}
+	return &pool{fleet: f, size: size, usual: usual, wake: make(chan struct{}, 1), stop: func() {}}
+}
+
+// start fills the pool until ctx ends or it is closed.
+func (p *pool) start(ctx context.Context) {
+	ctx, p.stop = context.WithCancel(ctx)
+	p.filling.Go(func() { p.fill(ctx) })
 }
 
 // take returns a live container like spec, or nil. It does no I/O.
@@ -117,11 +126,17 @@ func (p *pool) step(ctx context.Context) (changed bool, err error) {
 	return true, nil
 }
 
-// empty removes every container, once fill has returned and nobody takes any.
-func (p *pool) empty() error {
-	errs := make([]error, len(p.warm))
+// close removes every container, and adds no more. It may be called twice.
+func (p *pool) close() error {
+	p.stop()
+	p.filling.Wait()
+	p.mu.Lock()
+	warm := p.warm
+	p.warm = nil
+	p.mu.Unlock()
+	errs := make([]error, len(warm))
 	var removals sync.WaitGroup
-	for i, g := range p.warm {
+	for i, g := range warm {
 		removals.Go(func() { errs[i] = p.fleet.discard(g) })
 	}
 	removals.Wait()

@@ -70,6 +70,9 @@ func (c *hostedCopy) house(ctx context.Context, spec control.Container) (*reside
 // create makes the copy, on the empty folder of a new container.
 func (c *hostedCopy) create(ctx context.Context, spec control.Container) (g *guest, err error) {
 	h := c.host
+	if h.leaving.Load() {
+		return nil, fault.Exhausted.Errorf("node %s takes no new sessions, as it is draining", h.ID()).After(retryFull)
+	}
 	if h.quota.Low() {
 		return nil, fault.Exhausted.Errorf("node %s takes no new sessions, as its disk is nearly full", h.ID()).After(retryLowDisk)
 	}
