@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator/client"
-	"github.com/berth/berth/internal/testbed"
 )
 
 // dial starts a request to the test's server on a connection of its own, and
@@ -36,8 +35,9 @@ func (u apiUser) answerOn(conn net.Conn) apiAnswer {
 	return apiAnswer{u.t, "a raw request", resp.StatusCode, resp.Header, u.read(resp.Body, nil)}
 }
 
-func apiTestBadRequests(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testBadRequests(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	root := "/v1/sessions/" + u.session()
 	for _, tc := range []struct {
 		method, path, body string
@@ -74,7 +74,7 @@ func apiTestBadRequests(t *testing.T, server *testbed.Server) {
 	}
 
 	// These are answered although their bodies never come.
-	nobody := apiUserWith(t, server, "wrong")
+	nobody := server.user(t, "wrong")
 	nobody.answerOn(nobody.dial("POST", root+"/execute", "Content-Length: 100\r\n\r\n")).want(401)
 	u.answerOn(u.dial("PUT", root+"/archive", "Content-Length: 99999999999\r\n\r\n")).want(413)
 	u.answerOn(u.dial("POST", "/mcp", fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s", 3<<20, make([]byte, 3<<20)))).want(413)
@@ -83,8 +83,9 @@ func apiTestBadRequests(t *testing.T, server *testbed.Server) {
 	u.answerOn(u.dial("POST", root+"/execute", fmt.Sprintf("Content-Length: %d\r\n\r\n%s", 16<<20, make([]byte, 16<<20)))).want(413)
 }
 
-func apiTestBadFiles(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testBadFiles(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	root := "/v1/sessions/" + session
 	u.bash(session, `mkdir /tmp/outside; echo private > /tmp/outside/file; echo kept > kept
@@ -128,8 +129,9 @@ func apiTestBadFiles(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func apiTestStalledClients(t *testing.T, server *testbed.Server) {
-	u, neighbour := apiTenant(t, server, client.TenantSettings{}), apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testStalledClients(t *testing.T) {
+	t.Parallel()
+	u, neighbour := server.tenant(t, client.TenantSettings{}), server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	root := "/v1/sessions/" + session
 	u.bash(session, "truncate -s 200M large")

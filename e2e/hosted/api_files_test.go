@@ -32,8 +32,9 @@ func (u apiUser) git(dir, stdin string, args ...string) {
 	}
 }
 
-func apiTestFiles(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testFiles(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	files := map[string]string{
 		"empty":                  "",
@@ -77,8 +78,9 @@ func apiTestFiles(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func apiTestDiff(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testDiff(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	before := map[string]string{"kept.txt": "same\n", "src/edited.txt": "one\r\ntwo\r\n", "deleted.txt": "bye\n", "edited.bin": "\x00\x01", "deleted.bin": "\x00\x02"}
 	var entries []apiEntry
@@ -109,14 +111,15 @@ func apiTestDiff(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func apiTestClone(t *testing.T, server *testbed.Server) {
+func (server apiServer) testClone(t *testing.T) {
+	t.Parallel()
 	repo := testbed.Workspace(t, map[string]string{"README": "on main\n"})
 	site := httptest.NewServer(&cgi.Handler{
 		Path: got(exec.LookPath("git")).in(t), Args: []string{"http-backend"},
 		Env: []string{"GIT_PROJECT_ROOT=" + repo, "GIT_HTTP_EXPORT_ALL=1"}, Stderr: io.Discard,
 	})
 	defer site.Close()
-	u := apiTenant(t, server, client.TenantSettings{AllowHosts: []string{site.Listener.Addr().String()}})
+	u := server.tenant(t, client.TenantSettings{AllowHosts: []string{site.Listener.Addr().String()}})
 	u.git(repo, "", "init", "--initial-branch=main")
 	u.git(repo, "", "add", ".")
 	u.git(repo, "", "commit", "-m", "First")

@@ -12,9 +12,10 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-func apiTestIdempotency(t *testing.T, server *testbed.Server) {
+func (server apiServer) testIdempotency(t *testing.T) {
+	t.Parallel()
 	const key = "Idempotency-Key"
-	u, other, admin := apiTenant(t, server, client.TenantSettings{MaxSessions: 2}), apiTenant(t, server, client.TenantSettings{}), apiAdmin(t, server)
+	u, other, admin := server.tenant(t, client.TenantSettings{MaxSessions: 2}), server.tenant(t, client.TenantSettings{}), server.admin(t)
 	twice := func(u apiUser, path, body, value string, status int) apiAnswer {
 		t.Helper()
 		first, second := u.send("POST", path, body, key, value).want(status), u.send("POST", path, body, key, value).want(status)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
-	"github.com/berth/berth/internal/testbed"
 )
 
 // apiRoutes says what each route answers when its path names one tenant's
@@ -65,10 +64,11 @@ var apiRoutes = map[string]struct {
 	"POST /v1/sessions/{id}/base":                 {stranger: 404},
 }
 
-func apiTestIsolation(t *testing.T, server *testbed.Server) {
-	owner := apiTenant(t, server, client.TenantSettings{AllowHosts: []string{"host.invalid"}})
-	stranger := apiTenant(t, server, client.TenantSettings{})
-	nobody, impostor, admin := apiUserWith(t, server, ""), apiUserWith(t, server, owner.key+"A"), apiAdmin(t, server)
+func (server apiServer) testIsolation(t *testing.T) {
+	t.Parallel()
+	owner := server.tenant(t, client.TenantSettings{AllowHosts: []string{"host.invalid"}})
+	stranger := server.tenant(t, client.TenantSettings{})
+	nobody, impostor, admin := server.user(t, ""), server.user(t, owner.key+"A"), server.admin(t)
 	ctx := owner.ctx
 
 	var spec struct {

@@ -31,41 +31,34 @@ func apiModel(r fakemodel.Request) fakemodel.Turn {
 func TestAPI(t *testing.T) {
 	model := fakemodel.StartFunc(apiModel)
 	t.Cleanup(model.Close)
-	server := testbed.Serve(t, testbed.ServeOptions{
+	server := apiServer{testbed.Serve(t, testbed.ServeOptions{
 		Flags: []string{
 			"--base-url", model.URL(), "--model", "small", "--allow-model", "large", "--ask", "removeFile",
 			"--max-upload", "4m", "--script-limit", "256k", "--log-level", "debug",
 		},
 		Env: []string{"OPENAI_API_KEY=" + apiProviderKey, "BERTH_SECRET_KEY=" + apiSecretKey},
-	})
-	for name, test := range map[string]func(*testing.T, *testbed.Server){
-		"isolation":       apiTestIsolation,
-		"sessions":        apiTestSessions,
-		"tasks":           apiTestTasks,
-		"events":          apiTestEvents,
-		"operations":      apiTestOperations,
-		"files":           apiTestFiles,
-		"diff":            apiTestDiff,
-		"clone":           apiTestClone,
-		"idempotency":     apiTestIdempotency,
-		"bad requests":    apiTestBadRequests,
-		"bad files":       apiTestBadFiles,
-		"stalled clients": apiTestStalledClients,
-		"tenants":         tenantsTestManagement,
-		"keys":            tenantsTestKeys,
-		"allowance":       tenantsTestAllowance,
-		"definitions":     tenantsTestDefinitions,
-		"secrets":         tenantsTestSecrets,
-		"max_sessions":    tenantsTestMaxSessions,
-		"max_tasks":       tenantsTestMaxTasks,
-		"max_tokens":      tenantsTestMaxTokens,
-		"max_disk":        tenantsTestMaxDisk,
-		"max_rate":        tenantsTestMaxRate,
-		"open streams":    tenantsTestOpenStreams,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, server)
-		})
-	}
+	})}
+	t.Run("isolation", server.testIsolation)
+	t.Run("sessions", server.testSessions)
+	t.Run("tasks", server.testTasks)
+	t.Run("events", server.testEvents)
+	t.Run("operations", server.testOperations)
+	t.Run("files", server.testFiles)
+	t.Run("diff", server.testDiff)
+	t.Run("clone", server.testClone)
+	t.Run("idempotency", server.testIdempotency)
+	t.Run("bad requests", server.testBadRequests)
+	t.Run("bad files", server.testBadFiles)
+	t.Run("stalled clients", server.testStalledClients)
+	t.Run("tenants", server.testManagement)
+	t.Run("keys", server.testKeys)
+	t.Run("allowance", server.testAllowance)
+	t.Run("definitions", server.testDefinitions)
+	t.Run("secrets", server.testSecrets)
+	t.Run("max_sessions", server.testMaxSessions)
+	t.Run("max_tasks", server.testMaxTasks)
+	t.Run("max_tokens", server.testMaxTokens)
+	t.Run("max_disk", server.testMaxDisk)
+	t.Run("max_rate", server.testMaxRate)
+	t.Run("open streams", server.testOpenStreams)
 }

@@ -14,8 +14,9 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-func apiTestSessions(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testSessions(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	u.send("GET", "/v1/sessions", "").want(200, `"sessions":[]`)
 	created := u.send("POST", "/v1/sessions", "").want(201, `"state":"idle"`)
 	if strings.Contains(created.body, "$schema") {
@@ -50,8 +51,9 @@ func apiTestSessions(t *testing.T, server *testbed.Server) {
 	u.send("DELETE", "/v1/sessions/"+session, "").want(404)
 }
 
-func apiTestTasks(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testTasks(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	var seq uint64
 	finish := func(status coordinator.TaskStatus, part string) {
@@ -92,8 +94,9 @@ func apiTestTasks(t *testing.T, server *testbed.Server) {
 	u.send("POST", "/v1/sessions/"+session+"/messages", `{"text": " "}`).want(400)
 }
 
-func apiTestEvents(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testEvents(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	session := u.session()
 	path := "/v1/sessions/" + session + "/events"
 	u.send("GET", path, "").want(200, `"events":[]`, `"next":0`)
@@ -155,13 +158,14 @@ func apiTestEvents(t *testing.T, server *testbed.Server) {
 			u.ok(u.DeleteSession(u.ctx, session))
 		}
 	}
-	for next() != "" {
+	if rest := next(); rest != "" || lines.Err() != nil {
+		t.Errorf("after its session, the stream gave %q, %v", rest, lines.Err())
 	}
-	u.ok(lines.Err()) // the stream ended with its session, and cleanly
 }
 
-func apiTestOperations(t *testing.T, server *testbed.Server) {
-	u, admin, nobody := apiTenant(t, server, client.TenantSettings{}), apiAdmin(t, server), apiUserWith(t, server, "")
+func (server apiServer) testOperations(t *testing.T) {
+	t.Parallel()
+	u, admin, nobody := server.tenant(t, client.TenantSettings{}), server.admin(t), server.user(t, "")
 	u.ok(nobody.Healthy(u.ctx))
 	u.ok(nobody.Ready(u.ctx))
 	nobody.send("GET", "/", "").want(200, "<html")

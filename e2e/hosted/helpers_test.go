@@ -17,33 +17,36 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
+// An apiServer is the server that the tests under TestAPI share.
+type apiServer struct{ *testbed.Server }
+
 // An apiUser holds a key to a server, for one test.
 type apiUser struct {
 	*client.Client
 	t         *testing.T
 	ctx       context.Context
-	server    *testbed.Server
+	server    apiServer
 	name, key string
 }
 
-// apiUserWith returns a user whose client never retries, so that it hides no refusal.
-func apiUserWith(t *testing.T, server *testbed.Server, key string) apiUser {
+// user returns a user whose client never retries, so that it hides no refusal.
+func (server apiServer) user(t *testing.T, key string) apiUser {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	return apiUser{Client: got(client.New(server.URL, key, client.WithRetry(0))).in(t), t: t, ctx: ctx, server: server, key: key}
 }
 
-func apiAdmin(t *testing.T, server *testbed.Server) apiUser {
+func (server apiServer) admin(t *testing.T) apiUser {
 	t.Helper()
-	return apiUserWith(t, server, server.AdminKey)
+	return server.user(t, server.AdminKey)
 }
 
-func apiTenant(t *testing.T, server *testbed.Server, settings client.TenantSettings) apiUser {
+func (server apiServer) tenant(t *testing.T, settings client.TenantSettings) apiUser {
 	t.Helper()
 	name := "tenant-" + id.New()
 	_, key := server.Tenant(t, client.NewTenant{Name: name, TenantSettings: settings})
-	u := apiUserWith(t, server, key)
+	u := server.user(t, key)
 	u.name = name
 	return u
 }

@@ -17,14 +17,14 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/fakemodel"
-	"github.com/berth/berth/internal/testbed"
 )
 
-func tenantsTestManagement(t *testing.T, server *testbed.Server) {
-	admin := apiAdmin(t, server)
+func (server apiServer) testManagement(t *testing.T) {
+	t.Parallel()
+	admin := server.admin(t)
 	ctx := admin.ctx
 	created := admin.send("POST", "/v1/tenants", `{"name": "acme", "max_sessions": 3, "max_tasks": 2, "models": ["large"]}`).want(201, `"name":"acme"`)
-	u := apiUserWith(t, server, created.field("key"))
+	u := server.user(t, created.field("key"))
 	admin.send("POST", "/v1/tenants", `{"name": "ACME"}`).want(409)
 	admin.send("POST", "/v1/tenants", `{"name": "a/b"}`).want(400, "name")
 	admin.send("POST", "/v1/tenants", `{"name": "b", "max_sessions": -1}`).want(422, "max_sessions")
@@ -55,18 +55,19 @@ func tenantsTestManagement(t *testing.T, server *testbed.Server) {
 	u.ok(admin.DeleteTenant(ctx, "acme"))
 	u.send("GET", "/v1/me", "").want(401)
 	admin.send("GET", "/v1/tenants/acme", "").want(404)
-	heir := apiUserWith(t, server, got(admin.CreateTenant(ctx, client.NewTenant{Name: "acme"})).in(t).Key)
+	heir := server.user(t, got(admin.CreateTenant(ctx, client.NewTenant{Name: "acme"})).in(t).Key)
 	heir.send("GET", "/v1/sessions/"+session, "").want(404)
 	u.send("GET", "/v1/me", "").want(401)
 }
 
-func tenantsTestKeys(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testKeys(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{})
 	key := got(u.CreateKey(u.ctx, u.name, "for CI")).in(t)
 	if keys := got(u.Keys(u.ctx, u.name)).in(t); len(keys) != 2 || keys[1].Label != "for CI" || keys[1].Key != "" {
 		t.Errorf("the keys are %+v", keys)
 	}
-	ci := apiUserWith(t, server, key.Key)
+	ci := server.user(t, key.Key)
 	session := ci.session()
 	stream := ci.open("GET", "/v1/sessions/"+session+"/events", nil, "Accept", "text/event-stream") //nolint:bodyclose // read closes it
 
@@ -79,11 +80,12 @@ func tenantsTestKeys(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func tenantsTestAllowance(t *testing.T, server *testbed.Server) {
+func (server apiServer) testAllowance(t *testing.T) {
+	t.Parallel()
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "welcome") }))
 	defer site.Close()
 	host := site.Listener.Addr().String()
-	u := apiTenant(t, server, client.TenantSettings{Models: []string{"large"}, AllowHosts: []string{host}})
+	u := server.tenant(t, client.TenantSettings{Models: []string{"large"}, AllowHosts: []string{host}})
 	for part, spec := range map[string]client.NewSession{
 		"large":         {Model: "small"},
 		"berth-sandbox": {Image: "another-image"},
@@ -103,10 +105,11 @@ func tenantsTestAllowance(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func tenantsTestDefinitions(t *testing.T, server *testbed.Server) {
+func (server apiServer) testDefinitions(t *testing.T) {
+	t.Parallel()
 	model := fakemodel.StartFunc(apiModel)
 	defer model.Close()
-	u := apiTenant(t, server, client.TenantSettings{BaseURL: model.URL()})
+	u := server.tenant(t, client.TenantSettings{BaseURL: model.URL()})
 	definitions := map[client.DefinitionKind]client.Definition{
 		client.Commands: {Name: "greet", Text: "Say hello to $ARGUMENTS."},
 		client.Agents:   {Name: "proofreader", Text: "---\ndescription: Finds typos.\n---\nRead with care."},
@@ -138,11 +141,12 @@ func tenantsTestDefinitions(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func tenantsTestSecrets(t *testing.T, server *testbed.Server) {
+func (server apiServer) testSecrets(t *testing.T) {
+	t.Parallel()
 	const providerKey, value = "a-tenants-own-provider-key", "a-tenants-own-secret-value"
 	model := fakemodel.Service{Name: "compat", Token: providerKey}.StartFunc(apiModel)
 	defer model.Close()
-	u := apiTenant(t, server, client.TenantSettings{BaseURL: model.URL(), AllowHosts: []string{"host.invalid"}})
+	u := server.tenant(t, client.TenantSettings{BaseURL: model.URL(), AllowHosts: []string{"host.invalid"}})
 	u.ok(u.SetProviderKey(u.ctx, u.name, providerKey))
 	u.ok(u.PutSecret(u.ctx, u.name, client.Secret{Name: "TOKEN", Host: "host.invalid", Value: value}))
 	u.refused(u.PutSecret(u.ctx, u.name, client.Secret{Name: "OTHER", Host: "other.invalid", Value: value}), 403, "other.invalid")

@@ -13,8 +13,9 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-func tenantsTestMaxSessions(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{MaxSessions: 3})
+func (server apiServer) testMaxSessions(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{MaxSessions: 3})
 	var created atomic.Int32
 	var racing sync.WaitGroup
 	for range 12 {
@@ -34,8 +35,9 @@ func tenantsTestMaxSessions(t *testing.T, server *testbed.Server) {
 	u.session()
 }
 
-func tenantsTestMaxTasks(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{MaxTasks: 1})
+func (server apiServer) testMaxTasks(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{MaxTasks: 1})
 	first, second := u.session(), u.session()
 	u.ok(u.Message(u.ctx, first, apiHold))
 	apiAwait[*coordinator.ScriptStart](u, first, 0)
@@ -50,8 +52,9 @@ func tenantsTestMaxTasks(t *testing.T, server *testbed.Server) {
 	u.ok(u.Message(u.ctx, second, "Now me."))
 }
 
-func tenantsTestMaxTokens(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{MaxTokens: 100})
+func (server apiServer) testMaxTokens(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{MaxTokens: 100})
 	session := u.session()
 	u.ok(u.Message(u.ctx, session, "One turn is 120 tokens."))
 	apiAwait[*coordinator.TaskFinished](u, session, 0)
@@ -67,8 +70,9 @@ func tenantsTestMaxTokens(t *testing.T, server *testbed.Server) {
 	u.send("GET", "/v1/tenants/"+u.name+"/usage?to=2020-01-01", "").want(200, `"days":[]`)
 }
 
-func tenantsTestMaxDisk(t *testing.T, server *testbed.Server) {
-	u := apiTenant(t, server, client.TenantSettings{MaxDisk: 1 << 20})
+func (server apiServer) testMaxDisk(t *testing.T) {
+	t.Parallel()
+	u := server.tenant(t, client.TenantSettings{MaxDisk: 1 << 20})
 	full, other := u.session(), u.session()
 	got(u.Execute(u.ctx, full, client.Script{Script: `await bash("head -c 3M /dev/urandom > large")`})).in(t)
 	testbed.Eventually(t, "the files are measured", func() bool {
@@ -80,8 +84,9 @@ func tenantsTestMaxDisk(t *testing.T, server *testbed.Server) {
 	testbed.Eventually(t, "there is room again", func() bool { return u.PutFile(u.ctx, other, "more", strings.NewReader("more")) == nil })
 }
 
-func tenantsTestMaxRate(t *testing.T, server *testbed.Server) {
-	u, neighbour, admin := apiTenant(t, server, client.TenantSettings{MaxRate: 0.001}), apiTenant(t, server, client.TenantSettings{}), apiAdmin(t, server)
+func (server apiServer) testMaxRate(t *testing.T) {
+	t.Parallel()
+	u, neighbour, admin := server.tenant(t, client.TenantSettings{MaxRate: 0.001}), server.tenant(t, client.TenantSettings{}), server.admin(t)
 	u.send("GET", "/v1/me", "").want(200)
 	if wait := u.send("GET", "/v1/sessions", "").want(429, "max_rate").header.Get("Retry-After"); len(wait) < 3 {
 		t.Errorf("at one request in 1000 seconds, the wait is %s", wait)
@@ -97,8 +102,9 @@ func tenantsTestMaxRate(t *testing.T, server *testbed.Server) {
 	}
 }
 
-func tenantsTestOpenStreams(t *testing.T, server *testbed.Server) {
-	u, neighbour := apiTenant(t, server, client.TenantSettings{}), apiTenant(t, server, client.TenantSettings{})
+func (server apiServer) testOpenStreams(t *testing.T) {
+	t.Parallel()
+	u, neighbour := server.tenant(t, client.TenantSettings{}), server.tenant(t, client.TenantSettings{})
 	follow := func(u apiUser, session string) *http.Response {
 		return u.open("GET", "/v1/sessions/"+session+"/events", nil, "Accept", "text/event-stream")
 	}

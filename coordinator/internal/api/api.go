@@ -31,7 +31,7 @@ const (
 	// patience is how long a client may send or take nothing before it is dropped.
 	patience = 30 * time.Second
 
-	// maxJSON bounds a body that holds no script and no message.
+	// maxJSON bounds a body that holds no script.
 	maxJSON = size.MiB
 
 	// maxEscape is the most bytes that JSON spends on one, as in \u0000.
@@ -51,7 +51,7 @@ type Config struct {
 	// MaxUpload bounds the bytes of a file or an archive that is put.
 	MaxUpload int64
 
-	// MaxScript bounds the bytes of a script and its text together.
+	// MaxScript is the service's bound on a script and its text together.
 	MaxScript int64
 
 	// Describe is the manual of execute, for MCP clients.

@@ -18,61 +18,60 @@ import (
 
 const shortPatience = 200 * time.Millisecond
 
-// A sender sends one request to a server that answers with handle.
-type sender func(body io.Reader, handle func(*exchange)) *http.Response
+// A protocol is a version of HTTP. Each has its own deadlines.
+type protocol string
 
-// overHTTP runs a test with each version of the protocol.
-func overHTTP(t *testing.T, test func(t *testing.T, do sender)) {
+var protocols = []protocol{"HTTP/1.1", "HTTP/2.0"}
+
+// send sends one request to a server that answers with handle.
+func (p protocol) send(t *testing.T, body io.Reader, handle func(*exchange)) *http.Response {
 	t.Helper()
-	for name, http2 := range map[string]bool{"HTTP/1.1": false, "HTTP/2": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, func(body io.Reader, handle func(*exchange)) *http.Response {
-				server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					x := newExchange(w, r, shortPatience)
-					defer func() { x.finish(recover()) }()
-					handle(x)
-				}))
-				server.EnableHTTP2 = http2
-				server.StartTLS()
-				t.Cleanup(server.Close)
-				resp, err := server.Client().Post(server.URL, bytesType, body)
-				if err != nil {
-					t.Fatal(err)
-				}
-				return resp
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		x := newExchange(w, r, shortPatience)
+		defer func() { x.finish(recover()) }()
+		handle(x)
+	}))
+	server.EnableHTTP2 = p == "HTTP/2.0"
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	resp, err := server.Client().Post(server.URL, bytesType, body)
+	if err != nil {
+		t.Fatalf("%s: %v", p, err)
+	}
+	return resp
+}
+
+func TestAStalledSenderIsDropped(t *testing.T) {
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			body, stalled := io.Pipe()
+			resp := p.send(t, io.MultiReader(strings.NewReader("{"), body), func(x *exchange) {
+				_, err := readJSON(x.body)
+				x.refuse(err)
 			})
+			defer resp.Body.Close()
+			defer stalled.Close() // first, since closing the answer waits for the sender
+			if resp.StatusCode != http.StatusRequestTimeout {
+				t.Errorf("got %s", resp.Status)
+			}
 		})
 	}
 }
 
-func TestAStalledSenderIsDropped(t *testing.T) {
-	overHTTP(t, func(t *testing.T, do sender) {
-		body, stalled := io.Pipe()
-		resp := do(io.MultiReader(strings.NewReader("{"), body), func(x *exchange) {
-			_, err := readJSON(x.body)
-			x.refuse(err)
-		})
-		defer resp.Body.Close()
-		defer stalled.Close() // first, since closing the answer waits for the sender
-		if resp.StatusCode != http.StatusRequestTimeout {
-			t.Errorf("got %s", resp.Status)
-		}
-	})
-}
-
 func TestAStalledReaderIsDropped(t *testing.T) {
-	overHTTP(t, func(t *testing.T, do sender) {
-		dropped := make(chan error)
-		resp := do(nil, func(x *exchange) {
-			defer func() { dropped <- x.failure }()
-			x.attach("endless", endless{})
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			dropped := make(chan error)
+			resp := p.send(t, nil, func(x *exchange) {
+				defer func() { dropped <- x.failure }()
+				x.attach("endless", endless{})
+			})
+			defer resp.Body.Close()
+			if failure := <-dropped; failure != nil {
+				t.Errorf("the service took the blame: %v", failure)
+			}
 		})
-		defer resp.Body.Close()
-		if failure := <-dropped; failure != nil {
-			t.Errorf("the service took the blame: %v", failure)
-		}
-	})
+	}
 }
 
 type endless struct{}
@@ -81,34 +80,38 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // The deadlines are for the client's progress, and not for the service's.
 func TestQuietWorkOutlastsThePatience(t *testing.T) {
-	overHTTP(t, func(t *testing.T, do sender) {
-		resp := do(strings.NewReader("{}"), func(x *exchange) {
-			data, _ := readJSON(x.body)
-			_, _ = x.Write(data)
-			x.Flush()
-			select {
-			case <-time.After(2 * shortPatience):
-				fmt.Fprint(x, " and later")
-			case <-x.request.Context().Done():
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			resp := p.send(t, strings.NewReader("{}"), func(x *exchange) {
+				data, _ := readJSON(x.body)
+				_, _ = x.Write(data)
+				x.Flush()
+				select {
+				case <-time.After(2 * shortPatience):
+					fmt.Fprint(x, " and later")
+				case <-x.request.Context().Done():
+				}
+			})
+			defer resp.Body.Close()
+			if all, err := io.ReadAll(resp.Body); err != nil || string(all) != "{} and later" {
+				t.Errorf("got %q, %v", all, err)
 			}
 		})
-		defer resp.Body.Close()
-		if all, err := io.ReadAll(resp.Body); err != nil || string(all) != "{} and later" {
-			t.Errorf("got %q, %v", all, err)
-		}
-	})
+	}
 }
 
 func TestABrokenDownloadDoesNotLookWhole(t *testing.T) {
-	overHTTP(t, func(t *testing.T, do sender) {
-		content, source := io.Pipe()
-		source.CloseWithError(errors.New("the sandbox died"))
-		resp := do(nil, func(x *exchange) { x.attach("half", io.MultiReader(strings.NewReader("half"), content)) })
-		defer resp.Body.Close()
-		if all, err := io.ReadAll(resp.Body); err == nil {
-			t.Errorf("got %q, and no error", all)
-		}
-	})
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			content, source := io.Pipe()
+			source.CloseWithError(errors.New("the sandbox died"))
+			resp := p.send(t, nil, func(x *exchange) { x.attach("half", io.MultiReader(strings.NewReader("half"), content)) })
+			defer resp.Body.Close()
+			if all, err := io.ReadAll(resp.Body); err == nil {
+				t.Errorf("got %q, and no error", all)
+			}
+		})
+	}
 }
 
 func TestFailuresBecomeProblems(t *testing.T) {

@@ -6,8 +6,6 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
-	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/size"
 )
 
 // SessionPath documents the parameter that authorize reads. huma sees it only if
@@ -55,7 +53,7 @@ func (a *API) addSessionRoutes() {
 	add(a, route{pattern: "DELETE " + sessionRoot, name: "delete-session", summary: "Delete a session, its events and its files", access: tenantKey}, a.deleteSession)
 	add(a, route{
 		pattern: "POST " + sessionRoot + "/messages", name: "send-message", summary: "Start a task, or steer the running one",
-		access: tenantKey, status: http.StatusAccepted, retry: resume, maxBody: a.cfg.MaxScript,
+		access: tenantKey, status: http.StatusAccepted, retry: resume,
 	}, a.message)
 	add(a, route{
 		pattern: "POST " + sessionRoot + "/cancel", name: "cancel", summary: "Cancel what the session is doing",
@@ -103,12 +101,5 @@ func (a *API) approve(ctx context.Context, x *exchange, in *approveInput) (*none
 }
 
 func (a *API) execute(ctx context.Context, x *exchange, in *executeInput) (*answer[*coordinator.ScriptResult], error) {
-	total := len(in.Body.Script)
-	for name, text := range in.Body.Text {
-		total += len(name) + len(text)
-	}
-	if int64(total) > a.cfg.MaxScript {
-		return nil, fault.TooLarge.Errorf("script and text together are larger than the limit of %s", size.Format(a.cfg.MaxScript))
-	}
 	return answerWith(a.cfg.Service.Execute(ctx, x.subject, in.Body, x.id))
 }
