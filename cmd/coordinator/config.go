@@ -16,7 +16,9 @@ import (
 )
 
 // pathFlags take paths, which in a config file start at the file's directory.
-var pathFlags = []string{"data-dir", "tls-cert", "tls-key", "plugin", "mcp-config", "runner"}
+var pathFlags = []string{
+	"data-dir", "tls-cert", "tls-key", "plugin", "mcp-config", "runner", "nats-creds", "nats-nkey", "nats-ca", "nats-cert", "nats-key",
+}
 
 // valueChecks are for flags that take any text and check it later, when its line is not known.
 var valueChecks = map[string]func(string) error{
@@ -25,6 +27,10 @@ var valueChecks = map[string]func(string) error{
 		_, err := allow.New(splitWords(text), nil, nil)
 		return err
 	},
+}
+
+func configFlag() cli.Flag {
+	return stringFlag("", "config", "read flags from the YAML `FILE`", new(string))
 }
 
 // readConfig gives the flags that neither the command line nor a variable has
@@ -55,8 +61,8 @@ func applyConfig(c *cli.Context, text, dir string) error {
 		name := strings.ReplaceAll(strings.ToLower(strings.TrimLeft(key.Value, "-")), "_", "-")
 		i := slices.IndexFunc(c.Command.Flags, func(f cli.Flag) bool { return f.Names()[0] == name })
 		switch {
-		case i < 0 && strings.HasSuffix(name, "-key"):
-			return fmt.Errorf("line %d: there is no setting %q: keys come only from the environment", key.Line, key.Value)
+		case i < 0 && (strings.HasSuffix(name, "-key") || slices.Contains(natsVariables, env(name)[0])):
+			return fmt.Errorf("line %d: there is no setting %q: credentials come only from the environment", key.Line, key.Value)
 		case i < 0 || name == "config" || name == "help":
 			return fmt.Errorf("line %d: there is no setting %q: `%s --help` lists the flags", key.Line, key.Value, c.Command.HelpName)
 		case seen[name]:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,23 +68,18 @@ func (s *sessionFlags) list() []cli.Flag {
 
 // sandboxFlags are those that have nothing to do with a directory of this machine.
 func (s *sessionFlags) sandboxFlags() []cli.Flag {
-	s.shell, s.opts.Container.Image = "bash", sandbox.DefaultImage
-	container, limits, defaults := &s.opts.Container, &s.opts.Limits, bus.Limits{}.WithDefaults()
+	s.shell = "bash"
+	limits, defaults := &s.opts.Limits, bus.Limits{}.WithDefaults()
 	sizeLimit := func(name, usage string, value *int64, def int64) cli.Flag {
 		return amountFlag(groupLimits, name, usage, size.Format(def), value, parseSize)
 	}
 	timeLimit := func(name, usage string, value *time.Duration, def time.Duration) cli.Flag {
 		return amountFlag(groupLimits, name, usage, def.String(), value, parseDuration)
 	}
-	return append([]cli.Flag{
-		stringFlag(groupSandbox, "image", "use the Docker image `NAME`", &container.Image),
-		stringFlag(groupSandbox, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
-		stringFlag(groupSandbox, "runner", "mount the runner at `PATH`", &s.opts.Runner),
+	return slices.Concat(containerFlags(groupSandbox, &s.opts.Container), []cli.Flag{
+		runnerFlag(groupSandbox, &s.opts.Runner),
 		stringFlag(groupSandbox, "shell", "run each command with `PROGRAM` -c", &s.shell),
 		listFlag(groupSandbox, "env", "give commands `NAME[=VALUE]`; nothing else is inherited"),
-		amountFlag(groupSandbox, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
-		amountFlag(groupSandbox, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
-		amountFlag(groupSandbox, "pids", "`N` processes and threads", "1024", &container.Pids, parseCount),
 
 		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
 		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
@@ -96,7 +92,22 @@ func (s *sessionFlags) sandboxFlags() []cli.Flag {
 		sizeLimit("artifact-limit", "`SIZE` of one artifact", &limits.Artifact, defaults.Artifact),
 		sizeLimit("script-limit", "`SIZE` of a script and its text", &limits.Script, defaults.Script),
 		sizeLimit("read-limit", "`SIZE` of one readFile", &limits.Read, defaults.Read),
-	}, networkFlags(&s.opts.Network)...)
+	}, networkFlags(&s.opts.Network))
+}
+
+func runnerFlag(group string, path *string) cli.Flag {
+	return stringFlag(group, "runner", "mount the runner at `PATH`", path)
+}
+
+func containerFlags(group string, container *sandbox.Container) []cli.Flag {
+	container.Image = sandbox.DefaultImage
+	return []cli.Flag{
+		stringFlag(group, "image", "use the Docker image `NAME`", &container.Image),
+		stringFlag(group, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
+		amountFlag(group, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
+		amountFlag(group, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
+		amountFlag(group, "pids", "`N` processes and threads", "1024", &container.Pids, parseCount),
+	}
 }
 
 // options returns what the flags say.

@@ -68,7 +68,7 @@ func newApp() *cli.App {
 		Usage: "run a coding agent on a directory, inside a sandbox",
 		Commands: []*cli.Command{
 			runCommand(), execCommand(), mcpCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
-			serveCommand(), tenantsCommand(), loginCommand(), imageCommand(), doctorCommand(),
+			serveCommand(), nodeCommand(), tenantsCommand(), loginCommand(), imageCommand(), doctorCommand(),
 		},
 		Action: showHelp,
 

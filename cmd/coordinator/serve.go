@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,8 +14,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/cmd/coordinator/internal/certificate"
-	"github.com/berth/berth/coordinator/server"
+	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox"
 )
 
 const (
@@ -32,7 +34,8 @@ func serveCommand() *cli.Command {
 		Name:  "serve",
 		Usage: "offer agents to many tenants, over HTTP",
 		Description: "The flags that run has are the defaults and ceilings of every session. Keys are read from\n" +
-			adminKeyVariable + ", " + secretKeyVariable + " and OPENAI_API_KEY. SIGTERM drains.",
+			adminKeyVariable + ", " + secretKeyVariable + " and OPENAI_API_KEY. SIGTERM drains.\n" +
+			"With --nats it is one coordinator of a cluster, and logs in to NATS as node does.",
 		Flags:  f.list(),
 		Before: readConfig,
 		Action: f.run,
@@ -43,32 +46,31 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 	if c.Args().Present() {
 		return usageError(c, errors.New("serve takes no arguments"), false)
 	}
-	log := f.log.logger()
-	slog.SetDefault(log)
-	config, err := f.serverConfig(c, log)
+	s := newService(f.log)
+	defer s.close(&err)
+	config, err := f.serverConfig(c, s.log)
 	if err != nil {
 		return err
 	}
-	tlsConfig, err := f.tlsConfig(log)
+	tlsConfig, err := f.tlsConfig(s.log)
 	if err != nil {
 		return err
 	}
-
-	s := &service{log: log}
-	defer func() {
-		if closeErr := s.close(); err == nil && closeErr != nil {
-			err = exitError{exitFailed, closeErr}
-		}
-	}()
-	if err := s.openStore(f.session.opts.DataDir, &config); err != nil {
+	if c.IsSet("nats") {
+		err = s.joinCluster(c, f.nats, f.session.opts.DataDir)
+	} else {
+		err = s.openStore(f.session.opts.DataDir, &config)
+	}
+	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", f.listen)
+	listener, err := listen(f.listen)
 	if err != nil {
-		return fmt.Errorf("%w: choose another address with --listen", err)
+		return err
 	}
 	defer listener.Close()
-	if err := s.openNode(c.Context, f.node, f.session.opts); err != nil {
+	member, err := f.openNode(c, s)
+	if err != nil {
 		return err
 	}
 	if config.Agent.Tools, err = s.connectMCP(c); err != nil {
@@ -79,10 +81,68 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 		return err
 	}
 	if key := srv.NewAdminKey(); key != "" {
-		log.Warn("made an admin key, which is on standard output and won't be shown again")
+		s.log.Warn("made an admin key, which is on standard output and won't be shown again")
 		fmt.Printf("%s=%s\n", adminKeyVariable, key)
 	}
-	return f.serve(c.Context, srv, listener, tlsConfig, log)
+	web := newWebServer(unreadyAfter(c.Context, srv), s.log)
+	web.TLSConfig = tlsConfig
+	return f.serve(c.Context, s, web, listener, func(ctx context.Context) error {
+		// The node goes first, since moving its sessions may take this coordinator.
+		defer srv.Drain(ctx)
+		if member == nil {
+			return nil
+		}
+		return drainNode(ctx, member, s.log)
+	})
+}
+
+// openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
+func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error) {
+	if f.noNode {
+		return nil, nil
+	}
+	conn, err := s.connect(c.Context, "node")
+	if err != nil {
+		return nil, err
+	}
+	host, err := s.openNode(c.Context, conn, f.node, f.session.opts)
+	if err != nil || !c.IsSet("nats") {
+		return nil, err
+	}
+	s.log.Info("joined", "node", host.ID())
+	return host, nil
+}
+
+func listen(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: choose another address with --listen", err)
+	}
+	return listener, nil
+}
+
+func newWebServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: keepAliveTimeout, MaxHeaderBytes: maxHeader,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+}
+
+// unreadyAfter fails /readyz once ctx has ended, which may be long before the coordinator's own drain.
+func unreadyAfter(ctx context.Context, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/readyz" || ctx.Err() == nil {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/problem+json")
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusServiceUnavailable)
+		_ = json.NewEncoder(w).Encode(client.Error{ // the prober may have gone
+			Status: http.StatusServiceUnavailable, Title: http.StatusText(http.StatusServiceUnavailable),
+			Code: "unavailable", Detail: "this coordinator is shutting down",
+		})
+	})
 }
 
 // tlsConfig returns nil for plain HTTP.
@@ -101,15 +161,11 @@ func (f *serveFlags) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 }
 
 // serve answers requests until ctx ends, and then drains.
-func (f *serveFlags) serve(ctx context.Context, srv *server.Server, listener net.Listener, tlsConfig *tls.Config, log *slog.Logger) error {
-	web := &http.Server{
-		Handler: srv, TLSConfig: tlsConfig,
-		ReadHeaderTimeout: headerTimeout, IdleTimeout: keepAliveTimeout, MaxHeaderBytes: maxHeader,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
+func (f *serveFlags) serve(ctx context.Context, s *service, web *http.Server, listener net.Listener, drain func(context.Context) error) error {
+	log := s.log
 	defer web.Close()
 	scheme, accept := "http", web.Serve
-	if tlsConfig != nil {
+	if web.TLSConfig != nil {
 		scheme, accept = "https", func(l net.Listener) error { return web.ServeTLS(l, "", "") }
 	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		log.Warn("keys cross the network unencrypted: give --tls-cert and --tls-key, or put a TLS proxy in front")
@@ -120,18 +176,20 @@ func (f *serveFlags) serve(ctx context.Context, srv *server.Server, listener net
 	select {
 	case err := <-stopped:
 		return exitError{exitFailed, err}
+	case err := <-s.broken:
+		return exitError{exitFailed, err}
 	case <-ctx.Done():
 	}
 
 	log.Info("draining", "timeout", f.drainTimeout.String())
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.drainTimeout)
 	defer cancel()
-	srv.Drain(draining)
+	drainErr := drain(draining)
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	_ = web.Shutdown(closing) // Close cuts off what is left
 	if err := <-stopped; !errors.Is(err, http.ErrServerClosed) {
 		return exitError{exitFailed, err}
 	}
-	return nil
+	return drainErr
 }

@@ -73,8 +73,10 @@ type serveFlags struct {
 	tlsCert      string
 	tlsKey       string
 	drainTimeout time.Duration
+	noNode       bool
 
 	log     logFlags
+	nats    natsFlags
 	node    nodeFlags
 	session sessionFlags
 	model   modelFlags
@@ -85,7 +87,7 @@ func (f *serveFlags) list() []cli.Flag {
 	f.listen, f.drainTimeout = defaultListen, 30*time.Second
 	config := &f.config
 	return slices.Concat([]cli.Flag{
-		stringFlag("", "config", "read flags from the YAML `FILE`", new(string)),
+		configFlag(),
 		dataDirFlag(&f.session.opts.DataDir),
 		pluginFlag(),
 		parsedFlag(groupService, "listen", "serve HTTP on `HOST:PORT`", defaultListen, &f.listen, parseAddress),
@@ -96,11 +98,14 @@ func (f *serveFlags) list() []cli.Flag {
 		parsedFlag(groupService, "retention", "delete a session that is unused for `TIME`, such as 30d", "never", &config.Retention, orZero(parseDuration)),
 		amountFlag(groupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64", &config.MaxTasks, parseCount),
 		amountFlag(groupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g", &config.MaxUpload, parseSize),
-		amountFlag(groupService, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, parseCount),
+		boolFlag(groupCluster, "no-node", "run no sandboxes here, and need no Docker", &f.noNode),
+		amountFlag(groupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, parseCount),
+		parsedFlag(groupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s", &config.Lease, parseSilence),
+		parsedFlag(groupCluster, "node-timeout", "move the sessions of a node that is silent for `TIME`", "30s", &config.NodeTimeout, parseSilence),
 		amountFlag(groupSandbox, "disk", "`SIZE` of a session's files", "10g", &config.Sandbox.Disk, parseSize),
 		listFlag(groupSandbox, "allow-image", "let sessions choose the image `NAME` besides --image"),
 		listFlag(groupModel, "allow-model", "let sessions choose the model `NAME` besides --model"),
-	}, f.log.list(), f.node.list(), f.session.sandboxFlags(), f.model.list(), loopFlags(&config.Agent), policyFlags(), mcpFlags())
+	}, f.log.list(), f.nats.list(), f.node.list(), f.session.sandboxFlags(), f.model.list(), loopFlags(&config.Agent), policyFlags(), mcpFlags())
 }
 
 func parseAddress(text string) (string, error) {
@@ -114,6 +119,9 @@ func parseAddress(text string) (string, error) {
 // serverConfig checks the flags, and returns what they say of the coordinator.
 func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Config, error) {
 	config := f.config
+	if err := checkCluster(c); err != nil {
+		return config, err
+	}
 	opts, err := f.session.options(c)
 	if err != nil {
 		return config, err

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
@@ -22,6 +23,7 @@ import (
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/mcptools"
 	"github.com/berth/berth/coordinator/server"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/sandbox"
 )
 
@@ -30,9 +32,34 @@ import (
 type service struct {
 	log  *slog.Logger
 	dir  string // in the data directory
-	dial func() (*nats.Conn, error)
+	dial func(ctx context.Context, name string) (*nats.Conn, error)
+
+	// broken yields the error of a connection that will not come back.
+	broken <-chan error
 
 	closers []func() error // in the order of opening
+}
+
+func newService(flags logFlags) *service {
+	log := flags.logger()
+	slog.SetDefault(log)
+	return &service{log: log}
+}
+
+// makeDir gives the service a folder in the data directory.
+func (s *service) makeDir(dataDir local.DataDir, name string) error {
+	root, err := dataDir.Path()
+	if err != nil {
+		return err
+	}
+	dir := filepath.Join(root, name)
+	if err = os.MkdirAll(dir, 0o700); err == nil {
+		s.dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("make the data directory (--data-dir): %w", err)
+	}
+	return nil
 }
 
 func (s *service) nodeDir() string { return filepath.Join(s.dir, "node") }
@@ -40,26 +67,19 @@ func (s *service) nodeDir() string { return filepath.Join(s.dir, "node") }
 // openStore makes an embedded NATS server the bus, and fits config to it.
 func (s *service) openStore(dataDir local.DataDir, config *server.Config) error {
 	if config.Replicas > 1 {
-		return errors.New("--replicas must be 1, because the embedded store is one NATS server")
+		return errors.New("--replicas must be 1 without --nats, because the embedded store is one NATS server")
 	}
-	root, err := dataDir.Path()
-	if err != nil {
+	if err := s.makeDir(dataDir, "server"); err != nil {
 		return err
-	}
-	dir := filepath.Join(root, "server")
-	if err = os.MkdirAll(dir, 0o700); err == nil {
-		s.dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return fmt.Errorf("make the data directory (--data-dir): %w", err)
 	}
 	store, err := embedded.OpenStore(filepath.Join(s.dir, "store"))
 	if errors.Is(err, embedded.ErrInUse) {
-		return fmt.Errorf("another `coordinator serve` is using %s: stop it, or choose another --data-dir", root)
+		return fmt.Errorf("another `coordinator serve` is using %s: stop it, or choose another --data-dir", filepath.Dir(s.dir))
 	} else if err != nil {
 		return fmt.Errorf("open the store: %w", err)
 	}
-	s.dial, s.closers = store.Connect, append(s.closers, store.Close)
+	s.closers = append(s.closers, store.Close)
+	s.dial = func(context.Context, string) (*nats.Conn, error) { return store.Connect() }
 	config.Alone = true
 	if config.SecretKey == "" {
 		config.SecretKey, err = s.storedSecretKey()
@@ -108,8 +128,8 @@ func writeDurably(path string, data []byte) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func (s *service) connect() (*nats.Conn, error) {
-	conn, err := s.dial()
+func (s *service) connect(ctx context.Context, role string) (*nats.Conn, error) {
+	conn, err := s.dial(ctx, "berth-"+role)
 	if err == nil {
 		s.closers = append(s.closers, func() error { conn.Close(); return nil })
 	}
@@ -117,11 +137,7 @@ func (s *service) connect() (*nats.Conn, error) {
 }
 
 // openNode lends this machine's Docker to the service.
-func (s *service) openNode(ctx context.Context, flags nodeFlags, opts local.Options) error {
-	conn, err := s.connect()
-	if err != nil {
-		return err
-	}
+func (s *service) openNode(ctx context.Context, conn *nats.Conn, flags nodeFlags, opts local.Options) (*sandbox.Host, error) {
 	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
 		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container,
 		Capacity: flags.capacity, Pool: cmp.Or(flags.pool, -1),
@@ -130,7 +146,7 @@ func (s *service) openNode(ctx context.Context, flags nodeFlags, opts local.Opti
 	if err == nil {
 		s.closers = append(s.closers, host.Close)
 	}
-	return err
+	return host, err
 }
 
 // connectMCP returns the tools that all sessions share.
@@ -163,23 +179,36 @@ func (n *noSandbox) Execute(context.Context, coordinator.Job) (coordinator.Resul
 	return coordinator.Result{}, errNoSandbox
 }
 
-// openServer starts the coordinator, which resumes what was running.
+// openServer starts the coordinator, which resumes what was running. In a
+// cluster, it waits for as many NATS servers as the store needs.
 func (s *service) openServer(ctx context.Context, config server.Config) (*server.Server, error) {
-	conn, err := s.connect()
+	conn, err := s.connect(ctx, "coordinator")
 	if err != nil {
 		return nil, err
 	}
-	srv, err := server.Open(ctx, conn, config)
-	if err == nil {
-		s.closers = append(s.closers, srv.Close)
+	for {
+		srv, err := server.Open(ctx, conn, config)
+		if err == nil {
+			s.closers = append(s.closers, srv.Close)
+		}
+		if config.Alone || !errors.Is(err, fault.Unavailable) || ctx.Err() != nil || conn.IsClosed() {
+			return srv, err
+		}
+		s.log.Warn("waiting for NATS", "replicas", max(config.Replicas, 1), "error", err)
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
 	}
-	return srv, err
 }
 
-func (s *service) close() error {
+// close releases everything, and fails a command that had not failed yet if it can't.
+func (s *service) close(outcome *error) {
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())
 	}
-	return errors.Join(errs...)
+	if err := errors.Join(errs...); *outcome == nil && err != nil {
+		*outcome = exitError{exitFailed, err}
+	}
 }
