@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -98,6 +99,8 @@ func (s *Server) open(ctx context.Context, conn *nats.Conn, config Config) error
 // resolve fills in the defaults and checks the rest.
 func (c Config) resolve() (Config, error) {
 	c.Replicas = cmp.Or(c.Replicas, 1)
+	c.Lease = cmp.Or(c.Lease, 8*time.Second)
+	c.NodeTimeout = cmp.Or(c.NodeTimeout, 30*time.Second)
 	c.MaxTasks = cmp.Or(c.MaxTasks, 64)
 	c.MaxUpload = cmp.Or(c.MaxUpload, size.GiB)
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, 10*time.Minute)
@@ -110,6 +113,8 @@ func (c Config) resolve() (Config, error) {
 	switch {
 	case len(c.Images) == 0:
 		return c, errors.New("a server needs an image for its sandboxes")
+	case min(c.Lease, c.NodeTimeout) < 2*control.BeatInterval:
+		return c, fmt.Errorf("--lease and --node-timeout must be at least %s, which is two heartbeats", 2*control.BeatInterval)
 	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.Sandbox.Disk) < 0 || min(c.IdleTimeout, c.Retention) < 0:
 		return c, errors.New("a server's limits can't be negative")
 	}
@@ -126,7 +131,7 @@ func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
 		spec.Secrets = append(spec.Secrets, control.Secret(secret))
 	}
 	return hosting.Config{
-		Tenants: tenants, Log: c.Log, Alone: c.Alone,
+		Tenants: tenants, Log: c.Log, Alone: c.Alone, Lease: c.Lease, NodeTimeout: c.NodeTimeout,
 		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins,
 		Sandbox: spec, Settings: bus.Settings{Shell: box.Shell, Limits: box.Limits},
 		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, IdleTimeout: c.IdleTimeout, Retention: c.Retention,

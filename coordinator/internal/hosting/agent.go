@@ -16,7 +16,7 @@ import (
 
 func (h *session) agentOptions() coordinator.Options {
 	opts := h.service.config.Agent
-	opts.Log, opts.Attended = h.log, true
+	opts.Log, opts.Keeper, opts.Attended = h.log, keeper{h}, true
 	opts.Agents, opts.SubagentModel, opts.Models = nil, nil, nil
 	return opts
 }

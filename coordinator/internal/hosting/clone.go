@@ -76,12 +76,16 @@ func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err
 
 	mark := bus.Transfer{ID: id.New(), Op: bus.MarkBase, End: true}
 	for done := false; !done; mark = (bus.Transfer{ID: mark.ID, Step: mark.Step + 1, End: true}) {
-		answer, err := h.step(ctx, mark)
+		answer, err := h.step(ctx, transferStep{Transfer: mark})
 		if err != nil {
 			return none, err
 		} else if done = answer.Done; answer.Error != nil {
 			return none, answer.Error
 		}
 	}
+	if err := h.noteUpload("."); err != nil {
+		return none, err
+	}
+	h.saveBeforeTask(ctx)
 	return none, h.update(func(r *record) { r.Cloning = false })
 }

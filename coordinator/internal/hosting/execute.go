@@ -52,10 +52,7 @@ var executeScript = operation[execution, *coordinator.ScriptResult]{"execute", (
 
 func (h *session) execute(ctx context.Context, e execution) (*coordinator.ScriptResult, error) {
 	if _, done := h.log.resultOf(e.Job); !done {
-		if err := h.admitScript(ctx); err != nil {
-			return nil, err
-		}
-		if err := h.takeTurn(ctx); err != nil {
+		if err := h.admit(ctx); err != nil {
 			return nil, err
 		}
 		defer func() { <-h.turn }()
@@ -70,6 +67,9 @@ func (h *session) execute(ctx context.Context, e execution) (*coordinator.Script
 	}
 	agent, err := h.scriptAgent()
 	if err != nil {
+		return nil, err
+	}
+	if err := h.reportLoss(ctx); err != nil {
 		return nil, err
 	}
 	running, cancel := context.WithCancel(h.life)
@@ -87,20 +87,22 @@ func (h *session) execute(ctx context.Context, e execution) (*coordinator.Script
 	return nil, errors.Join(errors.New("the script has no result"), err)
 }
 
-func (h *session) admitScript(ctx context.Context) error {
+// admit takes the turn for something other than a task, unless there is one.
+func (h *session) admit(ctx context.Context) error {
 	_, _ = h.awaitRecord(ctx, rpc.None{})
 	r, _ := h.record()
 	h.mu.Lock()
-	defer h.mu.Unlock()
+	users := h.users
+	h.mu.Unlock()
 	switch {
 	case r.busy():
 		return errBusy
 	case h.service.accepting.Err() != nil:
 		return errDraining
-	case h.users > maxUsers:
+	case users > maxUsers:
 		return fault.Exhausted.Errorf("%d requests are waiting for this session", maxUsers).After(time.Second)
 	}
-	return nil
+	return h.takeTurn(ctx)
 }
 
 func (h *session) storedResult(ctx context.Context, seq uint64) (*coordinator.ScriptResult, error) {

@@ -17,7 +17,7 @@ import (
 const (
 	requestedJob     = "r-"
 	requestedResults = 24 * time.Hour
-	otherResults     = 2 * ownerPatience
+	otherResults     = 5 * time.Minute
 )
 
 // A sessionLog is an owner's way to the log. It follows what the log says, and
@@ -39,6 +39,8 @@ type progress struct {
 	scripts    int // without a result
 	taskOpen   bool
 	lastStatus coordinator.TaskStatus
+	lastScript uint64 // the seq of the last script's result
+	lastLoss   uint64 // the seq of the last loss
 }
 
 type result struct {
@@ -129,7 +131,10 @@ func (l *sessionLog) observe(event coordinator.Event) {
 		p.said++
 	case *coordinator.ScriptStart:
 		p.scripts++
+	case *coordinator.WorkspaceLost:
+		p.lastLoss = e.Seq
 	case *coordinator.ScriptResult:
+		p.lastScript = e.Seq
 		if p.scripts--; e.Call == "" {
 			l.remember(e)
 		}

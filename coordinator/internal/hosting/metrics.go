@@ -14,6 +14,8 @@ type metrics struct {
 	scripts   *prometheus.HistogramVec
 	tokens    *prometheus.CounterVec
 	takeovers prometheus.Counter
+	losses    prometheus.Counter
+	snapshots prometheus.Histogram
 }
 
 func newMetrics(s *Service) *metrics {
@@ -29,7 +31,7 @@ func newMetrics(s *Service) *metrics {
 			return sum
 		}
 	}
-	for _, state := range []client.State{client.StateIdle, client.StateQueued, client.StateRunning} {
+	for _, state := range []client.State{client.StateIdle, client.StateQueued, client.StateRunning, client.StateHibernated} {
 		gauge("berth_sessions", "Sessions, by state.", prometheus.Labels{"state": string(state)}, func() (n int) {
 			for _, entry := range s.records.List("") {
 				if !entry.Value.Deleting && entry.Value.state() == state {
@@ -51,6 +53,10 @@ func newMetrics(s *Service) *metrics {
 		scripts: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "berth_script_duration_seconds", Help: "Finished scripts, by status.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 11),
 		}, []string{"status"}),
+		snapshots: factory.NewHistogram(prometheus.HistogramOpts{
+			Name: "berth_snapshot_duration_seconds", Help: "Snapshots that were stored.", Buckets: prometheus.ExponentialBuckets(0.01, 4, 8),
+		}),
+		losses:    factory.NewCounter(prometheus.CounterOpts{Name: "berth_lost_workspaces_total", Help: "Sessions that went back to a snapshot."}),
 		takeovers: factory.NewCounter(prometheus.CounterOpts{Name: "berth_takeovers_total", Help: "Sessions taken over from another owner."}),
 	}
 }

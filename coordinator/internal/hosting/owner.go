@@ -11,11 +11,8 @@ import (
 )
 
 const (
-	// leaseTime is how long a coordinator may be silent and keep its sessions.
-	leaseTime = 8 * time.Second
-
-	// ownerPatience is how long a request looks for an owner. It outlasts a lease.
-	ownerPatience = 20 * time.Second
+	// ownerPatience is how long, past a lease, a request looks for an owner.
+	ownerPatience = 15 * time.Second
 	ownerRetry    = 100 * time.Millisecond
 )
 
@@ -31,7 +28,7 @@ func (s *Service) alive(owner string) bool {
 		return false
 	}
 	silence, left := s.roster.Silence(owner)
-	return !left && silence < leaseTime
+	return !left && silence < s.config.Lease
 }
 
 // ownedElsewhere reports whether another coordinator holds the session.
@@ -77,6 +74,7 @@ func (s *Service) forwarded() []rpc.Handler {
 	return []rpc.Handler{
 		awaitRecord.handler(s), expandCommand.handler(s), cancelScript.handler(s), answerApproval.handler(s),
 		executeScript.handler(s), cloneRepository.handler(s), stepTransfer.handler(s),
+		hibernateSession.handler(s), forkSession.handler(s),
 	}
 }
 
@@ -92,7 +90,7 @@ func (op operation[Req, Resp]) do(ctx context.Context, s *Service, ref Ref, req 
 			return resp, err
 		}
 		if deadline.IsZero() {
-			deadline = time.Now().Add(ownerPatience)
+			deadline = time.Now().Add(s.config.Lease + ownerPatience)
 		} else if time.Now().After(deadline) {
 			return resp, fault.Unavailable.Errorf("%v", err).After(time.Second)
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// nodePatience is how long a start waits for a node that doesn't answer.
+	// nodePatience is how long, past the node timeout, a start waits for a node.
 	nodePatience = time.Minute
 	nodeRetry    = 250 * time.Millisecond
 )
@@ -32,7 +32,7 @@ type placement struct {
 // Start attaches to the session's container, which it has made if there is none.
 func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string]string, error) {
 	s := p.owner.service
-	deadline := time.Now().Add(nodePatience)
+	deadline := time.Now().Add(s.config.NodeTimeout + nodePatience)
 	for full := map[string]bool{}; ; {
 		r, err := p.place(full)
 		var attached control.Attached
@@ -48,7 +48,11 @@ func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string
 				return nil, err
 			}
 			clear(full)
-		case errors.Is(err, fault.Unavailable) && !errors.Is(err, errNoNode) && time.Now().Before(deadline):
+		case errors.Is(err, fault.NotFound) && r.Made: // the node came back without the files
+			if err := p.owner.abandon(r.Copy); err != nil {
+				return nil, err
+			}
+		case errors.Is(err, fault.Unavailable) && time.Now().Before(deadline):
 			if err := sleep(ctx, nodeRetry); err != nil {
 				return nil, err
 			}
@@ -66,8 +70,16 @@ func (p placement) place(full map[string]bool) (record, error) {
 	if !ok {
 		return r, errMoved
 	}
+	if h.service.nodeLost(r.Node) {
+		if err := h.abandon(r.Copy); err != nil {
+			return r, err
+		}
+		return p.place(full)
+	}
 	nodes := h.service.nodesWithRoom(full)
 	switch {
+	case r.Saved:
+		return r, h.update(func(stored *record) { stored.Saved = false })
 	case r.Made || slices.Contains(nodes, r.Node):
 		return r, nil
 	case len(nodes) == 0:
@@ -92,13 +104,17 @@ func (s *Service) nodesWithRoom(full map[string]bool) []string {
 
 func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID) (control.Attached, error) {
 	h := p.owner
-	attached, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), control.AttachRequest{
-		SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: sandbox}, Spec: p.spec, Create: !r.Made,
-	})
-	if errors.Is(err, fault.NotFound) {
-		return attached, fault.Conflict.Errorf("node %s no longer has the session's files", r.Node)
-	} else if err == nil && !r.Made {
-		err = h.update(func(stored *record) { stored.Made = true })
+	request := control.AttachRequest{SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: sandbox}, Spec: p.spec}
+	if !r.Made {
+		request.Create, request.Restore = true, r.Snapshot.Name
+	}
+	attached, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), request)
+	if err == nil && !r.Made {
+		err = h.update(func(stored *record) {
+			if stored.Copy == r.Copy {
+				stored.Made, stored.Hibernated = true, false
+			}
+		})
 	}
 	return attached, err
 }
@@ -106,7 +122,7 @@ func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID)
 // Stop removes the session's container.
 func (p placement) Stop(ctx context.Context, _ bus.SandboxID) error {
 	r, ok := p.owner.record()
-	if !ok || r.Node == "" {
+	if !ok || r.Node == "" || p.owner.service.nodeLost(r.Node) {
 		return nil
 	}
 	_, err := control.Stop.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), r.claim(p.owner.ref))
@@ -119,8 +135,15 @@ func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Pol
 	if !ok {
 		return control.Polled{}, errMoved
 	}
+	if r.Node == "" || p.owner.service.nodeLost(r.Node) {
+		return control.Polled{Gone: "its node was lost"}, p.owner.abandon(r.Copy)
+	}
 	request := control.SandboxRequest{Claim: r.claim(p.owner.ref), Sandbox: sandbox}
 	polled, err := control.Poll.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), request)
+	if err == nil && polled.Detached {
+		rejoin := control.AttachRequest{SandboxRequest: request, Spec: p.spec, Rejoin: true}
+		_, err = control.Attach.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), rejoin)
+	}
 	return polled, p.check(err)
 }
 

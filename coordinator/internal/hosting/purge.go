@@ -47,13 +47,19 @@ func (s *Service) purge(ctx context.Context, ref Ref, r *record) error {
 			return ctx.Err()
 		}
 	}
-	if r.Node != "" {
+	if r.Node != "" && !s.nodeLost(r.Node) {
 		// A node that is away finds out by its audit.
 		_, err := control.Purge.Call(ctx, s.config.Conn, control.NodeAddress(r.Node), r.claim(ref))
 		s.warn("a session's files are not purged yet", ref, err)
 	}
 	if err := errors.Join(s.events.Purge(ctx, ref.Session), s.purgeCaches(ctx, ref)); err != nil {
 		return err
+	}
+	if r.Copy != "" || r.Snapshot.Name != "" || r.Parent != "" {
+		if err := s.snapshots.Prune(ctx, ref.Tenant, ref.Session, ""); err != nil {
+			return err
+		}
+		s.litter(ref.Tenant, 0)
 	}
 	return s.records.Delete(ctx, ref.key())
 }
@@ -81,11 +87,12 @@ func (s *Service) purgeTenant(ctx context.Context, tenant string) error {
 	for _, entry := range s.recordsOf(tenant) {
 		group.Go(func() error { return ignore(s.Delete(ctx, refOf(entry.Key)), fault.NotFound) })
 	}
-	if err := errors.Join(group.Wait(), s.purgeCaches(ctx, Ref{Tenant: tenant})); err != nil {
+	if err := errors.Join(group.Wait(), s.purgeCaches(ctx, Ref{Tenant: tenant}), s.snapshots.PurgeTenant(ctx, tenant)); err != nil {
 		return fmt.Errorf("purge the tenant: %w", err)
 	}
 	s.mu.Lock()
 	delete(s.quotas, tenant)
+	delete(s.littered, tenant)
 	s.mu.Unlock()
 	return s.config.Tenants.FinishDelete(ctx, tenant)
 }

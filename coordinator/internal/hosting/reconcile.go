@@ -27,6 +27,8 @@ func (s *Service) reconcile() {
 		for _, tenant := range s.config.Tenants.List() {
 			if tenants[tenant.ID] = true; tenant.Deleting {
 				s.chore(Ref{Tenant: tenant.ID}, func(ctx context.Context) error { return s.purgeTenant(ctx, tenant.ID) })
+			} else if s.collectionDue(tenant.ID) {
+				s.chore(Ref{Tenant: tenant.ID}, func(ctx context.Context) error { return s.collect(ctx, tenant.ID) })
 			}
 		}
 		for _, entry := range s.records.List("") {
@@ -50,7 +52,11 @@ func (s *Service) tend(ref Ref, r *record) {
 		s.chore(ref, func(ctx context.Context) error { return s.purge(ctx, ref, r) })
 	case s.expired(r):
 		s.chore(ref, func(ctx context.Context) error { return s.deleteIf(ctx, ref, s.expired) })
-	case (r.Owner != "" || r.busy()) && !s.owns(ref):
+	case s.owns(ref):
+		if s.nodeLeaving(r.Node) {
+			s.recordChanged(ref.key())
+		}
+	case r.Owner != "" || r.busy() || s.nodeLeaving(r.Node):
 		s.chore(ref, func(ctx context.Context) error {
 			h, _, err := s.own(ctx, ref)
 			if h != nil && err == nil {

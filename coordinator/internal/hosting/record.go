@@ -43,7 +43,10 @@ type record struct {
 	Created    time.Time `json:"created"`
 	Updated    time.Time `json:"updated"`
 
-	// A session exists for its tenant only between these two.
+	Parent string `json:"parent,omitempty"` // that it was forked from
+
+	// A session exists for its tenant only between these two. Cloning is from
+	// Git, or from its parent.
 	Cloning  bool `json:"cloning,omitempty"`
 	Deleting bool `json:"deleting,omitempty"`
 
@@ -51,14 +54,51 @@ type record struct {
 	Owner string `json:"owner,omitempty"`
 	Epoch uint64 `json:"epoch"`
 
-	// Node holds the files as Copy. Made says that it has confirmed that.
-	Node string `json:"node,omitempty"`
-	Copy string `json:"copy,omitempty"`
-	Made bool   `json:"made,omitempty"`
+	files
 
 	Mail    mail `json:"mail"`
 	Running bool `json:"running,omitempty"` // a task has started
 }
+
+// files says where a session's files are: on a node, in a snapshot, or both.
+type files struct {
+	// Node holds them as Copy. Made says that it has confirmed that.
+	Node string `json:"node,omitempty"`
+	Copy string `json:"copy,omitempty"`
+	Made bool   `json:"made,omitempty"`
+
+	Snapshot   savepoint `json:"snapshot,omitzero"`
+	Hibernated bool      `json:"hibernated,omitempty"`
+
+	// Saved says that the copy has had no container since the snapshot.
+	Saved bool `json:"saved,omitempty"`
+
+	// Unsaved is the work that only the copy has.
+	Unsaved unsaved `json:"unsaved,omitzero"`
+
+	// Loss is one that the log does not have yet.
+	Loss *loss `json:"loss,omitempty"`
+}
+
+// A savepoint is a snapshot, and its place in the log.
+type savepoint struct {
+	Name string    `json:"name"`
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time"`
+}
+
+// unsaved work is the scripts after an event, and uploads, which have no events.
+type unsaved struct {
+	After   uint64   `json:"after,omitempty"`
+	Uploads []string `json:"uploads,omitempty"`
+	More    int      `json:"more,omitempty"` // uploads
+}
+
+// safe reports whether the snapshot has all of the files.
+func (f *files) safe() bool { return !f.Made || f.Saved }
+
+// leaveNode forgets the copy, which makes it a stray for good.
+func (f *files) leaveNode() { f.Node, f.Copy, f.Made, f.Saved = "", "", false, false }
 
 // busy reports whether a task is queued or running.
 func (r *record) busy() bool { return r.Running || len(r.Mail.Waiting) > 0 }
@@ -73,13 +113,15 @@ func (r *record) state() client.State {
 		return client.StateRunning
 	case r.busy():
 		return client.StateQueued
+	case r.Hibernated:
+		return client.StateHibernated
 	}
 	return client.StateIdle
 }
 
 func (r *record) public(ref Ref) client.Session {
 	return client.Session{
-		ID: ref.Session, State: r.state(), Node: r.Node, Title: r.Title, LastStatus: r.LastStatus,
+		ID: ref.Session, State: r.state(), Node: r.Node, Title: r.Title, LastStatus: r.LastStatus, Parent: r.Parent,
 		Model: r.Model, Image: r.Image, AllowHosts: append([]string{}, r.AllowHosts...),
 		Created: r.Created, Updated: r.Updated,
 	}

@@ -27,14 +27,19 @@ func (h *session) idleness() (left time.Duration, retire bool) {
 // stopped, unless this coordinator is leaving it to others.
 func (h *session) retire() error {
 	s := h.service
-	next := ""
+	next, saved := "", false
 	if s.accepting.Err() != nil && !s.config.Alone {
 		next = nobody
 	} else {
+		if !s.config.Alone { // a lone node's files are as safe as its snapshots
+			err := h.save(h.life)
+			saved = err == nil
+			s.warn("an idle session has no new snapshot", h.ref, err)
+		}
 		// Should this fail, the node's audit finds the container.
 		s.warn("a container was not stopped", h.ref, h.sandbox.stopContainer(h.life))
 	}
-	return h.update(func(r *record) { r.Owner, r.Updated = next, h.lastUsed.UTC() })
+	return h.update(func(r *record) { r.Owner, r.Updated, r.Saved = next, h.lastUsed.UTC(), r.Made && (r.Saved || saved) })
 }
 
 // evict retires the session that has been idle longest with a container on one

@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 )
@@ -27,9 +28,16 @@ type sandbox struct {
 
 // Execute implements [coordinator.Executor].
 func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	h := b.owner
 	executor, err := b.current()
-	if err != nil {
+	if err == nil && !job.Adopt {
+		err = executor.Start(ctx) // which may find the node lost
+	}
+	switch {
+	case err != nil && (executor == nil || ctx.Err() == nil):
 		return coordinator.Result{}, err
+	case job.ID != "" && !job.Adopt && h.untoldLoss() != nil: // Berth's own scripts have no id
+		return coordinator.Result{Status: coordinator.StatusInterrupted, Output: prompt.NotRunLost}, nil
 	}
 	return executor.Execute(ctx, job)
 }
@@ -48,6 +56,8 @@ func (b *sandbox) start(ctx context.Context) error {
 	spec, err := b.owner.spec()
 	if err != nil {
 		return err
+	} else if !b.attached() && len(b.owner.service.roster.Nodes()) == 0 {
+		return errNoNode
 	}
 	b.mu.Lock()
 	old, oldSpec := b.executor, b.spec
@@ -83,13 +93,19 @@ func (b *sandbox) attached() bool {
 }
 
 func (b *sandbox) current() (*dispatch.Executor, error) {
+	h := b.owner
+	if r, _ := h.record(); h.service.nodeLost(r.Node) {
+		if err := h.abandon(r.Copy); err != nil {
+			return nil, err
+		}
+		b.reset()
+	}
 	b.mu.Lock()
 	executor := b.executor
 	b.mu.Unlock()
 	if executor != nil {
 		return executor, nil
 	}
-	h := b.owner
 	spec, err := h.spec()
 	if err != nil {
 		return nil, err
@@ -106,14 +122,22 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 	return b.executor, nil
 }
 
-// detach lets go of the container for good, and leaves it running.
-func (b *sandbox) detach() {
+// reset lets go of the container, and leaves it running. The next use attaches again.
+func (b *sandbox) reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.detached = true; b.executor != nil {
+	if b.started = false; b.executor != nil {
 		b.executor.Detach()
 		b.executor = nil
 	}
+}
+
+// detach is a reset for good.
+func (b *sandbox) detach() {
+	b.mu.Lock()
+	b.detached = true
+	b.mu.Unlock()
+	b.reset()
 }
 
 // stopContainer detaches, and removes the container, whichever owner started it.

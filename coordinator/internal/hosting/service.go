@@ -31,6 +31,7 @@ import (
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/rpc"
+	"github.com/berth/berth/internal/snapshot"
 	"github.com/berth/berth/provider"
 )
 
@@ -46,6 +47,9 @@ type Config struct {
 
 	// Alone says that no other coordinator uses the store.
 	Alone bool
+
+	// Lease and NodeTimeout are how long a coordinator and a node may be silent.
+	Lease, NodeTimeout time.Duration
 
 	// Provider returns a model, on the tenant's own account if it has one.
 	Provider      func(tenant tenancy.Tenant, model string) (provider.Provider, error)
@@ -65,13 +69,14 @@ type Config struct {
 
 // A Service is one coordinator. It is safe for concurrent use.
 type Service struct {
-	config  Config
-	id      string
-	records *store.Table[record]
-	events  *eventlog.Stream
-	roster  *roster.Roster
-	metrics *metrics
-	purgers []func(context.Context, Ref) error
+	config    Config
+	id        string
+	records   *store.Table[record]
+	events    *eventlog.Stream
+	snapshots *snapshot.Store
+	roster    *roster.Roster
+	metrics   *metrics
+	purgers   []func(context.Context, Ref) error
 
 	tasks *fair.Queue // places to run a task
 	room  *fair.Queue // the one place at the head of the line for a container
@@ -87,6 +92,7 @@ type Service struct {
 	sessions map[Ref]*session    // those that are owned, or being claimed
 	chores   map[string]struct{} // what the reconciler has under way
 	quotas   map[string]*sync.Mutex
+	littered map[string]time.Time // when to collect a tenant's chunks next
 }
 
 // Open returns a service that does nothing until [Service.Start].
@@ -94,12 +100,16 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
 		config: config, id: id.New(), tasks: fair.NewQueue(config.MaxTasks), room: fair.NewQueue(1),
 		sessions: map[Ref]*session{}, chores: map[string]struct{}{}, quotas: map[string]*sync.Mutex{},
+		littered: map[string]time.Time{},
 	}
 	var err error
 	if s.records, err = store.OpenTable[record](ctx, config.Store, "SESSIONS", store.TableOptions{Mirror: true}); err != nil {
 		return nil, err
 	}
 	if s.events, err = eventlog.OpenStream(ctx, config.Store.JetStream(), config.Store.Replicas()); err != nil {
+		return nil, err
+	}
+	if s.snapshots, err = snapshot.Open(ctx, config.Store.JetStream(), config.Store.Replicas()); err != nil {
 		return nil, err
 	}
 	if s.roster, err = roster.Open(config.Conn, s.id); err != nil {

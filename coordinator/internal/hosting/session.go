@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/control"
 )
 
 // A session is this coordinator's ownership of one, for one epoch.
@@ -30,6 +31,17 @@ type session struct {
 
 	// settling is held from a task's last event until the record says so too.
 	settling sync.Mutex
+
+	// still is held for reading by each step of a transfer, and for writing while
+	// the files are saved or leave their node.
+	still sync.RWMutex
+
+	// snapshots counts this owner's. It belongs to the turn's holder.
+	snapshots int
+
+	// moveFailed is when the session last failed to leave its node. It belongs to
+	// the goroutine of run, and to its tasks.
+	moveFailed time.Time
 
 	// scripted runs scripts between tasks. It belongs to the turn's holder.
 	scripted *coordinator.Agent
@@ -117,6 +129,10 @@ func (h *session) serve() error {
 			err = h.runNextTask()
 			continue
 		}
+		if h.needsCare(&r) {
+			err = h.care()
+			continue
+		}
 		wait, retire := h.idleness()
 		if retire {
 			return h.retire()
@@ -135,13 +151,15 @@ func (h *session) serve() error {
 // record returns the session's record, for as long as this owner holds it.
 func (h *session) record() (record, bool) {
 	entry, ok := h.service.records.Cached(h.ref.key())
-	return entry.Value, ok && entry.Value.Epoch == h.epoch && h.life.Err() == nil
+	return entry.Value, ok && h.holds(&entry.Value) && h.life.Err() == nil
 }
+
+func (h *session) holds(r *record) bool { return r.Epoch == h.epoch || !control.Fencing }
 
 // update changes the record as its owner.
 func (h *session) update(change func(*record)) error {
 	_, err := h.service.update(h.life, h.ref, func(r *record) error {
-		if r.Epoch != h.epoch {
+		if !h.holds(r) {
 			return errMoved
 		}
 		change(r)

@@ -16,6 +16,8 @@ const (
 	roomTries = 8
 )
 
+func noMail(int) (string, bool) { return "", false }
+
 // finishInherited finishes what the last owner left. The caller holds the turn.
 func (h *session) finishInherited() error {
 	switch left := h.log.state(); {
@@ -24,13 +26,13 @@ func (h *session) finishInherited() error {
 		defer end()
 		h.service.tasks.Seize(h.ref.Tenant)
 		defer h.service.tasks.Release(h.ref.Tenant)
+		h.awaitSandbox(ctx)
 		return h.runTask(ctx)
 	case left.scripts > 0:
 		ctx, cancel := context.WithCancel(h.life)
 		defer cancel()
 		h.setWork(work{agent: h.scripted, cancel: cancel})
 		defer h.setWork(work{})
-		noMail := func(int) (string, bool) { return "", false }
 		if _, err := h.broadcast(h.scripted.Serve(ctx, noMail)); err != nil {
 			return err
 		}
@@ -57,6 +59,7 @@ func (h *session) runNextTask() error {
 	if s.tasks.Acquire(queueing, h.ref.Tenant) == nil {
 		defer s.tasks.Release(h.ref.Tenant)
 		h.awaitSandbox(queueing)
+		h.saveBeforeTask(queueing)
 	}
 	// A cancelled task goes on, to say so in the log.
 	if s.accepting.Err() != nil || h.life.Err() != nil {

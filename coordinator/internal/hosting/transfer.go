@@ -17,12 +17,23 @@ import (
 
 const abortTimeout = 2 * time.Second
 
-var stepTransfer = operation[bus.Transfer, bus.Transferred]{"transfer", (*session).step}
+// A transferStep is a step, and the path that its operation writes, if any.
+type transferStep struct {
+	bus.Transfer
+	Upload string `json:"upload,omitempty"`
+}
 
-func (h *session) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
-	answer, err := h.sandbox.step(ctx, step)
-	if errors.Is(err, dispatch.ErrClosed) { // the container was attached again
+var stepTransfer = operation[transferStep, bus.Transferred]{"transfer", (*session).step}
+
+func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred, error) {
+	h.still.RLock()
+	defer h.still.RUnlock()
+	answer, err := h.sandbox.step(ctx, step.Transfer)
+	switch {
+	case errors.Is(err, dispatch.ErrClosed): // the container was attached again
 		err = errMoved
+	case err == nil && answer.Done && answer.Error == nil && step.Upload != "":
+		err = h.noteUpload(step.Upload)
 	}
 	return answer, err
 }
@@ -90,9 +101,10 @@ type transfer struct {
 }
 
 func (s *Service) newTransfer(ctx context.Context, ref Ref, op bus.TransferOp, path string, limit int64) *transfer {
+	upload := map[bus.TransferOp]string{bus.PutFile: path, bus.PutArchive: "."}[op]
 	return &transfer{
 		do: func(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
-			return stepTransfer.do(ctx, s, ref, step)
+			return stepTransfer.do(ctx, s, ref, transferStep{step, upload})
 		},
 		ctx: ctx, next: bus.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, room: limit,
 	}

@@ -69,16 +69,28 @@ func (r *Roster) Silence(id string) (silence time.Duration, left bool) {
 
 // Nodes returns the nodes that have been heard lately, by id.
 func (r *Roster) Nodes() map[string]control.NodeStatus {
-	const lately = 3 // heartbeats
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	nodes := map[string]control.NodeStatus{}
 	for id, e := range r.members {
-		if e.Node != nil && !e.Left && r.now-e.heard <= lately {
+		if r.present(e) {
 			nodes[id] = *e.Node
 		}
 	}
 	return nodes
+}
+
+// Leaving reports whether a node is there, and asks to be rid of its sessions.
+func (r *Roster) Leaving(node string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.members[node]
+	return r.present(e) && e.Node.Leaving
+}
+
+func (r *Roster) present(e entry) bool {
+	const lately = 3 // heartbeats
+	return e.Node != nil && !e.Left && r.now-e.heard <= lately
 }
 
 // Close stops listening.

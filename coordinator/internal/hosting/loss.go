@@ -1,0 +1,125 @@
+package hosting
+
+import (
+	"context"
+	"strings"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/plain"
+)
+
+// The event lists this many lost scripts, and the model sees the start of some.
+const (
+	maxLostJobs    = 1000
+	maxLostScripts = 30
+	maxExcerpt     = 160
+)
+
+// A loss is the unsaved work of a copy that was abandoned.
+type loss struct {
+	unsaved
+	Node string `json:"node"`
+	Seq  uint64 `json:"seq"` // the log's last event at the time
+}
+
+// nodeLost reports whether a node has been silent for too long to wait for.
+func (s *Service) nodeLost(node string) bool {
+	if node == "" || s.config.Alone {
+		return false
+	}
+	silence, _ := s.roster.Silence(node)
+	return silence >= s.config.NodeTimeout
+}
+
+// abandon gives a copy up for good, unless that has been done. The session goes
+// on from its snapshot, and its node, should it come back, purges the copy.
+func (h *session) abandon(copyID string) error {
+	if copyID == "" {
+		return nil
+	}
+	var lost *loss
+	state := h.log.state()
+	err := h.update(func(r *record) {
+		if lost = nil; r.Copy != copyID {
+			return
+		}
+		if !r.safe() {
+			lost = &loss{r.Unsaved, r.Node, state.seq}
+			if earlier := r.Loss; earlier != nil && earlier.Seq >= state.lastLoss {
+				lost.unsaved = unsaved{earlier.After, append(earlier.Uploads, lost.Uploads...), earlier.More + lost.More}
+			}
+			r.Loss, r.Unsaved = lost, unsaved{After: state.seq}
+		}
+		r.leaveNode()
+	})
+	if err == nil && lost != nil {
+		h.service.metrics.losses.Inc()
+		h.service.config.Log.Warn("a session's node is lost", "session", h.ref.Session, "node", lost.Node)
+	}
+	return err
+}
+
+// untoldLoss returns the loss that the log does not have yet, or nil.
+func (h *session) untoldLoss() *loss {
+	r, _ := h.record()
+	if r.Loss == nil || h.log.state().lastLoss > r.Loss.Seq {
+		return nil
+	}
+	return r.Loss
+}
+
+// reportLoss logs a loss between tasks. The caller holds the turn.
+func (h *session) reportLoss(ctx context.Context) error {
+	if h.untoldLoss() == nil {
+		return nil
+	}
+	agent, err := h.scriptAgent()
+	if err == nil {
+		_, err = h.broadcast(agent.Serve(ctx, noMail))
+	}
+	return err
+}
+
+// describe works out from the log what a loss took.
+func (h *session) describe(l *loss) (*coordinator.WorkspaceLost, error) {
+	r, _ := h.record()
+	event := &coordinator.WorkspaceLost{
+		Node: l.Node, Snapshot: r.Snapshot.Seq, Jobs: []string{}, Uploads: append([]string{}, l.Uploads...), More: l.More,
+	}
+	told := prompt.Loss{Snapshot: r.Snapshot.Name != "", Time: r.Snapshot.Time, Uploads: l.Uploads, More: l.More}
+	for reader := h.service.events.Read(h.ref.Session, l.After); reader.After() < l.Seq; {
+		entry, _, err := reader.Next(h.life)
+		if err != nil {
+			return nil, err
+		}
+		stored, err := coordinator.UnmarshalEvent(entry.JSON)
+		if err != nil {
+			return nil, err
+		}
+		script, ok := stored.(*coordinator.ScriptStart)
+		if !ok {
+			continue
+		}
+		if len(event.Jobs) < maxLostJobs {
+			event.Jobs = append(event.Jobs, script.Job)
+		} else {
+			event.More++
+		}
+		if len(told.Scripts) < maxLostScripts {
+			told.Scripts = append(told.Scripts, excerpt(script.Script))
+		} else {
+			told.More++
+		}
+	}
+	event.Text = prompt.Lost(told)
+	return event, nil
+}
+
+func excerpt(script string) string {
+	line := plain.Line(strings.Join(strings.Fields(plain.Head(script, 4*maxExcerpt)), " "))
+	if len(line) > maxExcerpt {
+		return plain.Head(line, maxExcerpt) + "…"
+	}
+	return line
+}
