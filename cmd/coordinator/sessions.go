@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
@@ -32,7 +33,7 @@ func sessionsCommand() *cli.Command {
 	}
 	return &cli.Command{
 		Name:   "sessions",
-		Usage:  "list, show and remove stored sessions",
+		Usage:  "list, show, fork and remove stored sessions",
 		Flags:  flags(),
 		Action: f.list,
 		Subcommands: []*cli.Command{
@@ -42,6 +43,8 @@ func sessionsCommand() *cli.Command {
 				Name: "rm", Aliases: []string{"remove"}, Usage: "remove sessions, but no directory that one worked on", ArgsUsage: "ID...",
 				Flags: []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server)}, Action: f.remove,
 			},
+			{Name: "fork", Usage: "copy a server's idle session, and print the new one's id", ArgsUsage: "ID", Flags: flags(), Action: f.fork},
+			{Name: "hibernate", Usage: "store a server's idle session, and free its container", ArgsUsage: "ID", Flags: flags(), Action: f.hibernate},
 		},
 	}
 }
@@ -128,4 +131,38 @@ func (f *sessionsFlags) remove(c *cli.Context) error {
 		errs = append(errs, remove(c.Context, session))
 	}
 	return errors.Join(errs...)
+}
+
+func (f *sessionsFlags) fork(c *cli.Context) error {
+	session, err := f.askServer(c, (*client.Client).Fork)
+	if err == nil && !f.json {
+		_, err = fmt.Println(plain.Line(session.ID))
+	}
+	return err
+}
+
+func (f *sessionsFlags) hibernate(c *cli.Context) error {
+	_, err := f.askServer(c, (*client.Client).Hibernate)
+	return err
+}
+
+// askServer applies method to the session that the argument names. With --json, it prints the answer.
+func (f *sessionsFlags) askServer(c *cli.Context, method func(*client.Client, context.Context, string) (client.Session, error)) (session client.Session, err error) {
+	if c.NArg() != 1 {
+		return session, fmt.Errorf("%s takes one session's id", c.Command.Name)
+	} else if f.server == "" {
+		return session, fmt.Errorf("%s needs --server: the files of a local session are your own directory", c.Command.Name)
+	}
+	service, err := dial(c.Context, f.server, apiKeyVariable)
+	if err != nil {
+		return session, err
+	}
+	id, err := remote.Find(c.Context, service, c.Args().First())
+	if err != nil {
+		return session, err
+	}
+	if session, err = method(service, c.Context, id); err == nil && f.json {
+		err = newEncoder(os.Stdout).Encode(session)
+	}
+	return session, err
 }

@@ -45,6 +45,18 @@ func (c *Client) DeleteSession(ctx context.Context, session string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: sessionRoute(session)})
 }
 
+// Hibernate stores a session's files and frees its container and its place on a
+// node. Its next use wakes it. During a task, the status of the error is 409.
+func (c *Client) Hibernate(ctx context.Context, session string) (Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodPost, path: sessionRoute(session, "hibernate")})
+}
+
+// Fork returns a new, independent session with the history and the files of
+// this one. During a task, the status of the error is 409.
+func (c *Client) Fork(ctx context.Context, session string) (Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodPost, path: sessionRoute(session, "fork")})
+}
+
 // Message starts a task, or steers the running one. It returns once the message
 // is stored: [Client.Follow] shows what comes of it.
 func (c *Client) Message(ctx context.Context, session, text string) error {

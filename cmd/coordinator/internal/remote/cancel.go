@@ -49,7 +49,7 @@ func (a *Agent) stop(ctx context.Context) error {
 		case <-ticker.C:
 		case <-ctx.Done():
 		}
-		if session, _ := a.client.Session(ctx, a.session); err != nil || session.State != client.StateIdle {
+		if session, _ := a.client.Session(ctx, a.session); err != nil || session.State != client.StateIdle && session.State != client.StateHibernated {
 			idle = -1
 		}
 	}

@@ -174,3 +174,9 @@ func TestInputStaysAtTheFoot(t *testing.T) {
 		t.Error("the cursor is hidden")
 	}
 }
+
+func TestALostWorkspaceIsTold(t *testing.T) {
+	var b strings.Builder
+	play(t, New(Options{Progress: &b}), &c.WorkspaceLost{Text: "Two scripts are undone."})
+	expect(t, b.String(), "  ! Workspace lost: Two scripts are undone.\n")
+}

@@ -26,6 +26,8 @@ func remarkOn(event coordinator.Event) (remark, bool) {
 		return remark{yellow, "→", "Nudge: " + e.Text}, true
 	case *coordinator.Warning:
 		return remark{yellow, "!", e.Text}, true
+	case *coordinator.WorkspaceLost:
+		return remark{red, "!", "Workspace lost: " + e.Text}, true
 	case *coordinator.Egress:
 		return remark{yellow, "⊘", fmt.Sprintf("Network: %s, %s", e.Host, e.Verdict)}, e.Verdict != bus.VerdictAllowed
 	case *coordinator.Compaction:
