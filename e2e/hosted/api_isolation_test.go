@@ -54,6 +54,8 @@ var apiRoutes = map[string]struct {
 	"POST /v1/sessions/{id}/cancel":               {stranger: 404},
 	"POST /v1/sessions/{id}/approvals/{approval}": {stranger: 404, body: `{"allow":true}`},
 	"POST /v1/sessions/{id}/execute":              {stranger: 404, body: `{"script":"1"}`},
+	"POST /v1/sessions/{id}/hibernate":            {stranger: 404},
+	"POST /v1/sessions/{id}/fork":                 {stranger: 404},
 	"GET /v1/sessions/{id}/events":                {stranger: 404},
 	"GET /v1/sessions/{id}/files/{path}":          {stranger: 404},
 	"PUT /v1/sessions/{id}/files/{path}":          {stranger: 404, body: "changed"},

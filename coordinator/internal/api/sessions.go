@@ -64,6 +64,14 @@ func (a *API) addSessionRoutes() {
 		pattern: "POST " + sessionRoot + "/execute", name: "execute", summary: "Run a script, with no model",
 		access: tenantKey, retry: askAgain, maxBody: a.maxScriptJSON(),
 	}, a.execute)
+	add(a, route{
+		pattern: "POST " + sessionRoot + "/hibernate", name: "hibernate", summary: "Store an idle session's files, and free its container",
+		access: tenantKey, retry: resume,
+	}, a.hibernate)
+	add(a, route{
+		pattern: "POST " + sessionRoot + "/fork", name: "fork", summary: "Make a new session from an idle one's history and files",
+		access: tenantKey, status: http.StatusCreated, retry: resume,
+	}, a.fork)
 }
 
 func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body client.NewSession }) (*answer[client.Session], error) {
@@ -102,4 +110,16 @@ func (a *API) approve(ctx context.Context, x *exchange, in *approveInput) (*none
 
 func (a *API) execute(ctx context.Context, x *exchange, in *executeInput) (*answer[*coordinator.ScriptResult], error) {
 	return answerWith(a.cfg.Service.Execute(ctx, x.subject, in.Body, x.id))
+}
+
+func (a *API) hibernate(ctx context.Context, x *exchange, _ *SessionPath) (*answer[client.Session], error) {
+	return answerWith(a.cfg.Service.Hibernate(ctx, x.subject))
+}
+
+func (a *API) fork(ctx context.Context, x *exchange, _ *SessionPath) (*answer[client.Session], error) {
+	session, err := a.cfg.Service.Fork(ctx, x.subject, x.id)
+	if err == nil {
+		x.subject.Session = session.ID
+	}
+	return answerWith(session, err)
 }
