@@ -1,0 +1,122 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/berth/berth/internal/fault"
+)
+
+func (id ID) subject() string { return recordPrefix + id.Tenant + "." + id.Session + "." + id.Name }
+
+// parseRecord returns the snapshot that a record belongs to, and whether it is a draft.
+func parseRecord(record message) (id ID, draft bool) {
+	rest := strings.TrimPrefix(record.subject, recordPrefix)
+	id.Tenant, rest, _ = strings.Cut(rest, ".")
+	id.Session, rest, _ = strings.Cut(rest, ".")
+	id.Name, _, draft = strings.Cut(rest, ".")
+	return id, draft
+}
+
+// find returns a whole snapshot's record, or [fault.NotFound].
+func (s *Store) find(ctx context.Context, id ID) (record message, err error) {
+	err = s.stream.timing.settle(ctx, func() error {
+		if record, err = s.stream.last(ctx, id.subject()); err != nil || record.exists() {
+			return err
+		}
+		if err := s.stream.confirm(ctx, condition{id.subject(), record.seq}); err != nil {
+			return err
+		}
+		return fault.NotFound.Errorf("there is no snapshot %s", id)
+	})
+	return record, err
+}
+
+// drop removes a record, unless it has been replaced.
+func (s *Store) drop(ctx context.Context, record message) error {
+	if _, err := s.stream.remove(ctx, record.subject, record.unchanged()); !errors.Is(err, errStale) {
+		return err
+	}
+	return nil
+}
+
+// scan visits the records that match filter, oldest first, until a moment at
+// which it has visited all that there are. It purges the markers among them.
+func (s *Store) scan(ctx context.Context, filter string, visit func(record message) error) error {
+	var reached uint64
+	return s.stream.timing.settle(ctx, func() error {
+		for {
+			record, err := s.stream.next(ctx, filter, reached)
+			if err != nil {
+				return err
+			} else if record.seq == 0 {
+				break
+			}
+			if record.exists() {
+				err = visit(record)
+			} else {
+				err = s.stream.purge(ctx, record.subject, record.seq)
+			}
+			if err != nil {
+				return err
+			}
+			reached = record.seq
+		}
+		last, err := s.stream.last(ctx, filter)
+		if err != nil {
+			return err
+		} else if last.seq > reached {
+			return errStale
+		}
+		return s.stream.confirm(ctx, condition{filter, last.seq})
+	})
+}
+
+// Link makes to a snapshot with the chunks of from, and independent of it. Both
+// are one tenant's. It does nothing if to is there already, so it may be
+// repeated even when from is gone. Otherwise that is [fault.NotFound].
+func (s *Store) Link(ctx context.Context, from, to ID) error {
+	if err := errors.Join(from.check(), to.check()); err != nil {
+		return err
+	} else if from.Tenant != to.Tenant {
+		return fault.Invalid.Errorf("the snapshot %s can't be linked to another tenant", from)
+	}
+	err := s.stream.timing.settle(ctx, func() error {
+		switch target, err := s.find(ctx, to); {
+		case err == nil:
+			return s.stream.confirm(ctx, target.unchanged())
+		case !errors.Is(err, fault.NotFound):
+			return err
+		}
+		source, err := s.find(ctx, from)
+		if err != nil {
+			return err
+		}
+		_, err = s.stream.replace(ctx, to.subject(), source.data, source.unchanged())
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("link the snapshot %s: %w", to, err)
+	}
+	return nil
+}
+
+// Prune drops a session's snapshots, whole or not, whose names are less than
+// below, or all of them if that is empty. [Store.Collect] frees their chunks.
+func (s *Store) Prune(ctx context.Context, tenant, session, below string) error {
+	if err := checkTokens(tenant, session); err != nil {
+		return err
+	}
+	err := s.scan(ctx, recordPrefix+tenant+"."+session+".>", func(record message) error {
+		if id, _ := parseRecord(record); below != "" && id.Name >= below {
+			return nil
+		}
+		return s.drop(ctx, record)
+	})
+	if err != nil {
+		return fmt.Errorf("prune the snapshots of %s: %w", session, err)
+	}
+	return nil
+}
