@@ -61,6 +61,9 @@ type Config struct {
 	// MaxUpload bounds a file or an archive that is put. The default is 1 GiB.
 	MaxUpload int64
 
+	// MaxLog bounds the bytes of a session's log. The default is 256 MiB.
+	MaxLog int64
+
 	// IdleTimeout stops an unused container. The default is 10 minutes.
 	IdleTimeout time.Duration
 

@@ -103,6 +103,7 @@ func (c Config) resolve() (Config, error) {
 	c.NodeTimeout = cmp.Or(c.NodeTimeout, 30*time.Second)
 	c.MaxTasks = cmp.Or(c.MaxTasks, 64)
 	c.MaxUpload = cmp.Or(c.MaxUpload, size.GiB)
+	c.MaxLog = cmp.Or(c.MaxLog, 256*size.MiB)
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, 10*time.Minute)
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	c.Sandbox.Disk = cmp.Or(c.Sandbox.Disk, 10*size.GiB)
@@ -115,7 +116,7 @@ func (c Config) resolve() (Config, error) {
 		return c, errors.New("a server needs an image for its sandboxes")
 	case min(c.Lease, c.NodeTimeout) < 2*control.BeatInterval:
 		return c, fmt.Errorf("--lease and --node-timeout must be at least %s, which is two heartbeats", 2*control.BeatInterval)
-	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.Sandbox.Disk) < 0 || min(c.IdleTimeout, c.Retention) < 0:
+	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.MaxLog, c.Sandbox.Disk) < 0 || min(c.IdleTimeout, c.Retention) < 0:
 		return c, errors.New("a server's limits can't be negative")
 	}
 	return c, c.Sandbox.Limits.Validate()
@@ -134,7 +135,7 @@ func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
 		Tenants: tenants, Log: c.Log, Alone: c.Alone, Lease: c.Lease, NodeTimeout: c.NodeTimeout,
 		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins,
 		Sandbox: spec, Settings: bus.Settings{Shell: box.Shell, Limits: box.Limits},
-		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
+		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, MaxLog: c.MaxLog, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
 		Provider: func(tenant tenancy.Tenant, model string) (provider.Provider, error) {
 			key, err := tenants.ProviderKey(tenant)
 			if err != nil {

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -33,6 +34,7 @@ type Log struct {
 	last uint64 // the stream's sequence of the subject's last message
 
 	taken uint64 // the events that it had at Take
+	size  atomic.Int64
 }
 
 // Open returns the log of a session that has a store to itself.
@@ -80,6 +82,9 @@ func (s *Stream) Take(ctx context.Context, session string, epoch uint64) (*Log, 
 // Session implements [coordinator.Log].
 func (l *Log) Session() string { return l.session }
 
+// Size returns the bytes of the events, once they have all been read or written here.
+func (l *Log) Size() int64 { return l.size.Load() }
+
 // Append implements [coordinator.Log].
 func (l *Log) Append(ctx context.Context, event coordinator.Event) error {
 	data, err := json.Marshal(event)
@@ -115,6 +120,7 @@ func (l *Log) append(ctx context.Context, entry Entry) error {
 		if err := l.write(ctx, label{seq: entry.Seq, part: i + 1, parts: len(parts)}, part); err != nil {
 			return fmt.Errorf("append to the event log: %w", err)
 		}
+		l.size.Add(int64(len(part)))
 	}
 	return nil
 }
@@ -154,14 +160,17 @@ func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 // Events implements [coordinator.Log].
 func (l *Log) Events(ctx context.Context) iter.Seq2[coordinator.Event, error] {
 	return func(yield func(coordinator.Event, error) bool) {
+		var size int64
 		for reader := l.stream.Read(l.session, 0); ; {
 			entry, ok, err := reader.Next(ctx)
 			if err != nil {
 				yield(nil, err)
-			}
-			if !ok {
+				return
+			} else if !ok {
+				l.size.Store(size)
 				return
 			}
+			size += int64(len(entry.JSON))
 			if event, err := coordinator.UnmarshalEvent(entry.JSON); !yield(event, err) || err != nil {
 				return
 			}

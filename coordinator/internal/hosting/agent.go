@@ -1,6 +1,7 @@
 package hosting
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -44,15 +45,20 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 		return coordinator.NewAgent(h.life, unusable{r.Model, err}, h.sandbox, opts)
 	}
 
+	model = metered{model, h}
+
 	// A definition that names a model which the tenant lacks gets the session's.
 	opts.Models = func(name string) (provider.Provider, error) {
 		if !s.allows(tenant, name) {
 			return model, nil
 		}
-		return s.model(tenant, name)
+		other, err := s.model(tenant, name)
+		return metered{other, h}, err
 	}
 	if name := s.config.SubagentModel; name != "" && tenant.Models == nil && tenant.BaseURL == "" {
-		opts.SubagentModel, err = s.metered(tenant, name)
+		var subagents provider.Provider
+		subagents, err = s.config.Provider(tenant, name)
+		opts.SubagentModel = metered{subagents, h}
 	}
 	if err == nil {
 		var found *catalog.Catalog
@@ -95,28 +101,24 @@ func (s *Service) model(tenant tenancy.Tenant, name string) (provider.Provider, 
 	if (name != "" || tenant.Models != nil) && !s.allows(tenant, name) {
 		return nil, fault.Forbidden.Errorf("the tenant may not use this session's model, %q", name)
 	}
-	return s.metered(tenant, name)
-}
-
-func (s *Service) metered(tenant tenancy.Tenant, name string) (provider.Provider, error) {
 	model, err := s.config.Provider(tenant, name)
 	if err != nil {
 		return nil, fault.Conflict.Errorf("the session can't run a task: %v", err)
 	}
-	return metered{model, s.config.Tenants, tenant.ID}, nil
+	return model, nil
 }
 
-// metered is a model that stops answering when its tenant's tokens are spent.
+// metered is a model that stops answering when a quota is spent.
 type metered struct {
 	provider.Provider
-	tenants *tenancy.Registry
-	tenant  string
+	owner *session
 }
 
 func (m metered) Complete(ctx context.Context, req provider.Request, stream func(provider.Delta)) (provider.Reply, error) {
-	tenant, err := m.tenants.ByID(ctx, m.tenant)
-	if err == nil {
-		err = m.tenants.CheckTokens(tenant)
+	s := m.owner.service
+	tenant, err := s.config.Tenants.ByID(ctx, m.owner.ref.Tenant)
+	if r, _ := m.owner.record(); err == nil {
+		err = cmp.Or(s.config.Tenants.CheckTokens(tenant), s.checkGrowth(tenant, &r))
 	}
 	if err != nil {
 		return provider.Reply{}, err

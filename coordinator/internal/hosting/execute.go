@@ -1,6 +1,7 @@
 package hosting
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,7 @@ type execution struct {
 var executeScript = operation[execution, *coordinator.ScriptResult]{"execute", (*session).execute}
 
 func (h *session) execute(ctx context.Context, e execution) (*coordinator.ScriptResult, error) {
+	cancels := h.cancelCount()
 	if _, done := h.log.resultOf(e.Job); !done {
 		if err := h.admit(ctx); err != nil {
 			return nil, err
@@ -59,6 +61,9 @@ func (h *session) execute(ctx context.Context, e execution) (*coordinator.Script
 	}
 	if seq, done := h.log.resultOf(e.Job); done {
 		return h.storedResult(ctx, seq)
+	}
+	if err := h.checkScript(ctx); err != nil {
+		return nil, err
 	}
 
 	// A script that has no sandbox is refused, rather than logged as failed.
@@ -79,12 +84,38 @@ func (h *session) execute(ctx context.Context, e execution) (*coordinator.Script
 	}
 	h.setWork(work{agent: agent, cancel: cancel})
 	defer h.setWork(work{})
+	if h.cancelCount() != cancels { // while it waited
+		cancel()
+	}
 
 	last, err := h.broadcast(agent.ExecAs(running, e.Job, e.Script.Script, e.Script.Text))
 	if result, ok := last.(*coordinator.ScriptResult); ok {
 		return result, nil
 	}
 	return nil, errors.Join(errors.New("the script has no result"), err)
+}
+
+func (h *session) cancelCount() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.cancels
+}
+
+// scripting reports whether a script runs outside a task.
+func (h *session) scripting() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.work.cancel != nil && !h.work.isTask
+}
+
+func (h *session) checkScript(ctx context.Context) error {
+	s := h.service
+	tenant, err := s.tenant(ctx, h.ref.Tenant)
+	if err != nil {
+		return err
+	}
+	r, _ := h.record()
+	return cmp.Or(s.checkGrowth(tenant, &r), s.checkWork(tenant, h.ref), s.checkShare(tenant.ID))
 }
 
 // admit takes the turn for something other than a task, unless there is one.

@@ -94,6 +94,7 @@ func (h *session) copyTo(ctx context.Context, ref Ref) (record, error) {
 			return errMoved
 		}
 		r.Cloning, r.LastStatus, r.Mail = false, parent.LastStatus, mail{Taken: state.said}
+		r.LogSize = h.log.Size()
 		r.Snapshot, r.Unsaved = saved, unsaved{After: state.seq}
 		return nil
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/internal/size"
 )
 
 // A script's result is found again by its job: for a day if a client may repeat
@@ -19,6 +20,9 @@ const (
 	requestedResults = 24 * time.Hour
 	otherResults     = 5 * time.Minute
 )
+
+// logSizeStep is the growth of a log that is worth a write to its record.
+const logSizeStep = 256 * size.KiB
 
 // A sessionLog is an owner's way to the log. It follows what the log says, and
 // keeps the record, the tenant's usage and the metrics in step.
@@ -110,6 +114,9 @@ func (l *sessionLog) append(event coordinator.Event) error {
 		return h.update(func(r *record) { r.Mail.drop(said) })
 	case *coordinator.TaskFinished:
 		return h.settle()
+	}
+	if r, _ := h.record(); l.Size()-r.LogSize >= logSizeStep {
+		return h.update(func(*record) {})
 	}
 	return nil
 }

@@ -33,6 +33,9 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 	if _, err := s.model(tenant, r.Model); err != nil {
 		return err
 	}
+	if err := s.checkGrowth(tenant, &r); err != nil {
+		return err
+	}
 	title := plain.Line(plain.Head(strings.TrimSpace(text), maxTitle))
 	if strings.HasPrefix(strings.TrimSpace(text), "/") {
 		if text, err = expandCommand.do(ctx, s, ref, text); err != nil {
@@ -49,7 +52,7 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 		case s.accepting.Err() != nil:
 			return errDraining
 		default:
-			if err := s.checkTasks(tenant); err != nil {
+			if err := s.checkTasks(tenant, ref); err != nil {
 				return err
 			}
 		}
@@ -65,7 +68,7 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 	return nil
 }
 
-// Cancel stops the session's task, or else its script. It doesn't wait for that.
+// Cancel stops the session's task, or else its scripts. It doesn't wait for that.
 func (s *Service) Cancel(ctx context.Context, ref Ref) error {
 	var owner string
 	_, err := s.update(ctx, ref, func(r *record) error {
@@ -114,7 +117,7 @@ func (h *session) expand(ctx context.Context, text string) (string, error) {
 func (h *session) cancelScript(context.Context, rpc.None) (rpc.None, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.work.cancel != nil && !h.work.isTask {
+	if h.cancels++; h.work.cancel != nil && !h.work.isTask {
 		h.work.cancel()
 	}
 	return rpc.None{}, nil

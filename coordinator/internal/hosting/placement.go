@@ -19,21 +19,21 @@ const (
 	// nodePatience is how long, past the node timeout, a start waits for a node.
 	nodePatience = time.Minute
 	nodeRetry    = 250 * time.Millisecond
+
+	// maxEvictions is more than one, since another start may take the room first.
+	maxEvictions = 3
 )
 
-var errNoNode = fault.Unavailable.Errorf("no node is connected to run a sandbox on").After(5 * time.Second)
+var errNoNode = fault.Unavailable.Errorf("no node takes a new sandbox: none is connected, or all are draining or low on disk").After(5 * time.Second)
 
 // A placement is a [dispatch.Node] that stands for whichever node holds a session.
-type placement struct {
-	owner *session
-	spec  control.Spec
-}
+type placement struct{ owner *session }
 
 // Start attaches to the session's container, which it has made if there is none.
 func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string]string, error) {
 	s := p.owner.service
 	deadline := time.Now().Add(s.config.NodeTimeout + nodePatience)
-	for full := map[string]bool{}; ; {
+	for full, evictions := map[string]bool{}, 0; ; {
 		r, err := p.place(full)
 		var attached control.Attached
 		if err == nil {
@@ -44,7 +44,9 @@ func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string
 			full[r.Node] = true
 			if !r.Made && len(s.nodesWithRoom(full)) > 0 {
 				continue
-			} else if !s.evict(ctx, full) {
+			}
+			if evictions++; evictions > maxEvictions || !s.evict(ctx, full) {
+				s.noteRoom(p.owner.ref.Tenant, false)
 				return nil, err
 			}
 			clear(full)
@@ -57,6 +59,7 @@ func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string
 				return nil, err
 			}
 		default:
+			s.noteRoom(p.owner.ref.Tenant, true)
 			return attached.Env, p.check(err)
 		}
 	}
@@ -104,11 +107,18 @@ func (s *Service) nodesWithRoom(full map[string]bool) []string {
 
 func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID) (control.Attached, error) {
 	h := p.owner
-	request := control.AttachRequest{SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: sandbox}, Spec: p.spec}
+	spec, err := h.spec()
+	if err != nil {
+		return control.Attached{}, err
+	}
+	request := control.AttachRequest{SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: sandbox}, Spec: spec}
 	if !r.Made {
 		request.Create, request.Restore = true, r.Snapshot.Name
 	}
 	attached, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), request)
+	if err == nil {
+		h.sandbox.terms.Store(&terms{sandbox, spec})
+	}
 	if err == nil && !r.Made {
 		err = h.update(func(stored *record) {
 			if stored.Copy == r.Copy {
@@ -141,10 +151,26 @@ func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Pol
 	request := control.SandboxRequest{Claim: r.claim(p.owner.ref), Sandbox: sandbox}
 	polled, err := control.Poll.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), request)
 	if err == nil && polled.Detached {
-		rejoin := control.AttachRequest{SandboxRequest: request, Spec: p.spec, Rejoin: true}
-		_, err = control.Attach.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), rejoin)
+		err = p.rejoin(ctx, p.owner.sandbox.terms.Load())
 	}
 	return polled, p.check(err)
+}
+
+// rejoin gives the node the present spec of a sandbox, whose scripts run on.
+func (p placement) rejoin(ctx context.Context, old *terms) error {
+	h := p.owner
+	r, ok := h.record()
+	if !ok || old == nil || r.Node == "" {
+		return nil
+	}
+	spec := h.enforceable(old.spec)
+	_, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), control.AttachRequest{
+		SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: old.sandbox}, Spec: spec, Rejoin: true,
+	})
+	if err == nil || errors.Is(err, fault.Conflict) { // or the container has ended
+		h.sandbox.terms.CompareAndSwap(old, &terms{old.sandbox, spec})
+	}
+	return err
 }
 
 // check lets the session go if the node knows of a later owner.

@@ -1,6 +1,7 @@
 package hosting
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -20,7 +21,13 @@ const (
 )
 
 // holdings is what a tenant has at one moment.
-type holdings struct{ sessions, tasks, running int }
+type holdings struct {
+	sessions, tasks, running int
+
+	// stored is the bytes that only JetStream has: logs, and the snapshots of
+	// sessions that are on no node.
+	stored int64
+}
 
 func (s *Service) holdings(tenant string) (h holdings) {
 	for _, entry := range s.recordsOf(tenant) {
@@ -34,11 +41,15 @@ func (s *Service) holdings(tenant string) (h holdings) {
 		if r.Running {
 			h.running++
 		}
+		if h.stored += r.LogSize; r.Node == "" {
+			h.stored += r.Snapshot.Size
+		}
 	}
 	return h
 }
 
-func (s *Service) diskUsed(tenant string) (bytes int64) {
+func (s *Service) diskUsed(tenant string) int64 {
+	bytes := s.holdings(tenant).stored
 	for _, node := range s.roster.Nodes() {
 		bytes += node.Disk[tenant]
 	}
@@ -68,19 +79,45 @@ func (s *Service) checkSessions(tenant tenancy.Tenant) error {
 	return nil
 }
 
-func (s *Service) checkTasks(tenant tenancy.Tenant) error {
-	switch tasks := s.holdings(tenant.ID).tasks; {
-	case tenant.MaxTasks > 0 && tasks >= tenant.MaxTasks:
-		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
-	case tenant.MaxTasks == 0 && tasks >= maxQueued:
+func (s *Service) checkTasks(tenant tenancy.Tenant, ref Ref) error {
+	if tasks := s.holdings(tenant.ID).tasks; tenant.MaxTasks == 0 && tasks >= maxQueued {
 		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).After(quotaWait)
 	}
-	return s.config.Tenants.CheckTokens(tenant)
+	return cmp.Or(s.checkWork(tenant, ref), s.config.Tenants.CheckTokens(tenant))
+}
+
+// checkWork counts the tenant's tasks, and its other sessions that run a script here.
+func (s *Service) checkWork(tenant tenancy.Tenant, ref Ref) error {
+	if tenant.MaxTasks == 0 {
+		return nil
+	}
+	n := s.holdings(tenant.ID).tasks
+	for _, h := range s.owned() {
+		if h.ref.Tenant == tenant.ID && h.ref != ref && h.scripting() {
+			n++
+		}
+	}
+	if n >= tenant.MaxTasks {
+		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+	}
+	return nil
+}
+
+// checkGrowth refuses scripts and turns, which add to the log and may add files.
+// Up to twice its quota a tenant may still run them, so as to delete files.
+func (s *Service) checkGrowth(tenant tenancy.Tenant, r *record) error {
+	switch {
+	case r.LogSize >= s.config.MaxLog:
+		return fault.Conflict.Errorf("the session's log has reached %s (--max-log): go on in a new session", size.Format(s.config.MaxLog))
+	case tenant.MaxDisk > 0 && s.diskUsed(tenant.ID)/2 >= tenant.MaxDisk:
+		return fault.Exhausted.Errorf("the tenant's files and logs are over twice %s (max_disk): delete a session", size.Format(tenant.MaxDisk)).After(quotaWait)
+	}
+	return nil
 }
 
 func (s *Service) checkDisk(tenant tenancy.Tenant) error {
 	if limit := tenant.MaxDisk; limit > 0 && s.diskUsed(tenant.ID) >= limit {
-		return fault.Exhausted.Errorf("the tenant's files have reached %s (max_disk): delete some, or a session", size.Format(limit)).After(quotaWait)
+		return fault.Exhausted.Errorf("the tenant's files and logs have reached %s (max_disk): delete some, or a session", size.Format(limit)).After(quotaWait)
 	}
 	return nil
 }

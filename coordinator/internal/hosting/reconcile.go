@@ -38,6 +38,9 @@ func (s *Service) reconcile() {
 				s.chore(ref, func(ctx context.Context) error { return s.deleteOrphan(ctx, ref) })
 			}
 		}
+		for _, h := range s.owned() {
+			h.enforce()
+		}
 		if sleep(s.accepting, reconcileInterval) != nil {
 			return
 		}

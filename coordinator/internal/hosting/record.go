@@ -56,6 +56,9 @@ type record struct {
 
 	files
 
+	// LogSize is the log's bytes, less than logSizeStep short.
+	LogSize int64 `json:"log_size,omitempty"`
+
 	Mail    mail `json:"mail"`
 	Running bool `json:"running,omitempty"` // a task has started
 }
@@ -84,6 +87,7 @@ type files struct {
 type savepoint struct {
 	Name string    `json:"name"`
 	Seq  uint64    `json:"seq"`
+	Size int64     `json:"size"` // as stored, with what it shares
 	Time time.Time `json:"time"`
 }
 

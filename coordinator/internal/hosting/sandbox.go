@@ -5,24 +5,25 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/control"
-	"github.com/berth/berth/internal/fault"
 )
 
 // A sandbox is an owner's [coordinator.Executor]. It gets a container when it
 // first needs one.
 type sandbox struct {
-	owner *session
+	owner   *session
+	started atomic.Bool
+	terms   atomic.Pointer[terms] // of the last attachment
 
 	mu       sync.Mutex
 	executor *dispatch.Executor
-	spec     control.Spec // that the executor has
-	started  bool
+	spec     control.Spec // when the executor was made
 	detached bool
 }
 
@@ -79,18 +80,12 @@ func (b *sandbox) start(ctx context.Context) error {
 	if err == nil {
 		err = executor.Start(ctx)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.started = err == nil
+	b.started.Store(err == nil)
 	return err
 }
 
 // attached reports whether the last start succeeded.
-func (b *sandbox) attached() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.started
-}
+func (b *sandbox) attached() bool { return b.started.Load() }
 
 func (b *sandbox) current() (*dispatch.Executor, error) {
 	h := b.owner
@@ -117,7 +112,7 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 		return nil, errMoved
 	} else if b.executor == nil {
 		config := h.service.config
-		b.executor, b.spec = dispatch.New(config.Conn, placement{h, spec}, config.Settings), spec
+		b.executor, b.spec = dispatch.New(config.Conn, placement{h}, config.Settings), spec
 	}
 	return b.executor, nil
 }
@@ -126,7 +121,8 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 func (b *sandbox) reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.started = false; b.executor != nil {
+	b.started.Store(false)
+	if b.executor != nil {
 		b.executor.Detach()
 		b.executor = nil
 	}
@@ -143,32 +139,5 @@ func (b *sandbox) detach() {
 // stopContainer detaches, and removes the container, whichever owner started it.
 func (b *sandbox) stopContainer(ctx context.Context) error {
 	b.detach()
-	return placement{owner: b.owner}.Stop(ctx, "")
-}
-
-// spec describes the session's sandbox, within what its tenant is allowed now.
-func (h *session) spec() (control.Spec, error) {
-	config := h.service.config
-	tenant, err := config.Tenants.ByID(h.life, h.ref.Tenant)
-	if err != nil {
-		return control.Spec{}, err
-	}
-	r, ok := h.record()
-	allowed := config.Tenants.Allowance(tenant)
-	switch {
-	case !ok:
-		return control.Spec{}, errMoved
-	case !slices.Contains(allowed.Images, r.Image):
-		return control.Spec{}, fault.Forbidden.Errorf("the tenant may no longer use this session's image, %q", r.Image)
-	}
-	own, err := config.Tenants.OpenSecrets(tenant)
-	if err != nil {
-		return control.Spec{}, err
-	}
-
-	spec := config.Sandbox
-	spec.Usual, spec.Container.Image = r.Image == spec.Container.Image, r.Image
-	spec.AllowHosts, spec.TenantDisk = allowed.Keep(r.AllowHosts), tenant.MaxDisk
-	spec.Secrets = usableSecrets(spec.AllowHosts, own, config.Sandbox.Secrets)
-	return spec, nil
+	return placement{b.owner}.Stop(ctx, "")
 }

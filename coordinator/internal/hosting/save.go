@@ -126,7 +126,7 @@ func (h *session) snapshotOnce(ctx context.Context, copyID string) error {
 		h.sandbox.reset() // its container ended unnoticed
 		return fault.Unavailable.Errorf("%v", err)
 	} else if err != nil {
-		return placement{owner: h}.check(err)
+		return placement{h}.check(err)
 	}
 	if err := h.update(func(r *record) { r.Snapshot, r.Unsaved = next, unsaved{After: next.Seq} }); err != nil {
 		return err

@@ -63,6 +63,7 @@ type Config struct {
 
 	MaxTasks    int
 	MaxUpload   int64
+	MaxLog      int64
 	IdleTimeout time.Duration
 	Retention   time.Duration // zero for no end
 }
@@ -92,6 +93,7 @@ type Service struct {
 	sessions map[Ref]*session    // those that are owned, or being claimed
 	chores   map[string]struct{} // what the reconciler has under way
 	quotas   map[string]*sync.Mutex
+	starved  map[string]time.Time // when a tenant last found no room for a container
 	littered map[string]time.Time // when to collect a tenant's chunks next
 }
 
@@ -100,7 +102,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
 		config: config, id: id.New(), tasks: fair.NewQueue(config.MaxTasks), room: fair.NewQueue(1),
 		sessions: map[Ref]*session{}, chores: map[string]struct{}{}, quotas: map[string]*sync.Mutex{},
-		littered: map[string]time.Time{},
+		starved: map[string]time.Time{}, littered: map[string]time.Time{},
 	}
 	var err error
 	if s.records, err = store.OpenTable[record](ctx, config.Store, "SESSIONS", store.TableOptions{Mirror: true}); err != nil {

@@ -46,11 +46,13 @@ type session struct {
 	// scripted runs scripts between tasks. It belongs to the turn's holder.
 	scripted *coordinator.Agent
 
-	mu       sync.Mutex
-	users    int
-	lastUsed time.Time
-	retiring bool
-	work     work // that holds the turn
+	mu        sync.Mutex
+	users     int
+	lastUsed  time.Time
+	retiring  bool
+	cancels   int                  // of scripts
+	transfers map[string]time.Time // those that are open, with their last steps
+	work      work                 // that holds the turn
 }
 
 // work is a running task or script.
@@ -62,7 +64,7 @@ type work struct {
 
 func newSession(s *Service, ref Ref) *session {
 	h := &session{
-		service: s, ref: ref, lastUsed: time.Now(),
+		service: s, ref: ref, lastUsed: time.Now(), transfers: map[string]time.Time{},
 		opened: make(chan struct{}), gone: make(chan struct{}), wake: make(chan struct{}, 1), turn: make(chan struct{}, 1),
 	}
 	// Not a child of the service's, since letGo must come first.
@@ -162,6 +164,7 @@ func (h *session) update(change func(*record)) error {
 		if !h.holds(r) {
 			return errMoved
 		}
+		r.LogSize = h.log.Size()
 		change(r)
 		return nil
 	})

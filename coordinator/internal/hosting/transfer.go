@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"time"
 
 	"github.com/berth/berth/bus"
@@ -15,7 +16,12 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-const abortTimeout = 2 * time.Second
+const (
+	abortTimeout = 2 * time.Second
+
+	// transferIdle is how long an open transfer keeps its container after a step.
+	transferIdle = time.Minute
+)
 
 // A transferStep is a step, and the path that its operation writes, if any.
 type transferStep struct {
@@ -29,6 +35,11 @@ func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred,
 	h.still.RLock()
 	defer h.still.RUnlock()
 	answer, err := h.sandbox.step(ctx, step.Transfer)
+	h.mu.Lock()
+	if h.transfers[step.ID] = time.Now(); answer.Done || step.Abort {
+		delete(h.transfers, step.ID)
+	}
+	h.mu.Unlock()
 	switch {
 	case errors.Is(err, dispatch.ErrClosed): // the container was attached again
 		err = errMoved
@@ -36,6 +47,12 @@ func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred,
 		err = h.noteUpload(step.Upload)
 	}
 	return answer, err
+}
+
+// inUse reports whether a request is under way. The caller holds h.mu.
+func (h *session) inUse() bool {
+	maps.DeleteFunc(h.transfers, func(_ string, stepped time.Time) bool { return time.Since(stepped) > transferIdle })
+	return h.users > 0 || len(h.transfers) > 0
 }
 
 // Download reads a file, an artifact, the archive or the diff out of a sandbox.
