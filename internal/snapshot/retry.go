@@ -41,6 +41,7 @@ var (
 		10005, // too few servers have joined
 		10009, // the server is not the leader
 		10118, // the stream is offline
+		10158, // a cluster is still agreeing on an earlier attempt
 	}
 )
 

@@ -36,6 +36,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -96,7 +98,10 @@ type Store struct {
 
 // Bind returns the store that [Open] has made, or will have by its first use.
 func Bind(js jetstream.JetStream) *Store {
-	return &Store{stream: stream{send: js.Conn().RequestMsgWithContext, timing: usualTiming}, width: 8}
+	return &Store{
+		stream: stream{send: js.Conn().RequestMsgWithContext, timing: usualTiming, silence: new(atomic.Pointer[time.Time])},
+		width:  8,
+	}
 }
 
 // Open returns the store, and makes it if there is none. An existing one may

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -62,8 +63,9 @@ func (m message) unchanged() condition { return condition{m.subject, m.seq} }
 // A stream makes single requests, each until it is answered. So any of them may
 // take effect more than once.
 type stream struct {
-	send   func(context.Context, *nats.Msg) (*nats.Msg, error)
-	timing timing
+	send    func(context.Context, *nats.Msg) (*nats.Msg, error)
+	timing  timing
+	silence *atomic.Pointer[time.Time] // when a replica last failed to answer
 }
 
 // exchange sends msg, and decodes the answer.
@@ -119,16 +121,21 @@ func (s stream) write(ctx context.Context, msg *nats.Msg, cond condition) (uint6
 	return ack.Sequence, err
 }
 
+// replacement returns a message that deletes the earlier ones of its subject.
+func replacement(subject string, data []byte) *nats.Msg {
+	return &nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: data}
+}
+
 // replace makes data the only message of subject, if cond holds.
 func (s stream) replace(ctx context.Context, subject string, data []byte, cond condition) (uint64, error) {
-	header := nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}
-	return s.write(ctx, &nats.Msg{Subject: subject, Header: header, Data: data}, cond)
+	return s.write(ctx, replacement(subject, data), cond)
 }
 
 // mark makes a marker the only message of subject, if cond holds.
 func (s stream) mark(ctx context.Context, subject string, cond condition) (uint64, error) {
-	header := nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}, markerHeader: {"true"}}
-	return s.write(ctx, &nats.Msg{Subject: subject, Header: header}, cond)
+	marker := replacement(subject, nil)
+	marker.Header.Set(markerHeader, "true")
+	return s.write(ctx, marker, cond)
 }
 
 // purge deletes the messages of subject up to seq, and spares what came later.
@@ -154,81 +161,4 @@ func (s stream) remove(ctx context.Context, subject string, cond condition) (uin
 func (s stream) confirm(ctx context.Context, cond condition) error {
 	_, err := s.remove(ctx, probeSubject, cond)
 	return err
-}
-
-// last asks the leader for the last message of subject, which may have wildcards.
-func (s stream) last(ctx context.Context, subject string) (message, error) {
-	return s.get(ctx, query{LastFor: subject})
-}
-
-// next asks the leader for the first message of subject after seq.
-func (s stream) next(ctx context.Context, subject string, seq uint64) (message, error) {
-	return s.get(ctx, query{NextFor: subject, Seq: seq + 1})
-}
-
-func (s stream) get(ctx context.Context, q query) (message, error) {
-	type answer struct {
-		Message struct {
-			Subject string    `json:"subject"`
-			Seq     uint64    `json:"seq"`
-			Header  []byte    `json:"hdrs"`
-			Data    []byte    `json:"data"`
-			Time    time.Time `json:"time"`
-		} `json:"message"`
-	}
-	got, err := retry(ctx, s.timing, func(ctx context.Context) (answer, error) {
-		return exchange[answer](ctx, s, q.to("STREAM.MSG.GET"))
-	})
-	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
-		return message{}, nil
-	} else if err != nil {
-		return message{}, err
-	}
-	m := message{subject: got.Message.Subject, seq: got.Message.Seq, data: got.Message.Data, time: got.Message.Time}
-	if len(got.Message.Header) > 0 {
-		m.header, err = nats.DecodeHeadersMsg(got.Message.Header)
-	}
-	return m, err
-}
-
-// peek is next from any replica, which saves decoding base64. It asks once, and
-// returns no message if there is any trouble.
-func (s stream) peek(ctx context.Context, subject string, seq uint64) message {
-	ctx, cancel := context.WithTimeout(ctx, s.timing.attempt)
-	defer cancel()
-	reply, err := s.send(ctx, query{NextFor: subject, Seq: seq + 1}.to("DIRECT.GET"))
-	if err != nil {
-		return message{}
-	}
-	if seq, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
-		return message{}
-	}
-	return message{subject: subject, seq: seq, header: reply.Header, data: reply.Data}
-}
-
-// list visits the subjects that match filter, and returns the stream's last
-// sequence and the server's time. It may miss some while others are removed.
-func (s stream) list(ctx context.Context, filter string, visit func(subject string)) (end uint64, now time.Time, err error) {
-	type answer struct {
-		jetstream.StreamInfo
-		Total int `json:"total"`
-	}
-	for offset := 0; ; {
-		page, err := retry(ctx, s.timing, func(ctx context.Context) (answer, error) {
-			page, err := exchange[answer](ctx, s, query{Subjects: filter, Offset: offset}.to("STREAM.INFO"))
-			if err == nil && page.Cluster != nil && page.Cluster.Leader == "" {
-				err = errNoLeader
-			}
-			return page, err
-		})
-		if err != nil {
-			return 0, time.Time{}, err
-		}
-		for subject := range page.State.Subjects {
-			visit(subject)
-		}
-		if offset += len(page.State.Subjects); offset >= page.Total || len(page.State.Subjects) == 0 {
-			return page.State.LastSeq, page.TimeStamp, nil
-		}
-	}
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/size"
@@ -74,7 +76,10 @@ func (w *Writer) begin(ctx context.Context, parent string) error {
 		if !record.exists() {
 			record = message{data: encodeRefs(nil)}
 		}
-		w.draft.seq, err = stream.replace(ctx, w.draft.subject, record.data, record.unchanged())
+		// With an id, an attempt that arrives late doesn't replace the draft, which would fail the commit.
+		draft := replacement(w.draft.subject, record.data)
+		draft.Header.Set(jetstream.MsgIDHeader, fmt.Sprint(w.draft.subject, "@", record.seq))
+		w.draft.seq, err = stream.write(ctx, draft, record.unchanged())
 		return err
 	})
 	if err != nil {
