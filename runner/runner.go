@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/runner/internal/courier"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
@@ -40,6 +41,9 @@ func Main(args []string) error {
 	}
 	if len(args) == 2 && args[0] == transfer.Arg {
 		return transfer.Main(args[1])
+	}
+	if len(args) == 2 && args[0] == courier.Arg && os.Getppid() == 1 {
+		return courier.Main(args[1])
 	}
 	if len(args) > 0 && args[0] == workcopy.Arg && os.Args[0] == mountedAt {
 		return workcopy.Main(args[1:])
@@ -93,6 +97,9 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 		return err
 	}
 	defer way.Close()
+	if err := courier.Serve(conn, id, procs); err != nil {
+		return err
+	}
 	if s.link, err = bus.LinkToCoordinator(conn, id, s.receive); err != nil {
 		return err
 	}

@@ -9,11 +9,14 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/internal/control"
 )
 
 const (
 	auditInterval = 30 * time.Second
+	auditSoon     = time.Second
 	auditRetry    = 5 * time.Second
 	auditTimeout  = time.Minute // for one batch
 	turnTimeout   = time.Second
@@ -25,14 +28,14 @@ const (
 
 // A roster knows the live coordinators.
 type roster struct {
-	joined chan struct{}
+	changed chan struct{} // a coordinator has appeared, or the node has been away
 
 	mu    sync.Mutex
 	heard map[string]time.Time
 }
 
 func newRoster() *roster {
-	return &roster{joined: make(chan struct{}, 1), heard: map[string]time.Time{}}
+	return &roster{changed: make(chan struct{}, 1), heard: map[string]time.Time{}}
 }
 
 func (r *roster) hear(member control.Member) {
@@ -43,7 +46,7 @@ func (r *roster) hear(member control.Member) {
 		return
 	}
 	if time.Since(r.heard[member.ID]) > maxSilence {
-		nudge(r.joined)
+		nudge(r.changed)
 	}
 	r.heard[member.ID] = time.Now()
 }
@@ -61,15 +64,28 @@ func (r *roster) pick() (coordinator string) {
 	return coordinator
 }
 
-// keepAudited audits at intervals and when a coordinator appears, until the host closes.
+// keepAudited audits until the host closes. It does so at once when it may have
+// missed something, and then less and less often: a session that was only about
+// to go on elsewhere leaves a stray too.
 func (h *Host) keepAudited() {
-	for wait := auditInterval; pause(h.ctx, wait, h.coordinators.joined); {
-		wait = auditInterval
-		if coordinator := h.coordinators.pick(); coordinator != "" {
-			if err := h.audit(coordinator); err != nil && h.ctx.Err() == nil {
-				h.log.Warn("the audit of sessions' files failed", "error", err)
-				wait = auditRetry
-			}
+	for wait := auditInterval; ; {
+		select {
+		case <-h.coordinators.changed:
+			wait = auditSoon
+		case <-time.After(wait):
+			wait = min(2*wait, auditInterval)
+		case <-h.ctx.Done():
+			return
+		}
+		coordinator := h.coordinators.pick()
+		if coordinator == "" {
+			continue
+		}
+		if err := h.audit(coordinator); err != nil && h.ctx.Err() == nil {
+			h.log.Warn("the audit of sessions' files failed", "error", err)
+			wait = min(wait, auditRetry)
+		} else if !h.busy() {
+			wait = auditInterval
 		}
 	}
 }
@@ -96,9 +112,9 @@ func (h *Host) audit(coordinator string) error {
 
 func (h *Host) auditSome(coordinator string, copies []*hostedCopy) error {
 	req := control.AuditRequest{Node: h.ID()}
-	attaches := make([]uint64, len(copies))
+	claims := make([]uint64, len(copies))
 	for i, c := range copies {
-		req.Copies, attaches[i] = append(req.Copies, c.id), c.attaches.Load()
+		req.Copies, claims[i] = append(req.Copies, c.id), c.claims.Load()
 	}
 	ctx, cancel := context.WithTimeout(h.ctx, auditTimeout)
 	defer cancel()
@@ -119,30 +135,32 @@ func (h *Host) auditSome(coordinator string, copies []*hostedCopy) error {
 		}
 	}
 
+	var removals errgroup.Group
+	removals.SetLimit(cap(h.fleet.starts))
 	for i, c := range copies {
-		var err error
+		stop := func() error { return c.stop(reasonStopped) }
 		if slices.Contains(answer.Stale, c.id.ID) {
-			err = c.unlessAttached(attaches[i], c.purge)
+			removals.Go(func() error { return c.unlessClaimed(claims[i], c.purge) })
 		} else if slices.Contains(answer.Unowned, c.id.ID) {
-			err = c.unlessAttached(attaches[i], func() error { return c.stop(reasonStopped) })
+			removals.Go(func() error { return c.unlessClaimed(claims[i], stop) })
 		}
-		if err != nil && h.ctx.Err() == nil {
-			c.log.Warn("a stray can't be removed", "error", err)
-		}
+	}
+	if err := removals.Wait(); err != nil && h.ctx.Err() == nil {
+		h.log.Warn("a stray can't be removed", "error", err)
 	}
 	return nil
 }
 
-// unlessAttached acts on an audit's word, unless an attachment has made that
+// unlessClaimed acts on an audit's word, unless a claim has made that
 // out of date. A copy that stays busy is left to the next audit.
-func (c *hostedCopy) unlessAttached(attaches uint64, act func() error) error {
+func (c *hostedCopy) unlessClaimed(claims uint64, act func() error) error {
 	select {
 	case c.turn <- struct{}{}:
 		defer c.release()
 	case <-time.After(turnTimeout):
 		return nil
 	}
-	if c.dropped || c.attaches.Load() != attaches || c.host.ctx.Err() != nil {
+	if c.dropped || c.claims.Load() != claims || c.host.ctx.Err() != nil {
 		return nil
 	}
 	return act()

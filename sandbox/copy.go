@@ -17,11 +17,11 @@ import (
 
 // Reasons for which an attachment ends. Each completes "the sandbox ended, as".
 const (
-	reasonMoved     = "its session has attached to it anew"
-	reasonStopped   = "it was stopped"
-	reasonPurged    = "its files were deleted"
-	reasonRestarted = "its node was restarted"
-	reasonUnknown   = "it is not attached to a container"
+	reasonMoved   = "its session has attached to it anew"
+	reasonStopped = "it was stopped"
+	reasonPurged  = "its files were deleted"
+	reasonMissing = "its container did not outlast its node's restart"
+	reasonUnknown = "it is not attached to a container"
 )
 
 // A hostedCopy is one session's files on a [Host], and their container.
@@ -33,8 +33,8 @@ type hostedCopy struct {
 	log    *slog.Logger
 	ledger egress.Ledger
 
-	// attaches counts the attempts that have ended.
-	attaches atomic.Uint64
+	// claims counts new owners, and the attempts to attach that have ended.
+	claims atomic.Uint64
 
 	turn    chan struct{} // a lock that a context can stop waiting for
 	dropped bool          // from the host's list; guarded by turn
@@ -45,6 +45,7 @@ type hostedCopy struct {
 	record, saved state.Record
 	running       *residence
 	farewell      farewell
+	errands       map[*errand]bool
 }
 
 // A farewell is the end of the latest attachment.
@@ -55,7 +56,7 @@ type farewell struct {
 
 func (h *Host) newCopy(name control.Copy) *hostedCopy {
 	return &hostedCopy{
-		host: h, id: name, turn: make(chan struct{}, 1), record: state.Record{Copy: name},
+		host: h, id: name, turn: make(chan struct{}, 1), record: state.Record{Copy: name}, errands: map[*errand]bool{},
 		log: h.log.With("tenant", name.Tenant, "session", name.Session, "copy", name.ID),
 	}
 }
@@ -119,12 +120,17 @@ func (c *hostedCopy) fence(epoch uint64, keep bus.SandboxID) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if control.Fencing && epoch < c.record.Epoch {
-		return fault.Fenced.Errorf("session %s has another owner: epoch %d has replaced %d", c.id.Session, c.record.Epoch, epoch)
+		return c.fenced(epoch, c.record.Epoch)
 	}
-	if epoch > c.record.Epoch && c.record.Sandbox != keep {
+	if epoch <= c.record.Epoch {
+		return nil
+	}
+	if c.record.Sandbox != keep {
 		c.detachLocked(reasonMoved)
 	}
-	c.record.Epoch = max(c.record.Epoch, epoch)
+	c.interruptLocked(epoch, "")
+	c.record.Epoch = epoch
+	c.claims.Add(1)
 	return nil
 }
 
@@ -163,18 +169,18 @@ func (c *hostedCopy) detachLocked(reason string) {
 	_ = c.host.launcher.main.Publish(c.farewell.sandbox.Gone(), []byte(reason)) // a poll says it again
 }
 
-// gone returns why sandbox is not attached, or "" if it is.
-func (c *hostedCopy) gone(sandbox bus.SandboxID) string {
+// standing says whether sandbox is attached, and if not, why.
+func (c *hostedCopy) standing(sandbox bus.SandboxID) control.Polled {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch sandbox {
 	case "":
 	case c.record.Sandbox:
-		return ""
+		return control.Polled{Detached: c.running != nil && c.running.adopted}
 	case c.farewell.sandbox:
-		return c.farewell.reason
+		return control.Polled{Gone: c.farewell.reason}
 	}
-	return reasonUnknown
+	return control.Polled{Gone: reasonUnknown}
 }
 
 // purge removes the copy and its container. From its first step on, the copy is

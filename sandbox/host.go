@@ -7,16 +7,16 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/control"
-	"github.com/berth/berth/internal/rpc"
 	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/internal/snapshot"
+	"github.com/berth/berth/sandbox/internal/haul"
 	"github.com/berth/berth/sandbox/internal/quota"
 	"github.com/berth/berth/sandbox/internal/state"
 )
@@ -62,6 +62,7 @@ type Host struct {
 	fleet        *fleet
 	pool         *pool
 	quota        *quota.Monitor
+	hauler       haul.Hauler
 	coordinators *roster
 	leaving      atomic.Bool // set by Drain
 
@@ -78,7 +79,8 @@ type Host struct {
 }
 
 // OpenHost locks the folder, adopts the containers that are running on it, and
-// joins the service. The caller keeps conn open until the host is closed.
+// joins the service, for which it waits until NATS answers. No coordinator need
+// be there yet, nor JetStream. The caller keeps conn open until the host is closed.
 func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, err error) {
 	usual, err := opts.Container.resolve()
 	switch {
@@ -90,6 +92,11 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 		return nil, errors.New("neither --capacity nor the disk space to keep free can be negative")
 	}
 	h := &Host{capacity: cmp.Or(opts.Capacity, 128), coordinators: newRoster(), copies: map[string]*hostedCopy{}}
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, fmt.Errorf("use JetStream: %w", err)
+	}
+	h.hauler.Store = snapshot.Bind(js)
 	if h.dir, err = state.Open(opts.Dir); err != nil {
 		return nil, err
 	}
@@ -106,7 +113,7 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 
 	h.close = sync.OnceValue(h.release)
 	if err = h.restore(ctx); err == nil {
-		err = h.join(conn)
+		err = h.keepJoining(ctx, conn)
 	}
 	if err != nil {
 		return nil, errors.Join(err, h.Close())
@@ -114,35 +121,9 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 	h.pool.start(h.ctx)
 	h.loops.Go(func() { h.quota.Run(h.ctx) })
 	h.loops.Go(h.keepAudited)
+	h.loops.Go(h.watchAbsences)
 	h.loops.Go(h.keepSwept)
 	return h, nil
-}
-
-// join serves the node's methods, and then says that it does.
-func (h *Host) join(conn *nats.Conn) error {
-	server, err := rpc.Serve(conn, control.NodeAddress(h.ID()),
-		control.Attach.Handle(h.attach), control.Poll.Handle(h.poll),
-		control.Stop.Handle(h.stopCopy), control.Purge.Handle(h.purge))
-	if err != nil {
-		return err
-	}
-	h.leave = append(h.leave, server.Close)
-
-	members, err := control.Listen(conn, h.coordinators.hear)
-	if err != nil {
-		return err
-	}
-	h.leave = append(h.leave, func() { _ = members.Unsubscribe() }) // fails only if the connection has closed
-
-	silence, err := control.Announce(conn, h.describe)
-	if err != nil {
-		return err
-	}
-	h.leave = append(h.leave, silence)
-	if err := conn.Flush(); err != nil {
-		return fmt.Errorf("join the service: %w", err)
-	}
-	return nil
 }
 
 // ID returns the node's name in the service, which stays with its folder. Its
@@ -155,23 +136,9 @@ func (h *Host) Close() error { return h.close() }
 
 func (h *Host) release() error {
 	h.stop()
-	for _, step := range slices.Backward(h.leave) {
-		step()
-	}
+	h.depart()
 	h.loops.Wait()
 	return errors.Join(h.pool.close(), h.launcher.close(), h.dir.Close())
-}
-
-func (h *Host) describe() control.Member {
-	leaving := h.leaving.Load()
-	status := control.NodeStatus{
-		Capacity: h.capacity, Warm: h.pool.count(), Disk: h.quota.Tenants(),
-		Draining: leaving || h.quota.Low(), Leaving: leaving,
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	status.Running = h.running
-	return control.Member{ID: h.ID(), Node: &status}
 }
 
 // pause waits for d or for wake, which may be nil. It returns false if ctx ends.

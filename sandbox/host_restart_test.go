@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -20,6 +21,7 @@ import (
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/sandbox"
 )
@@ -116,7 +118,12 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 	if got := s.open().ID(); got != node {
 		t.Errorf("node %s came back as %s", node, got)
 	}
-	old.ends("its node was restarted")
+	if polled, err := old.poll(); err != nil || polled.Gone != "" || !polled.Detached || len(old.gone) > 0 {
+		t.Errorf("after the restart, the poll says %+v, %v", polled, err)
+	}
+	stranger := *old
+	stranger.id = bus.SandboxID(id.New())
+	refusal(t, fault.Conflict, "not attached")(nil, stranger.rejoin())
 	refusal(t, fault.Fenced, "another owner")(first.tryAttach(false))
 	if got := s.containers(); len(got) != 1 || !slices.Contains(mine, got[0]) {
 		t.Errorf("of %v, the node now has %v", mine, got)
@@ -127,7 +134,11 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 		return len(denied) > 0
 	})
 
-	current := old.successor().attach()
+	current := old
+	must(t, errors.Join(current.rejoin(), current.rejoin()))
+	if polled, err := current.poll(); err != nil || polled.Gone != "" || polled.Detached {
+		t.Errorf("after rejoining, the poll says %+v, %v", polled, err)
+	}
 	must(t, current.link.Send(bus.Down{Run: &job}))
 	if got := current.result(job).Result.Output; !strings.Contains(got, "refused\nran\n"+host) || !strings.Contains(got, "not on the allow-list") {
 		t.Errorf("the job's result is %q", got)

@@ -170,6 +170,11 @@ func (o owner) attach() *attachment {
 // tryAttach returns once the runner is ready.
 func (o owner) tryAttach(create bool) (*attachment, error) {
 	o.tb.Helper()
+	return o.tryAttachWith(control.AttachRequest{Create: create})
+}
+
+func (o owner) tryAttachWith(req control.AttachRequest) (*attachment, error) {
+	o.tb.Helper()
 	a := &attachment{owner: o, id: bus.SandboxID(id.New()), ups: make(chan bus.Up, 1000), gone: make(chan string, 10)}
 	var err error
 	a.link, err = bus.LinkToRunner(o.conn, a.id, func(up bus.Up) {
@@ -180,8 +185,8 @@ func (o owner) tryAttach(create bool) (*attachment, error) {
 	must(o.tb, err)
 	_, err = o.conn.Subscribe(a.id.Gone(), func(m *nats.Msg) { a.gone <- string(m.Data) })
 	must(o.tb, err)
-	attached, err := control.Attach.Call(o.tb.Context(), o.conn, control.NodeAddress(o.node()),
-		control.AttachRequest{SandboxRequest: a.request(), Spec: o.spec, Create: create})
+	req.SandboxRequest, req.Spec = a.request(), o.spec
+	attached, err := control.Attach.Call(o.tb.Context(), o.conn, control.NodeAddress(o.node()), req)
 	if err != nil {
 		return nil, err
 	}
@@ -191,6 +196,12 @@ func (o owner) tryAttach(create bool) (*attachment, error) {
 		return nil, errors.New(ready.Error)
 	}
 	return a, nil
+}
+
+func (a *attachment) rejoin() error {
+	_, err := control.Attach.Call(a.tb.Context(), a.conn, control.NodeAddress(a.node()),
+		control.AttachRequest{SandboxRequest: a.request(), Spec: a.spec, Rejoin: true})
+	return err
 }
 
 func (a *attachment) request() control.SandboxRequest {

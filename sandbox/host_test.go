@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/berth/berth/internal/control"
@@ -140,11 +141,17 @@ func TestAuditRemovesOnlyStrays(t *testing.T) {
 	stale, unowned, revived := s.session("acme", control.Spec{}).attach(), s.session("acme", control.Spec{}).attach(), s.session("acme", control.Spec{}).attach()
 
 	asked, answers := make(chan control.AuditRequest), make(chan control.Audited)
-	ask := func(req control.AuditRequest) control.Audited {
-		asked <- req
-		return <-answers
+	askOnce := func() func(control.AuditRequest) control.Audited {
+		var done atomic.Bool
+		return func(req control.AuditRequest) control.Audited {
+			if done.Swap(true) {
+				return control.Audited{Installation: "ours"}
+			}
+			asked <- req
+			return <-answers
+		}
 	}
-	leave := s.coordinate(ask)
+	leave := s.coordinate(askOnce())
 	if req := receive(t, asked); req.Node != s.node() || len(req.Copies) != 3 || !slices.Contains(req.Copies, stale.Copy) {
 		t.Errorf("the question is %+v", req)
 	}
@@ -155,7 +162,7 @@ func TestAuditRemovesOnlyStrays(t *testing.T) {
 	refusal(t, fault.NotFound, "does not have")(stale.tryAttach(true))
 	leave()
 
-	s.coordinate(ask)
+	s.coordinate(askOnce())
 	receive(t, asked)
 	answers <- control.Audited{Installation: "another", Stale: []string{unowned.Copy.ID, revived.Copy.ID}}
 	testbed.Eventually(t, "the node objects", func() bool { return warnings.has("those of installation ours") })

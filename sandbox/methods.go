@@ -16,6 +16,7 @@ import (
 // inTurn runs a request about a copy, which may not exist, unless a later owner
 // has been seen. A raised epoch is durable before it is answered.
 func (h *Host) inTurn(ctx context.Context, req control.SandboxRequest, do func(*hostedCopy) error) error {
+	h.interrupt(req.Claim, "") // a restore has the turn
 	c, err := h.acquire(ctx, req.Copy)
 	if err == nil {
 		defer c.release()
@@ -24,7 +25,12 @@ func (h *Host) inTurn(ctx context.Context, req control.SandboxRequest, do func(*
 			err = cmp.Or(c.saveEpoch(), err)
 		}
 	}
-	if errors.Is(err, context.Canceled) { // the caller hears this only if it was not the one to cancel
+	return h.unlessStopping(err)
+}
+
+// unlessStopping explains a cancellation, which a caller hears of only if it was not its own.
+func (h *Host) unlessStopping(err error) error {
+	if errors.Is(err, context.Canceled) {
 		return fault.Unavailable.Errorf("node %s is stopping", h.ID())
 	}
 	return err
@@ -36,15 +42,15 @@ func (h *Host) attach(ctx context.Context, req control.AttachRequest) (attached 
 		return attached, fault.Invalid.Errorf("a sandbox must be named by an id")
 	}
 	err = h.inTurn(ctx, req.SandboxRequest, func(c *hostedCopy) error {
-		defer c.attaches.Add(1)
-		if !c.exists() && (!req.Create || h.dir.Purged(c.id.ID)) {
+		defer c.claims.Add(1)
+		if !c.exists() && (!req.Create || req.Rejoin || h.dir.Purged(c.id.ID)) {
 			return fault.NotFound.Errorf("node %s does not have the files of session %s", h.ID(), c.id.Session)
 		}
 		t, err := newTerms(req.Spec)
 		if err != nil {
 			return fault.Invalid.Errorf("%v", err)
 		}
-		r, err := c.house(ctx, t.container)
+		r, err := c.house(ctx, req, t.container)
 		if err != nil {
 			return err
 		}
@@ -87,6 +93,7 @@ func (c *hostedCopy) connect(r *residence, sandbox bus.SandboxID, t terms) error
 	if err != nil {
 		c.detachLocked(reasonUnknown)
 	}
+	r.adopted = false
 	return err
 }
 
@@ -116,7 +123,8 @@ func (c *hostedCopy) route(r *residence, network Network) error {
 // poll implements [control.Poll].
 func (h *Host) poll(ctx context.Context, req control.SandboxRequest) (polled control.Polled, err error) {
 	err = h.inTurn(ctx, req, func(c *hostedCopy) error {
-		polled = control.Polled{Egress: c.ledger.Drain(), Gone: c.gone(req.Sandbox)}
+		polled = c.standing(req.Sandbox)
+		polled.Egress = c.ledger.Drain()
 		return nil
 	})
 	return polled, err
@@ -124,10 +132,12 @@ func (h *Host) poll(ctx context.Context, req control.SandboxRequest) (polled con
 
 // stopCopy implements [control.Stop].
 func (h *Host) stopCopy(ctx context.Context, claim control.Claim) (rpc.None, error) {
+	h.interrupt(claim, reasonStopped)
 	return rpc.None{}, h.inTurn(ctx, control.SandboxRequest{Claim: claim}, func(c *hostedCopy) error { return c.stop(reasonStopped) })
 }
 
 // purge implements [control.Purge].
 func (h *Host) purge(ctx context.Context, claim control.Claim) (rpc.None, error) {
+	h.interrupt(claim, reasonPurged)
 	return rpc.None{}, h.inTurn(ctx, control.SandboxRequest{Claim: claim}, (*hostedCopy).purge)
 }

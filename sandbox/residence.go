@@ -1,25 +1,11 @@
 package sandbox
 
 import (
-	"context"
 	"errors"
 	"time"
 
-	"github.com/berth/berth/internal/control"
-	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/quota"
 	"github.com/berth/berth/sandbox/internal/state"
-)
-
-const (
-	// reconnectGrace is how long an attachment waits for a runner that is not
-	// connected, to learn whether it is coming back or has died.
-	reconnectGrace = 2 * time.Second
-
-	// When to try again a node that has no room.
-	retryFull    = 5 * time.Second
-	retryLowDisk = 30 * time.Second
 )
 
 // A residence is a container while a copy has it. It counts toward the capacity.
@@ -27,6 +13,11 @@ type residence struct {
 	*guest
 	network *Network      // that its proxy was made for; guarded by the copy's turn
 	vacated chan struct{} // closed once the copy has let it go
+	packing chan struct{} // a lock, held for a snapshot
+
+	// adopted says that it has not been attached since the node started. The
+	// copy's mutex guards it.
+	adopted bool
 }
 
 func (c *hostedCopy) resident() *residence {
@@ -35,83 +26,9 @@ func (c *hostedCopy) resident() *residence {
 	return c.running
 }
 
-// house returns the copy's container. If it has none, it gets one like spec,
-// and if it does not exist, it is made. The caller saves the record.
-func (c *hostedCopy) house(ctx context.Context, spec control.Container) (*residence, error) {
-	if r := c.resident(); r != nil {
-		_ = r.awaitRunner(ctx, reconnectGrace) // one that is only slow keeps its container
-		select {
-		case <-r.exited:
-		default:
-			if r.evicted.Load() == nil {
-				return r, nil
-			}
-		}
-		if err := c.evict(r, r.ending()); err != nil {
-			return nil, err
-		}
-	}
-	if err := c.host.reserve(); err != nil {
-		return nil, err
-	}
-	start := c.create
-	if c.exists() {
-		start = c.restart
-	}
-	g, err := start(ctx, spec)
-	if err != nil {
-		c.host.unreserve()
-		return nil, err
-	}
-	c.log.Info("a session has a container", "container", containerName(string(g.record.Gate)))
-	return c.moveIn(g), nil
-}
-
-// create makes the copy, on the empty folder of a new container.
-func (c *hostedCopy) create(ctx context.Context, spec control.Container) (g *guest, err error) {
-	h := c.host
-	if h.leaving.Load() {
-		return nil, fault.Exhausted.Errorf("node %s takes no new sessions, as it is draining", h.ID()).After(retryFull)
-	}
-	if h.quota.Low() {
-		return nil, fault.Exhausted.Errorf("node %s takes no new sessions, as its disk is nearly full", h.ID()).After(retryLowDisk)
-	}
-	if g = h.pool.take(spec); g == nil {
-		if g, err = h.fleet.startEmpty(ctx, spec); err != nil {
-			return nil, err
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.record.Folder = g.folder
-	c.account = h.quota.Open(c.id.Tenant, h.dir.Folder(g.folder), disk.Usage{})
-	return g, nil
-}
-
-// restart starts a container on the copy's files. What they hold by then is
-// what the sandbox must not add to, if that is over a limit.
-func (c *hostedCopy) restart(ctx context.Context, spec control.Container) (*guest, error) {
-	c.mu.Lock()
-	account, record := c.account, c.record
-	c.mu.Unlock()
-	if gate := record.Container.Gate; gate != "" { // Docker may have lost track of it
-		if err := c.host.fleet.removeContainer(containerName(string(gate))); err != nil {
-			return nil, err
-		}
-	}
-	used, err := account.Settle(ctx)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	c.record.Used = used
-	c.mu.Unlock()
-	return c.host.fleet.start(ctx, spec, record.Folder)
-}
-
 // moveIn makes g, for which room is reserved, the copy's container until it exits.
 func (c *hostedCopy) moveIn(g *guest) *residence {
-	r := &residence{guest: g, vacated: make(chan struct{})}
+	r := &residence{guest: g, vacated: make(chan struct{}), packing: make(chan struct{}, 1)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.running, c.record.Container = r, g.record
@@ -140,6 +57,7 @@ func (c *hostedCopy) moveOut(r *residence, account *quota.Account) {
 	defer c.mu.Unlock()
 	account.Unwatch()
 	c.detachLocked(r.ending())
+	c.interruptLocked(c.record.Epoch, r.ending())
 	c.running = nil
 }
 
@@ -195,21 +113,4 @@ func (c *hostedCopy) meterLocked(r *residence) {
 			c.log.Error("a container that is over its disk limit can't be stopped", "error", err)
 		}
 	})
-}
-
-// reserve takes room for a container.
-func (h *Host) reserve() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.running >= h.capacity {
-		return fault.Exhausted.Errorf("node %s is running all of its %d containers (--capacity)", h.ID(), h.capacity).After(retryFull)
-	}
-	h.running++
-	return nil
-}
-
-func (h *Host) unreserve() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.running--
 }

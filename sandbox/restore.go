@@ -59,13 +59,12 @@ func (h *Host) restore(ctx context.Context) error {
 }
 
 // restoreCopy lists a copy, with its container unless that is "". The secrets of
-// its attachment are lost, so that ends, and until the next nothing gets out.
+// its attachment are lost, so nothing gets in or out until its owner rejoins.
 func (h *Host) restoreCopy(record state.Record, container string) {
 	c := h.newCopy(record.Copy)
 	c.record, c.saved = record, record
 	account := h.quota.Open(record.Copy.Tenant, h.dir.Folder(record.Folder), record.Used)
 	c.account = account
-	c.detachLocked(reasonRestarted)
 	h.copies[record.Copy.ID] = c
 
 	if container != "" {
@@ -75,6 +74,7 @@ func (h *Host) restoreCopy(record state.Record, container string) {
 		}
 		c.log.Warn("a session's container can't be adopted", "error", err)
 	}
+	c.detachLocked(reasonMissing)
 	if record.Container.Gate != "" {
 		account.Unwatch()
 		h.loops.Go(func() { c.settle(account, record.Container) })
@@ -96,6 +96,7 @@ func (c *hostedCopy) adopt(container string, record state.Record) error {
 	if c.running != r {
 		return nil
 	}
+	r.adopted = true
 	c.meterLocked(r)
 	if err := c.route(r, Network{}); err != nil {
 		c.log.Warn("an adopted container has no proxy until it is attached", "error", err)

@@ -14,15 +14,16 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/snapwire"
 )
 
-// maxSubscriptions bounds a connection to the gate. A runner needs one.
+// maxSubscriptions bounds a connection to the gate. A runner needs two.
 const maxSubscriptions = 8
 
 // A Gate is the NATS server that sandboxes connect to. It has no JetStream, no
 // system account and no tie to any other server, and it carries no headers.
-// A sandbox may publish on its Up subject, subscribe to its Down subject, and
-// do nothing else.
+// A sandbox may publish on its Up subject, subscribe to its Down subject and to
+// its node's orders, and do nothing else.
 type Gate struct {
 	srv    *server.Server
 	passes passes
@@ -44,7 +45,7 @@ func OpenGate() (*Gate, error) {
 // Connect returns the node's end for one sandbox, which the caller closes.
 // With a connection each, a sandbox that reads slowly holds up no other.
 func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
-	token := g.passes.issue(id.Down(), id.Up())
+	token := g.passes.issue(inbound(id), []string{id.Up()})
 	defer g.passes.revoke(token)
 	return connect(g.srv, nats.Token(token), nats.NoReconnect())
 }
@@ -54,7 +55,7 @@ func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
 // by a token that it never sees. Nothing passes unless admit accepts the token
 // that the client brought, which may be empty.
 func (g *Gate) Serve(id bus.SandboxID, conn net.Conn, admit func(token string) bool) {
-	token := g.passes.issue(id.Up(), id.Down())
+	token := g.passes.issue([]string{id.Up()}, inbound(id))
 	defer g.passes.revoke(token)
 	bridge(g.srv, conn, &introduced{
 		client:  bufio.NewReader(conn),
@@ -62,6 +63,9 @@ func (g *Gate) Serve(id bus.SandboxID, conn net.Conn, admit func(token string) b
 		connect: fmt.Appendf(nil, "CONNECT {\"verbose\":false,\"protocol\":1,\"auth_token\":%q}\r\n", token),
 	})
 }
+
+// inbound returns the subjects on which a sandbox receives.
+func inbound(id bus.SandboxID) []string { return []string{id.Down(), snapwire.Subject(string(id))} }
 
 // Close stops the server, which ends every Serve. It may be called twice.
 func (g *Gate) Close() { stop(g.srv) }
@@ -97,13 +101,13 @@ type passes struct {
 	byToken map[string]*server.Permissions
 }
 
-func (p *passes) issue(publish, subscribe string) (token string) {
+func (p *passes) issue(publish, subscribe []string) (token string) {
 	token = rand.Text()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.byToken[token] = &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{publish}},
-		Subscribe: &server.SubjectPermission{Allow: []string{subscribe}},
+		Publish:   &server.SubjectPermission{Allow: publish},
+		Subscribe: &server.SubjectPermission{Allow: subscribe},
 	}
 	return token
 }

@@ -37,6 +37,15 @@ type Store struct{ dir string }
 // NewStore returns the store in a sandbox's state folder, whose path is absolute.
 func NewStore(stateDir string) Store { return Store{dir: filepath.Join(stateDir, storeName)} }
 
+// HoldsBase reports whether a diff needs an entry of the state folder, given the
+// folders between that and it. Git's index is of no use with other inodes.
+func HoldsBase(folders []string, name string) bool {
+	if len(folders) == 0 {
+		return name == storeName
+	}
+	return len(folders) > 1 || name != "index"
+}
+
 // MarkBase takes the workspace, as it is, for the base.
 func (s Store) MarkBase() error {
 	return s.locked(func() error {

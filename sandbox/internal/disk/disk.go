@@ -84,6 +84,19 @@ func Remove(ctx context.Context, dir string) error {
 	}
 }
 
+// Sync makes durable all that has been written to dir's file system.
+func Sync(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := unix.Syncfs(int(f.Fd())); err != nil {
+		return fmt.Errorf("sync the file system of %s: %w", dir, err)
+	}
+	return nil
+}
+
 // Free returns what an ordinary user can still allocate on dir's file system.
 func Free(dir string) (Usage, error) {
 	var stat unix.Statfs_t

@@ -114,6 +114,18 @@ func (a *Account) Settle(ctx context.Context) (disk.Usage, error) {
 	return used, nil
 }
 
+// Allowance returns the least limit, from limits.Disk up, that the folder was
+// within when it was last measured.
+func (a *Account) Allowance(limits Limits) int64 {
+	a.monitor.mu.Lock()
+	defer a.monitor.mu.Unlock()
+	allowance := max(limits.Disk, a.measured.Bytes)
+	if a.measured.Files > limits.files() {
+		allowance = max(allowance, a.measured.Files*bytesPerFile)
+	}
+	return allowance
+}
+
 // Close ends the account. Once it returns, the monitor leaves the folder alone.
 func (a *Account) Close() {
 	a.measuring.Lock()

@@ -1,6 +1,6 @@
 // Package relay owns the sockets of one sandbox. It joins the runner's to the
-// main bus, and keeps the proxy's served. Only a message's bytes cross: never
-// its subject, its headers or its reply subject.
+// main bus, keeps the proxy's served, and opens the one for snapshots. Only a
+// message's bytes cross: never its subject, its headers or its reply subject.
 package relay
 
 import (

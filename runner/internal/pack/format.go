@@ -1,0 +1,157 @@
+// Package pack owns the format of snapshots: it turns trees of files into
+// chunks, and back. The same trees give the same chunks, and similar trees mostly so.
+//
+// A chunk is the format's number, its kind, and one zstd frame. An index chunk
+// lists entries, depth first and sorted by name. It is followed by the content
+// chunks of its files, which hold no name, mode or time, and so are the same
+// wherever those files are.
+//
+// Entries form groups, which end where their names and sizes say. A group's
+// files share chunks. A large file is a group of its own, and is cut where its
+// bytes say. So a change moves no distant boundary, and a group whose files are
+// as they were need not be read.
+package pack
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/internal/snapwire"
+)
+
+const (
+	format = 1
+
+	indexChunk   = 'i'
+	contentChunk = 'c'
+
+	// maxPayload leaves room for what compression adds to bytes that have no pattern.
+	maxPayload = snapwire.MaxChunk - size.KiB
+
+	modeBits = 0o7777
+)
+
+// The kinds of entry in an index.
+const (
+	entryRoot    = 'r' // enters the next root
+	entryFolder  = 'd' // enters a folder
+	entryLeave   = 'u' // leaves either
+	entryFile    = 'f'
+	entrySymlink = 's'
+	entryLink    = 'h' // another name for an earlier file, whose path in the root is the target
+	entryCut     = '|' // ends a group
+	entryEnd     = '.' // ends the snapshot
+)
+
+// The records in a content chunk. Each has a number, and a file ends with one of the last two.
+const (
+	recordData = 'd' // that many bytes follow
+	recordHole = 'h' // that many are passed over
+	recordEnd  = 'e'
+	recordGone = 'g' // the file vanished before it could be read
+)
+
+var errDamaged = errors.New("the snapshot is damaged")
+
+// A Hash is the SHA-256 of a chunk.
+type Hash = [sha256.Size]byte
+
+// A Tree is what a snapshot holds.
+type Tree struct {
+	// Roots are known by their order.
+	Roots []Root
+
+	// Cache is a file, which no root includes, that remembers what needs no reading.
+	Cache string
+}
+
+// A Root is a folder that exists. Its own mode and time are not kept.
+type Root struct {
+	Dir string
+
+	// Skip, unless nil, leaves an entry out, given the folders between Dir and it.
+	Skip func(folders []string, name string) bool
+}
+
+type entry struct {
+	kind   byte
+	name   string
+	mode   uint32
+	mtime  unix.Timespec
+	target string
+}
+
+func (e entry) named() bool {
+	return e.kind == entryFolder || e.kind == entryFile || e.kind == entrySymlink || e.kind == entryLink
+}
+
+func (e entry) appendTo(index []byte) []byte {
+	index = append(index, e.kind)
+	if !e.named() {
+		return index
+	}
+	index = appendText(appendText(index, e.name), e.target)
+	index = binary.AppendUvarint(index, uint64(e.mode))
+	index = binary.AppendUvarint(index, uint64(e.mtime.Sec))
+	return binary.AppendUvarint(index, uint64(e.mtime.Nsec))
+}
+
+func appendText(b []byte, text string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
+
+// A scanner takes values off the front of rest. After a failure it gives zeros.
+type scanner struct {
+	rest   []byte
+	failed bool
+}
+
+func (s *scanner) number() uint64 {
+	value, n := binary.Uvarint(s.rest)
+	if n <= 0 {
+		*s = scanner{failed: true}
+		return 0
+	}
+	s.rest = s.rest[n:]
+	return value
+}
+
+func (s *scanner) bytes(n uint64) (taken []byte) {
+	if n > uint64(len(s.rest)) {
+		*s = scanner{failed: true}
+		return nil
+	}
+	taken, s.rest = s.rest[:n], s.rest[n:]
+	return taken
+}
+
+func (s *scanner) kind() byte {
+	if b := s.bytes(1); b != nil {
+		return b[0]
+	}
+	return 0
+}
+
+func (s *scanner) entry() (entry, error) {
+	e := entry{kind: s.kind()}
+	if !e.named() {
+		return e, nil
+	}
+	e.name, e.target = string(s.bytes(s.number())), string(s.bytes(s.number()))
+	e.mode = uint32(s.number() & modeBits)
+	e.mtime = unix.Timespec{Sec: int64(s.number()), Nsec: int64(s.number())}
+	if s.failed || !validName(e.name) {
+		return e, fmt.Errorf("%w: an entry is cut off or has no valid name", errDamaged)
+	}
+	return e, nil
+}
+
+func validName(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
+}
