@@ -3,7 +3,7 @@ GO ?= go
 # Go's own resolver and user database spare the static runner warnings from the linker.
 BUILD = $(GO) build -tags netgo,osusergo
 
-.PHONY: all demo test bench lint clean
+.PHONY: all demo test bench cluster chaos lint clean
 
 all:
 	$(BUILD) -o bin/ ./cmd/coordinator ./cmd/runner
@@ -20,6 +20,15 @@ test:
 
 bench: all
 	@$(GO) run ./e2e/bench bin
+
+# FLAGS are given to both coordinators, and so are the BERTH_ and OPENAI_ variables.
+cluster: all
+	@$(GO) build -o bin/ ./e2e/cluster
+	@exec bin/cluster bin/coordinator $(FLAGS)
+
+# SEED repeats the faults of an earlier run.
+chaos: all
+	@$(GO) run ./e2e/chaos $(if $(SEED),-seed $(SEED)) bin/coordinator
 
 lint:
 	$(GO) vet -tags conformance ./...

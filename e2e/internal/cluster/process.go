@@ -92,6 +92,9 @@ func (p *Process) Running() bool {
 	}
 }
 
+// PID returns the id of the latest run.
+func (p *Process) PID() int { return p.latest.Load().cmd.Process.Pid }
+
 // Kill ends the process as kill -9 does, and waits for that.
 func (p *Process) Kill() {
 	if r := p.signal(syscall.SIGKILL); r != nil {

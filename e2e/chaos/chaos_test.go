@@ -1,0 +1,71 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/internal/testbed"
+)
+
+const (
+	shortLease       = 3 * time.Second
+	shortNodeTimeout = 5 * time.Second
+)
+
+// try runs a trial with short timeouts. If the test fails, it shows the ends of the logs.
+func try(t *testing.T, tr trial) []violation {
+	t.Helper()
+	tr.lease, tr.nodeTimeout, tr.out, tr.evidence = shortLease, shortNodeTimeout, t.Output(), t.TempDir()
+	t.Cleanup(func() {
+		if !t.Failed() {
+			return
+		}
+		paths, _ := filepath.Glob(filepath.Join(tr.evidence, "*.log"))
+		for _, path := range paths {
+			log, _ := os.ReadFile(path)
+			t.Logf("the end of %s:\n%s", filepath.Base(path), log[max(len(log)-8<<10, 0):])
+		}
+	})
+	violations, err := tr.run(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return violations
+}
+
+func TestAShortRunBreaksNoRule(t *testing.T) {
+	t.Parallel()
+	const seed = 1
+	for _, v := range try(t, trial{
+		program: testbed.Coordinator(t), seed: seed, servers: 3, sessions: 6,
+		schedule: drawSchedule(seed, shortLease, shortNodeTimeout, 1),
+	}) {
+		t.Error(v)
+	}
+}
+
+// Each coordinator in turn is cut off with appends on their way, which arrive
+// after the other has taken its sessions.
+func TestTheCheckerNoticesWhenFencingIsOff(t *testing.T) {
+	t.Parallel()
+	testbed.Runner(t)
+	var cuts lane
+	for victim := range 2 {
+		cuts = append(cuts, fault{after: time.Second, harm: cut, role: coordinatorRole, victim: victim, lasts: 2 * shortLease})
+	}
+	violations := try(t, trial{
+		program: testbed.Build(t, "coordinator-unfenced", "cmd/coordinator", "-tags", "berth_unfenced"),
+		seed:    1, servers: 1, sessions: 6, schedule: schedule{cuts},
+	})
+	for _, v := range violations {
+		t.Log(v)
+	}
+	for _, want := range []rule{oneWriter, noGap} {
+		if !slices.ContainsFunc(violations, func(v violation) bool { return v.rule == want }) {
+			t.Errorf("the checker found no breach of %q", want)
+		}
+	}
+}

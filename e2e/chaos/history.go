@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/e2e/internal/cluster"
+)
+
+// A history is all that the checker knows of a trial.
+type history struct {
+	Accounts []*account
+	Runs     map[string]int // that the witness heard of, by token
+
+	Containers []cluster.Container // that were left
+	Crashed    []string            // processes that ended by themselves
+}
+
+// An account is what became of one session.
+type account struct {
+	Session string
+
+	// What its user was told.
+	Messages     []message
+	Followed     []coordinator.Event
+	Answers      []coordinator.Event // of execute
+	Hibernations []uint64            // the last event before each was acknowledged
+	Failures     []string
+
+	// The log in the end, as the API serves it and as JetStream has it. The API
+	// passes over an event whose number it has met, and so would hide a second writer.
+	Served []coordinator.Event
+	Stored []coordinator.Event
+	Epochs []uint64 // of each message in JetStream, fences included
+}
+
+type message struct {
+	Text         string
+	Acknowledged bool
+}
+
+// gather adds the logs, and then takes the cluster down in good order to see what it leaves.
+func (h *history) gather(ctx context.Context, c *cluster.Cluster, tenant *client.Client) error {
+	conn, err := nats.Connect(c.Servers[0].URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	stream, err := js.Stream(ctx, "BERTH_EVENTS")
+	if err != nil {
+		return err
+	}
+	var sessions errgroup.Group
+	sessions.SetLimit(8)
+	for _, a := range h.Accounts {
+		sessions.Go(func() (err error) {
+			if a.Served, err = readEvents(ctx, tenant, a.Session, 0); err == nil {
+				err = a.readStored(ctx, stream)
+			}
+			if err == nil {
+				err = tenant.DeleteSession(ctx, a.Session)
+			}
+			if err != nil {
+				return fmt.Errorf("session %s: %w", a.Session, err)
+			}
+			return nil
+		})
+	}
+	if err := sessions.Wait(); err != nil {
+		return err
+	}
+	h.Crashed = append(h.Crashed, ended(c.Processes())...)
+	h.Containers, err = leftovers(ctx, c)
+	return err
+}
+
+// readStored reads the log in the format of docs/architecture.md. No event here needs two parts.
+func (a *account) readStored(ctx context.Context, stream jetstream.Stream) error {
+	for at := uint64(0); ; {
+		msg, err := stream.GetMsg(ctx, at+1, jetstream.WithGetMsgSubject("berth.events."+a.Session))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		epoch, err := strconv.ParseUint(msg.Header.Get("Berth-Epoch"), 10, 64)
+		if err != nil {
+			return err
+		}
+		if at, a.Epochs = msg.Sequence, append(a.Epochs, epoch); msg.Header.Get("Berth-Part") == "0/0" {
+			continue
+		}
+		event, err := coordinator.UnmarshalEvent(msg.Data)
+		if err != nil {
+			return err
+		}
+		a.Stored = append(a.Stored, event)
+	}
+}
+
+// leftovers returns the containers of a cluster that has no sessions: those that
+// stay besides the pools, or else those that outlive their nodes.
+func leftovers(ctx context.Context, c *cluster.Cluster) (left []cluster.Container, err error) {
+	waited := cluster.Await(ctx, "only the pools are left", func() (bool, error) {
+		left, err = c.Containers(ctx)
+		return len(left) <= pool*len(c.Nodes), err
+	})
+	if waited != nil {
+		return left, errors.Join(err, ctx.Err())
+	}
+	for _, node := range c.Nodes {
+		node.Terminate()
+	}
+	return c.Containers(ctx)
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/e2e/internal/cluster"
+)
+
+// A blow is a fault as it happened.
+type blow struct {
+	fault
+	process      *cluster.Process
+	began, ended time.Time
+	crashed      []string // the processes of its role that had ended by themselves
+}
+
+// inflict runs the schedule, and returns with every process well.
+func (t *trial) inflict(ctx context.Context, c *cluster.Cluster) ([]blow, error) {
+	roles := map[role][]*cluster.Process{natsRole: c.Servers, coordinatorRole: c.Coordinators, nodeRole: c.Nodes}
+	blows := make([][]blow, len(t.schedule))
+	lanes, ctx := errgroup.WithContext(ctx)
+	for i, l := range t.schedule {
+		lanes.Go(func() error {
+			for _, f := range l {
+				b, err := t.strike(ctx, f, roles[f.role])
+				if err != nil {
+					return err
+				}
+				blows[i] = append(blows[i], b)
+			}
+			return nil
+		})
+	}
+	err := lanes.Wait()
+	return slices.Concat(blows...), err
+}
+
+func (t *trial) strike(ctx context.Context, f fault, peers []*cluster.Process) (blow, error) {
+	if err := sleep(ctx, f.after); err != nil {
+		return blow{}, err
+	}
+	p := peers[f.victim]
+	b := blow{fault: f, process: p, began: time.Now(), crashed: ended(peers)}
+	t.say("%v", f)
+	map[harm]func(){kill: p.Kill, pause: p.Pause, cut: p.Cut}[f.harm]()
+	if err := sleep(ctx, f.lasts); err != nil {
+		return b, err
+	}
+	p.Resume()
+	p.Heal()
+	if f.harm == kill {
+		if err := p.Restart(ctx); err != nil {
+			return b, err
+		}
+	}
+	if f.role == natsRole {
+		// The next fault must not find this one's victim still behind.
+		err := cluster.Await(ctx, "NATS is whole again", func() (bool, error) {
+			return !slices.ContainsFunc(peers, func(p *cluster.Process) bool { return !p.Healthy(ctx) }), nil
+		})
+		if err != nil {
+			return b, err
+		}
+	}
+	b.ended = time.Now()
+	t.say("%s is back", p.Name)
+	return b, nil
+}
+
+// ended names the processes that are not running.
+func ended(processes []*cluster.Process) (names []string) {
+	for _, p := range processes {
+		if !p.Running() {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

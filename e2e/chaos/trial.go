@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/e2e/internal/cluster"
+)
+
+const (
+	// pool is the warm containers of each node.
+	pool = 1
+
+	// answerTimeout is when a client tries the other coordinator, and patience
+	// when it gives up. Users also have that long to finish after the last fault.
+	answerTimeout = 5 * time.Second
+	patience      = 2 * time.Minute
+)
+
+// A trial is one run of a schedule against a new cluster.
+type trial struct {
+	program            string
+	seed               uint64
+	servers, sessions  int
+	lease, nodeTimeout time.Duration
+	schedule           schedule
+
+	out      io.Writer // for progress and the summary
+	evidence string    // the folder that gets the logs and the history
+
+	began time.Time
+}
+
+// run returns the rules that the cluster broke. The error is the trial's own.
+func (t *trial) run(ctx context.Context) (_ []violation, err error) {
+	fmt.Fprintf(t.out, "Seed %d: %d sessions, a lease of %v, a node timeout of %v.\n", t.seed, t.sessions, t.lease, t.nodeTimeout)
+	for _, l := range t.schedule {
+		for _, f := range l {
+			fmt.Fprintf(t.out, "  wait %v, %v\n", f.after, f)
+		}
+		fmt.Fprintln(t.out)
+	}
+	w := startWitness()
+	defer w.Close()
+	model := startModel(w)
+	defer model.Close()
+	c, err := cluster.Start(ctx, cluster.Options{
+		Program: t.program, Servers: t.servers, Coordinators: 2, Nodes: 2,
+		CoordinatorFlags: []string{
+			"--lease", t.lease.String(), "--node-timeout", t.nodeTimeout.String(),
+			"--base-url", model.URL(), "--model", "counter", "--conversation", "--allow-host", w.Listener.Addr().String(),
+		},
+		NodeFlags: []string{"--pool", strconv.Itoa(pool)},
+	})
+	if err != nil {
+		return nil, err
+	}
+	var h history
+	defer func() { err = errors.Join(err, t.keep(c, &h), c.Close()) }()
+
+	_, key, err := c.Tenant(ctx, client.NewTenant{Name: "chaos"})
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{ResponseHeaderTimeout: answerTimeout}
+	defer transport.CloseIdleConnections()
+	tenant := c.Client(key, client.WithRetry(patience), client.WithHTTPClient(&http.Client{Transport: c.Balancer(transport)}))
+	blows, err := t.exercise(ctx, c, tenant, w, &h)
+	if err != nil {
+		return nil, err
+	}
+	t.say("the work is done")
+	if err := h.gather(ctx, c, tenant); err != nil {
+		return nil, err
+	}
+	h.Runs = w.counts()
+	summarize(t.out, &h, blows, c.Coordinators)
+	return check(&h), nil
+}
+
+// exercise has users work until the schedule is through, and adds their accounts to h.
+func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client.Client, w *witness, h *history) ([]blow, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var followers, workers sync.WaitGroup
+	defer followers.Wait()
+	defer workers.Wait()
+	defer cancel()
+
+	stop := make(chan struct{})
+	for i := range t.sessions {
+		session, err := tenant.CreateSession(ctx, client.NewSession{})
+		if err != nil {
+			return nil, err
+		}
+		u := &user{client: tenant, witness: w, random: rand.New(rand.NewPCG(t.seed, uint64(i+1)))}
+		u.Session, h.Accounts = session.ID, append(h.Accounts, &u.account)
+		followers.Go(func() { u.follow(ctx) })
+		workers.Go(func() { u.work(ctx, stop) })
+	}
+	err := cluster.Await(ctx, "scripts reach the witness", func() (bool, error) { return len(w.counts()) >= t.sessions, nil })
+	if err != nil {
+		return nil, err
+	}
+
+	t.began = time.Now()
+	blows, err := t.inflict(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range blows {
+		h.Crashed = append(h.Crashed, b.crashed...)
+	}
+	close(stop)
+	defer time.AfterFunc(patience, cancel).Stop() // the checker tells what is unfinished
+	workers.Wait()
+	return blows, nil
+}
+
+func (t *trial) say(format string, args ...any) {
+	now := time.Now()
+	fmt.Fprintf(t.out, "%s %5.1fs  %s\n", now.Format(time.TimeOnly), now.Sub(t.began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+// keep saves what it takes to understand a failure.
+func (t *trial) keep(c *cluster.Cluster, h *history) error {
+	data, err := json.Marshal(h)
+	errs := []error{err, os.WriteFile(filepath.Join(t.evidence, "history.json"), data, 0o600)}
+	for _, p := range c.Processes() {
+		errs = append(errs, os.WriteFile(filepath.Join(t.evidence, p.Name+".log"), []byte(p.Log()), 0o600))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/e2e/internal/cluster"
+)
+
+// A user works in one session, and notes all that the service acknowledges.
+type user struct {
+	client  *client.Client
+	witness *witness
+	random  *rand.Rand
+
+	mu sync.Mutex
+	account
+	followed progress
+}
+
+// progress is how far a stream has come.
+type progress struct {
+	lastMessage string
+	taskOpen    bool
+}
+
+// follow notes the session's stored events until ctx ends.
+func (u *user) follow(ctx context.Context) {
+	for after := uint64(0); sleep(ctx, 100*time.Millisecond) == nil; {
+		for event, err := range u.client.Follow(ctx, u.Session, after) {
+			if ctx.Err() == nil && !u.failed("follow", err) && event.Head().Seq > 0 {
+				after = event.Head().Seq
+				u.note(func() { u.hear(event) })
+			}
+		}
+	}
+}
+
+func (u *user) hear(event coordinator.Event) {
+	u.Followed = append(u.Followed, event)
+	switch e := event.(type) {
+	case *coordinator.TaskStart:
+		u.followed.taskOpen = true
+	case *coordinator.UserMessage:
+		u.followed.lastMessage = e.Text
+	case *coordinator.TaskFinished:
+		u.followed.taskOpen = false
+	}
+}
+
+// work does one thing after another until stop is closed, and then reads the counter.
+func (u *user) work(ctx context.Context, stop <-chan struct{}) {
+	for ctx.Err() == nil {
+		switch n := u.random.IntN(10); {
+		case n < 4:
+			u.task(ctx, 1)
+		case n < 6:
+			u.task(ctx, 2)
+		case n < 9:
+			u.execute(ctx)
+		default:
+			u.hibernate(ctx)
+		}
+		select {
+		case <-stop:
+			for !u.execute(ctx) && sleep(ctx, time.Second) == nil { //nolint:revive // the condition is the work
+			}
+			return
+		case <-time.After(u.moment()):
+		}
+	}
+}
+
+func (u *user) moment() time.Duration {
+	return time.Duration(u.random.Int64N(int64(2 * time.Second)))
+}
+
+// task sends messages, of which all but the first steer, and waits for the end.
+func (u *user) task(ctx context.Context, messages int) {
+	var last string
+	for i := range messages {
+		if i > 0 && sleep(ctx, u.moment()) != nil {
+			return
+		}
+		text := fmt.Sprint(order, len(u.Messages)+1)
+		acknowledged := !u.failed("message", u.client.Message(ctx, u.Session, text))
+		u.note(func() { u.Messages = append(u.Messages, message{text, acknowledged}) })
+		if acknowledged {
+			last = text
+		}
+	}
+	u.failed("task", cluster.Await(ctx, "the task has ended", func() (ended bool, _ error) {
+		u.note(func() { ended = last == "" || u.followed == progress{lastMessage: last} })
+		return ended, nil
+	}))
+}
+
+// execute reports whether its script succeeded.
+func (u *user) execute(ctx context.Context) bool {
+	result, err := u.client.Execute(ctx, u.Session, u.witness.script())
+	if u.failed("execute", err) {
+		return false
+	}
+	u.note(func() { u.Answers = append(u.Answers, result) })
+	return result.Status == coordinator.StatusOK
+}
+
+func (u *user) hibernate(ctx context.Context) {
+	if _, err := u.client.Hibernate(ctx, u.Session); u.failed("hibernate", err) {
+		return
+	}
+	var after uint64
+	u.note(func() { after = uint64(len(u.Followed)) })
+	if rest, err := readEvents(ctx, u.client, u.Session, after); !u.failed("events", err) {
+		u.note(func() { u.Hibernations = append(u.Hibernations, after+uint64(len(rest))) })
+	}
+}
+
+// failed notes a request that the client has given up on.
+func (u *user) failed(what string, err error) bool {
+	if status := client.Status(err); status != 0 {
+		what = fmt.Sprintf("%s: %d %s", what, status, http.StatusText(status))
+	}
+	if err != nil {
+		u.note(func() { u.Failures = append(u.Failures, fmt.Sprintf("%s: %v", what, err)) })
+	}
+	return err != nil
+}
+
+func (u *user) note(f func()) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	f()
+}
+
+func readEvents(ctx context.Context, c *client.Client, session string, after uint64) (events []coordinator.Event, err error) {
+	for {
+		page, err := c.Events(ctx, session, after, 0)
+		if err != nil || len(page.Events) == 0 {
+			return events, err
+		}
+		events, after = slices.Concat(events, page.Events), page.Next
+	}
+}
