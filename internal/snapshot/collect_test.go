@@ -5,6 +5,8 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -85,5 +87,54 @@ func TestUnfinishedSnapshots(t *testing.T) {
 			must(t, s.Collect(ctx, "acme", always))
 			expectEmpty(t, s)
 		})
+	}
+}
+
+// A writer pauses, its parent is pruned, a collector starts and pauses, and the
+// writer ends before the collector does. Every pair of pauses is tried.
+func TestAParentMayGoAtAnyPoint(t *testing.T) {
+	s, _ := embedUnsynced(t)
+	ctx, chunk := t.Context(), []byte("inherited")
+	write := func(s *Store) error {
+		w, err := s.Begin(ctx, second, first.Name)
+		if err != nil {
+			return err
+		}
+		_, _ = w.Add(ctx, chunk) // Commit has the same error
+		_, err = w.Commit(ctx)
+		return err
+	}
+	succeeds := func(_ bool, err error) { must(t, err) }
+
+	// try reports whether each of the two was still running at its pause.
+	try := func(writes, collects int) (writing, collecting bool) {
+		const writer, forever = 0, 1000
+		sched := scheduler{store: s, answers: map[string]*nats.Msg{}}
+		defer sched.stop()
+		advance := func(n, requests int) bool {
+			for range requests {
+				if !sched.step(n, answered) {
+					return false
+				}
+			}
+			return true
+		}
+		must(t, s.PurgeTenant(ctx, "acme"))
+		save(t, s, first, "", chunk)
+		sched.start("write", write, succeeds)
+		writing = advance(writer, writes)
+		must(t, s.Prune(ctx, "acme", first.Session, second.Name))
+		sched.start("collect", func(s *Store) error { return s.Collect(ctx, "acme", always) }, succeeds)
+		collecting = advance(len(sched.running)-1, collects)
+		for len(sched.running) > 0 {
+			advance(0, forever)
+		}
+		expect(t, s, second, chunk)
+		return writing, collecting
+	}
+	for writes, writing := 0, true; writing; writes++ {
+		for collects, collecting := 0, true; collecting; collects++ {
+			writing, collecting = try(writes, collects)
+		}
 	}
 }
