@@ -12,7 +12,7 @@ func TestIdleContainerStopsAndOldSessionExpires(t *testing.T) {
 	t.Parallel()
 	server := serve(t, "--idle-timeout", "500ms")
 	c, _ := server.Tenant(t, client.NewTenant{Name: "acme"})
-	s := newSession(t, server, c)
+	s := newSession(t, server.DataDir, c)
 	if described, err := c.Session(t.Context(), s.id); err != nil || described.Node != "" {
 		t.Errorf("an unused session is %+v, %v", described, err)
 	}
@@ -37,7 +37,7 @@ func TestDeletingStopsAndPurges(t *testing.T) {
 	t.Parallel()
 	server := serve(t)
 	c, _ := server.Tenant(t, client.NewTenant{Name: "acme"})
-	first, second := newSession(t, server, c), newSession(t, server, c)
+	first, second := newSession(t, server.DataDir, c), newSession(t, server.DataDir, c)
 	for _, s := range []*session{first, second} {
 		s.say(gated)
 		s.awaitGate()

@@ -15,8 +15,8 @@ func TestKilledServerFinishesWhatItBegan(t *testing.T) {
 	t.Parallel()
 	server := serve(t)
 	c, _ := server.Tenant(t, client.NewTenant{Name: "acme"})
-	running, finished, completing := newSession(t, server, c), newSession(t, server, c), newSession(t, server, c)
-	steered, cancelled, scripted := newSession(t, server, c), newSession(t, server, c), newSession(t, server, c)
+	running, finished, completing := newSession(t, server.DataDir, c), newSession(t, server.DataDir, c), newSession(t, server.DataDir, c)
+	steered, cancelled, scripted := newSession(t, server.DataDir, c), newSession(t, server.DataDir, c), newSession(t, server.DataDir, c)
 
 	for _, s := range []*session{running, finished, steered, cancelled} {
 		s.say(gated)
@@ -73,7 +73,7 @@ func TestSIGTERMDrains(t *testing.T) {
 	c, key := server.Tenant(t, client.NewTenant{Name: "acme"})
 	impatient, err := client.New(server.URL, key, client.WithRetry(0))
 	must(t, err)
-	s := newSession(t, server, c)
+	s := newSession(t, server.DataDir, c)
 	s.say(gated)
 	s.awaitGate()
 
@@ -93,7 +93,7 @@ func TestSIGTERMDrains(t *testing.T) {
 	server.Options.Flags = append(server.Options.Flags, "--drain-timeout", "50ms")
 	server.Restart(t)
 	s.wantSummary("real result")
-	slow := newSession(t, server, c)
+	slow := newSession(t, server.DataDir, c)
 	slow.say(gated)
 	slow.awaitGate()
 	if code := server.Terminate(); code != 0 {

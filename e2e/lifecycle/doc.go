@@ -1,3 +1,3 @@
 // Package lifecycle tests, through the real server, what becomes of hosted
-// sessions over time: in crashes, restarts, queues and old age.
+// sessions over time: in crashes, queues, moves, forks and old age.
 package lifecycle

@@ -27,35 +27,40 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// serve starts a server whose model runs each message as a script, and then
-// completes with that script's output.
-func serve(t *testing.T, flags ...string) *testbed.Server {
+// startModel starts a model that runs each message as a script, and completes with
+// that script's output, or with whatever Berth tells it.
+func startModel(t *testing.T) (url string) {
 	t.Helper()
 	model := fakemodel.StartFunc(func(r fakemodel.Request) fakemodel.Turn {
 		last := r.Messages[len(r.Messages)-1]
-		if last.Role == "user" {
+		if last.Role == "user" && !strings.HasPrefix(last.Content, "[") {
 			return fakemodel.Script(last.Content)
 		}
 		return fakemodel.Script("taskComplete(" + strconv.Quote(last.Content) + ")")
 	})
 	t.Cleanup(model.Close)
-	return testbed.Serve(t, testbed.ServeOptions{Flags: append(flags, "--base-url", model.URL(), "--pool", "1")})
+	return model.URL()
+}
+
+func serve(t *testing.T, flags ...string) *testbed.Server {
+	t.Helper()
+	return testbed.Serve(t, testbed.ServeOptions{Flags: append(flags, "--base-url", startModel(t), "--pool", "1")})
 }
 
 // A session is one under test.
 type session struct {
 	*testing.T
-	server *testbed.Server
+	data   string // the folder that the nodes keep their files under
 	client *client.Client
 	id     string
 	seen   uint64
 }
 
-func newSession(t *testing.T, server *testbed.Server, c *client.Client) *session {
+func newSession(t *testing.T, data string, c *client.Client) *session {
 	t.Helper()
 	created, err := c.CreateSession(t.Context(), client.NewSession{})
 	must(t, err)
-	return &session{T: t, server: server, client: c, id: created.ID}
+	return &session{T: t, data: data, client: c, id: created.ID}
 }
 
 func (s *session) own(script string) string { return strings.ReplaceAll(script, "ID", s.id) }
@@ -84,7 +89,7 @@ func (s *session) state() client.State {
 
 // workspace finds the host's folder of a session that has begun a gated script.
 func (s *session) workspace() (dir string) {
-	_ = filepath.WalkDir(s.server.DataDir, func(path string, _ fs.DirEntry, _ error) error {
+	_ = filepath.WalkDir(s.data, func(path string, _ fs.DirEntry, _ error) error {
 		if filepath.Base(path) == "runs-"+s.id {
 			dir = filepath.Dir(path)
 		}

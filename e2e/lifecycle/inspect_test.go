@@ -29,8 +29,8 @@ func readMetrics(t *testing.T, server *testbed.Server) map[string]float64 {
 	return metrics
 }
 
-// storedEvents counts the messages of a session's log in the server's own JetStream.
-func storedEvents(t *testing.T, server *testbed.Server, session string) uint64 {
+// dial connects to the server's own JetStream. The caller closes the connection.
+func dial(t *testing.T, server *testbed.Server) jetstream.JetStream {
 	t.Helper()
 	var dir string
 	_ = filepath.WalkDir(server.DataDir, func(path string, _ fs.DirEntry, _ error) error {
@@ -41,9 +41,29 @@ func storedEvents(t *testing.T, server *testbed.Server, session string) uint64 {
 	})
 	conn, err := embedded.DialStore(dir)
 	must(t, err)
-	defer conn.Close()
 	js, err := jetstream.New(conn)
 	must(t, err)
+	return js
+}
+
+// snapshotBytes is the size of the object stores.
+func snapshotBytes(t *testing.T, server *testbed.Server) (bytes uint64) {
+	t.Helper()
+	js := dial(t, server)
+	defer js.Conn().Close()
+	stores := js.ObjectStores(t.Context())
+	for status := range stores.Status() {
+		bytes += status.Size()
+	}
+	must(t, stores.Error())
+	return bytes
+}
+
+// storedEvents counts the messages of a session's log.
+func storedEvents(t *testing.T, server *testbed.Server, session string) uint64 {
+	t.Helper()
+	js := dial(t, server)
+	defer js.Conn().Close()
 	stream, err := js.Stream(t.Context(), "BERTH_EVENTS")
 	must(t, err)
 	subject := "berth.events." + session
