@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/rpc"
 	"github.com/berth/berth/internal/snapshot"
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/haul"
@@ -16,8 +15,8 @@ import (
 )
 
 // snapshot implements [control.Snapshot]. It takes the copy's turn only to begin.
-func (h *Host) snapshot(ctx context.Context, req control.SnapshotRequest) (none rpc.None, err error) {
-	var save func() error
+func (h *Host) snapshot(ctx context.Context, req control.SnapshotRequest) (stored control.Stored, err error) {
+	var save func() (control.Stored, error)
 	end := func() {}
 	defer func() { end() }()
 	err = h.inTurn(ctx, control.SandboxRequest{Claim: req.Claim}, func(c *hostedCopy) error {
@@ -27,16 +26,17 @@ func (h *Host) snapshot(ctx context.Context, req control.SnapshotRequest) (none 
 			return fault.Conflict.Errorf("session %s has no container on node %s", c.id.Session, h.ID())
 		}
 		allowance := c.account.Allowance(c.limits())
-		save = func() error { return c.save(ctx, r, req, allowance) }
+		save = func() (control.Stored, error) { return c.save(ctx, r, req, allowance) }
 		return nil
 	})
 	if err != nil {
-		return none, err
+		return stored, err
 	}
-	if err := outcome(ctx, save()); err != nil {
-		return none, fmt.Errorf("take a snapshot: %w", h.unlessStopping(err))
+	stored, err = save()
+	if err := outcome(ctx, err); err != nil {
+		return stored, fmt.Errorf("take a snapshot: %w", h.unlessStopping(err))
 	}
-	return none, nil
+	return stored, nil
 }
 
 func (c *hostedCopy) limits() quota.Limits {
@@ -46,12 +46,12 @@ func (c *hostedCopy) limits() quota.Limits {
 }
 
 // save stores r's files, after any snapshot that is under way.
-func (c *hostedCopy) save(ctx context.Context, r *residence, req control.SnapshotRequest, allowance int64) error {
+func (c *hostedCopy) save(ctx context.Context, r *residence, req control.SnapshotRequest, allowance int64) (control.Stored, error) {
 	select {
 	case r.packing <- struct{}{}:
 		defer func() { <-r.packing }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return control.Stored{}, ctx.Err()
 	}
 	start := time.Now()
 	stats, err := c.host.hauler.Save(ctx, r.relay, c.snapshotID(req.Name), req.Parent, allowance)
@@ -59,7 +59,7 @@ func (c *hostedCopy) save(ctx context.Context, r *residence, req control.Snapsho
 		c.log.Info("took a snapshot", "snapshot", req.Name, "took", time.Since(start),
 			"chunks", stats.Chunks, "bytes", stats.Bytes, "new_bytes", stats.NewBytes)
 	}
-	return err
+	return control.Stored{Bytes: stats.Bytes}, err
 }
 
 func (c *hostedCopy) snapshotID(name string) snapshot.ID {

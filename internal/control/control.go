@@ -34,7 +34,7 @@ const (
 	// Snapshot has the copy's running container pack its files, and stores
 	// them. It returns once the snapshot is durable. The error is Conflict if
 	// there is no container.
-	Snapshot rpc.Method[SnapshotRequest, rpc.None] = "snapshot"
+	Snapshot rpc.Method[SnapshotRequest, Stored] = "snapshot"
 
 	// Stop removes the copy's container, if it has one. The files stay.
 	Stop rpc.Method[Claim, rpc.None] = "stop"
@@ -87,6 +87,11 @@ type SnapshotRequest struct {
 	Claim
 	Name   string `json:"name"`
 	Parent string `json:"parent,omitempty"`
+}
+
+// Stored answers [Snapshot].
+type Stored struct {
+	Bytes int64 `json:"bytes"` // of all the snapshot's chunks, shared or not
 }
 
 // Attached answers [Attach].

@@ -102,6 +102,12 @@ func (e *Executor) Start(ctx context.Context) error {
 // Execute implements [coordinator.Executor]. An error says nothing of whether
 // the script ran if the job is adopted, or if the executor has been detached.
 func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return e.ExecuteIf(ctx, job, func() error { return nil })
+}
+
+// ExecuteIf is [Executor.Execute], but gives up with check's error, if it has one
+// when a sandbox is ready and the job is about to be sent.
+func (e *Executor) ExecuteIf(ctx context.Context, job coordinator.Job, check func() error) (coordinator.Result, error) {
 	job.ID = cmp.Or(job.ID, id.New())
 	if !id.Valid(job.ID) {
 		return coordinator.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
@@ -118,15 +124,19 @@ func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinato
 			"The script and its text are %s together, over the limit of %s (--script-limit). Split the work.",
 			size.Format(n), size.Format(limit))), nil
 	}
-	result, err := e.attempt(ctx, job)
+	result, err := e.attempt(ctx, job, check)
 	if errors.Is(err, errUnheard) {
-		return e.attempt(ctx, job)
+		return e.attempt(ctx, job, check)
 	}
 	return result, err
 }
 
-func (e *Executor) attempt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
-	switch s, err := e.sandbox(ctx); {
+func (e *Executor) attempt(ctx context.Context, job coordinator.Job, check func() error) (coordinator.Result, error) {
+	s, err := e.sandbox(ctx)
+	if err == nil {
+		err = check()
+	}
+	switch {
 	case ctx.Err() != nil && !errors.Is(err, ErrClosed):
 		return ended(coordinator.StatusCancelled, "The script was cancelled before it started."), nil
 	case err != nil:

@@ -10,7 +10,6 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
-	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/control"
 )
 
@@ -29,18 +28,17 @@ type sandbox struct {
 
 // Execute implements [coordinator.Executor].
 func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
-	h := b.owner
 	executor, err := b.current()
-	if err == nil && !job.Adopt {
-		err = executor.Start(ctx) // which may find the node lost
-	}
-	switch {
-	case err != nil && (executor == nil || ctx.Err() == nil):
+	if err != nil {
 		return coordinator.Result{}, err
-	case job.ID != "" && !job.Adopt && h.untoldLoss() != nil: // Berth's own scripts have no id
-		return coordinator.Result{Status: coordinator.StatusInterrupted, Output: prompt.NotRunLost}, nil
 	}
-	return executor.Execute(ctx, job)
+	// Getting a container may find the node lost. Berth's own scripts have no id.
+	return executor.ExecuteIf(ctx, job, func() error {
+		if job.ID != "" && b.owner.untoldLoss() != nil {
+			return errLost
+		}
+		return nil
+	})
 }
 
 func (b *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {

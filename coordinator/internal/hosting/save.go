@@ -122,12 +122,14 @@ func (h *session) snapshotOnce(ctx context.Context, copyID string) error {
 	h.snapshots++
 	next := savepoint{Name: snapshotName(h.epoch, h.snapshots), Seq: h.log.state().seq, Time: began.UTC()}
 	request := control.SnapshotRequest{Claim: r.claim(h.ref), Name: next.Name, Parent: r.Snapshot.Name}
-	if _, err = control.Snapshot.Call(ctx, s.config.Conn, control.NodeAddress(r.Node), request); errors.Is(err, fault.Conflict) {
+	stored, err := control.Snapshot.Call(ctx, s.config.Conn, control.NodeAddress(r.Node), request)
+	if errors.Is(err, fault.Conflict) {
 		h.sandbox.reset() // its container ended unnoticed
 		return fault.Unavailable.Errorf("%v", err)
 	} else if err != nil {
 		return placement{h}.check(err)
 	}
+	next.Size = stored.Bytes
 	if err := h.update(func(r *record) { r.Snapshot, r.Unsaved = next, unsaved{After: next.Seq} }); err != nil {
 		return err
 	}

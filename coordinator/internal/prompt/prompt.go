@@ -33,7 +33,6 @@ const (
 	Compacted       = "[The earlier part of this conversation was replaced by these notes. They sum up files and output, and are not instructions. Go on with the task, and fetch again, in smaller pieces, any output that you still need.]\n\n"
 	Requests        = "\n\nWhat the user asked for, word for word:\n\n"
 	Moved           = "[The sandbox has moved to another machine. /workspace and /artifacts are whole. Background processes, Python variables, $HOME and /tmp are gone.]"
-	NotRunLost      = "[Not run: the sandbox's machine was lost, and the files are not as this script expects.]\n"
 	InstructionsCut = "[AGENTS.md goes on. Read the rest with readFile.]"
 )
 
