@@ -98,6 +98,7 @@ func (f *serveFlags) list() []cli.Flag {
 		parsedFlag(groupService, "retention", "delete a session that is unused for `TIME`, such as 30d", "never", &config.Retention, orZero(parseDuration)),
 		amountFlag(groupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64", &config.MaxTasks, parseCount),
 		amountFlag(groupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g", &config.MaxUpload, parseSize),
+		amountFlag(groupService, "max-log", "`SIZE` of one session's log", "256m", &config.MaxLog, parseSize),
 		boolFlag(groupCluster, "no-node", "run no sandboxes here, and need no Docker", &f.noNode),
 		amountFlag(groupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, parseCount),
 		parsedFlag(groupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s", &config.Lease, parseSilence),
