@@ -177,6 +177,6 @@ func TestInputStaysAtTheFoot(t *testing.T) {
 
 func TestALostWorkspaceIsTold(t *testing.T) {
 	var b strings.Builder
-	play(t, New(Options{Progress: &b}), &c.WorkspaceLost{Text: "Two scripts are undone."})
-	expect(t, b.String(), "  ! Workspace lost: Two scripts are undone.\n")
+	play(t, New(Options{Progress: &b}), &c.WorkspaceLost{Text: "[The machine was lost.\n- f()]"})
+	expect(t, b.String(), "  ! The machine was lost.\n    - f()\n")
 }

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/bus"
@@ -27,7 +28,7 @@ func remarkOn(event coordinator.Event) (remark, bool) {
 	case *coordinator.Warning:
 		return remark{yellow, "!", e.Text}, true
 	case *coordinator.WorkspaceLost:
-		return remark{red, "!", "Workspace lost: " + e.Text}, true
+		return remark{red, "!", strings.Trim(e.Text, "[]")}, true
 	case *coordinator.Egress:
 		return remark{yellow, "⊘", fmt.Sprintf("Network: %s, %s", e.Host, e.Verdict)}, e.Verdict != bus.VerdictAllowed
 	case *coordinator.Compaction:

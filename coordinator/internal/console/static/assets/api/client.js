@@ -87,6 +87,19 @@ export class Client {
 
   /**
    * @param {string} id
+   * @returns {Promise<Session>} the new session
+   */
+  fork(id) {
+    return this.#json("POST", route`sessions/${id}/fork`);
+  }
+
+  /** @param {string} id */
+  async hibernate(id) {
+    await this.#send("POST", route`sessions/${id}/hibernate`);
+  }
+
+  /**
+   * @param {string} id
    * @param {string} text
    */
   async message(id, text) {

@@ -4,9 +4,10 @@
 /**
  * @typedef {object} Session
  * @property {string} id
- * @property {string} state "idle", "queued", "running", or one that is added later
+ * @property {string} state "idle", "queued", "running", "hibernated", or one that is added later
  * @property {string} title
  * @property {string} [last_status]
+ * @property {string} [parent] the session that it was forked from
  * @property {string} model
  * @property {string} image
  * @property {string[] | null} allow_hosts
@@ -66,7 +67,7 @@
  * @typedef {{time: string, agent: number, seq?: number} & (
  *   | {type: "task.start"}
  *   | {type: "task.finished" | "subagent.complete"} & Ending
- *   | {type: "user.message" | "agent.message" | "nudge" | "warning", text: string}
+ *   | {type: "user.message" | "agent.message" | "nudge" | "warning" | "workspace.lost", text: string}
  *   | {type: "reasoning.delta" | "text.delta" | "script.delta", text: string}
  *   | {type: "model.turn", message: {reasoning?: string}}
  *   | {type: "usage"} & Tokens

@@ -19,6 +19,9 @@ export function noteOn(event) {
     }
     case "warning":
       return { tone: "warn", icon: "alert", text: event.text };
+    case "workspace.lost":
+      // The brackets tell the model that the user did not write this.
+      return { tone: "bad", icon: "alert", text: event.text.replace(/^\[|\]$/g, "") };
     case "call.refused":
       return { tone: "bad", icon: "close", text: `Call refused: ${event.error}` };
     case "nudge":
