@@ -47,6 +47,7 @@ func TestAPI(t *testing.T) {
 	t.Run("diff", server.testDiff)
 	t.Run("clone", server.testClone)
 	t.Run("idempotency", server.testIdempotency)
+	t.Run("hibernate and fork", server.testHibernateAndFork)
 	t.Run("bad requests", server.testBadRequests)
 	t.Run("bad files", server.testBadFiles)
 	t.Run("stalled clients", server.testStalledClients)
