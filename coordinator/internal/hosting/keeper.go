@@ -14,7 +14,14 @@ const moveRetry = 5 * time.Second
 // A keeper is a session's [coordinator.Keeper]. Its caller holds the turn.
 type keeper struct{ *session }
 
-func (k keeper) Save(ctx context.Context) error { return k.save(ctx) }
+// Save fails while a loss is untold, so that no task ends on work that is gone.
+func (k keeper) Save(ctx context.Context) error {
+	err := k.save(ctx)
+	if err == nil && k.untoldLoss() != nil {
+		return errLost
+	}
+	return err
+}
 
 // Check moves a task off a node that is leaving, and tells of that or of a loss.
 func (k keeper) Check(ctx context.Context) coordinator.Event {

@@ -21,6 +21,9 @@ type loss struct {
 	unsaved
 	Node string `json:"node"`
 	Seq  uint64 `json:"seq"` // the log's last event at the time
+
+	// Snapshot is the one that the session went back to. It may have another by the time the loss is told.
+	Snapshot savepoint `json:"snapshot,omitzero"`
 }
 
 // nodeLost reports whether a node has been silent for too long to wait for.
@@ -30,6 +33,13 @@ func (s *Service) nodeLost(node string) bool {
 	}
 	silence, _ := s.roster.Silence(node)
 	return silence >= s.config.NodeTimeout
+}
+
+// nodeHeard reports whether the session has a node that has been heard lately.
+func (h *session) nodeHeard() bool {
+	r, _ := h.record()
+	_, heard := h.service.roster.Nodes()[r.Node]
+	return heard
 }
 
 // abandon gives a copy up for good, unless that has been done. The session goes
@@ -45,9 +55,10 @@ func (h *session) abandon(copyID string) error {
 			return
 		}
 		if !r.safe() {
-			lost = &loss{r.Unsaved, r.Node, state.seq}
+			lost = &loss{r.Unsaved, r.Node, state.seq, r.Snapshot}
 			if earlier := r.Loss; earlier != nil && earlier.Seq >= state.lastLoss {
 				lost.unsaved = unsaved{earlier.After, append(earlier.Uploads, lost.Uploads...), earlier.More + lost.More}
+				lost.Snapshot = earlier.Snapshot
 			}
 			r.Loss, r.Unsaved = lost, unsaved{After: state.seq}
 		}
@@ -83,11 +94,10 @@ func (h *session) reportLoss(ctx context.Context) error {
 
 // describe works out from the log what a loss took.
 func (h *session) describe(l *loss) (*coordinator.WorkspaceLost, error) {
-	r, _ := h.record()
 	event := &coordinator.WorkspaceLost{
-		Node: l.Node, Snapshot: r.Snapshot.Seq, Jobs: []string{}, Uploads: append([]string{}, l.Uploads...), More: l.More,
+		Node: l.Node, Snapshot: l.Snapshot.Seq, Jobs: []string{}, Uploads: append([]string{}, l.Uploads...), More: l.More,
 	}
-	told := prompt.Loss{Snapshot: r.Snapshot.Name != "", Time: r.Snapshot.Time, Uploads: l.Uploads, More: l.More}
+	told := prompt.Loss{Snapshot: l.Snapshot.Name != "", Time: l.Snapshot.Time, Uploads: l.Uploads, More: l.More}
 	for reader := h.service.events.Read(h.ref.Session, l.After); reader.After() < l.Seq; {
 		entry, _, err := reader.Next(h.life)
 		if err != nil {

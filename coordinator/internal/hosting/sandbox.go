@@ -2,16 +2,21 @@ package hosting
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
 )
+
+const notRunLost = "[Not run: the sandbox's machine was lost, and the files are not as this script expects.]\n"
 
 // A sandbox is an owner's [coordinator.Executor]. It gets a container when it
 // first needs one.
@@ -26,8 +31,22 @@ type sandbox struct {
 	detached bool
 }
 
-// Execute implements [coordinator.Executor].
+// Execute implements [coordinator.Executor]. An error would fail the task, so a
+// node that goes away before the job is sent is waited for, or replaced.
 func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	h := b.owner
+	for deadline := time.Now().Add(h.service.config.NodeTimeout + nodePatience); ; {
+		result, err := b.attempt(ctx, job)
+		if errors.Is(err, errLost) {
+			return coordinator.Result{Status: coordinator.StatusInterrupted, Output: notRunLost}, nil
+		}
+		if !errors.Is(err, fault.Unavailable) || h.nodeHeard() || time.Now().After(deadline) || sleep(ctx, nodeRetry) != nil {
+			return result, err
+		}
+	}
+}
+
+func (b *sandbox) attempt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	executor, err := b.current()
 	if err != nil {
 		return coordinator.Result{}, err
