@@ -40,7 +40,7 @@ func TestAShortRunBreaksNoRule(t *testing.T) {
 	t.Parallel()
 	const seed = 1
 	for _, v := range try(t, trial{
-		program: testbed.Coordinator(t), seed: seed, servers: 3, sessions: 6,
+		program: testbed.Coordinator(t), seed: seed, servers: 3, sessions: 6, grace: patience,
 		schedule: drawSchedule(seed, shortLease, shortNodeTimeout, 1),
 	}) {
 		t.Error(v)
@@ -59,13 +59,11 @@ func TestTheCheckerNoticesWhenFencingIsOff(t *testing.T) {
 	violations := try(t, trial{
 		program: testbed.Build(t, "coordinator-unfenced", "cmd/coordinator", "-tags", "berth_unfenced"),
 		seed:    1, servers: 1, sessions: 6, schedule: schedule{cuts},
+		grace: time.Second, // a session with two owners may never finish
 	})
-	for _, v := range violations {
-		t.Log(v)
-	}
 	for _, want := range []rule{oneWriter, noGap} {
 		if !slices.ContainsFunc(violations, func(v violation) bool { return v.rule == want }) {
-			t.Errorf("the checker found no breach of %q", want)
+			t.Errorf("the checker found no breach of %q, only %v", want, violations)
 		}
 	}
 }

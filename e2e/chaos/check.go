@@ -161,6 +161,9 @@ func checkTasks(a *account, broken verdict) {
 	if open != 0 {
 		broken(tasksEnd, "the task of event %d is still open", open)
 	}
+	for _, text := range a.Unended {
+		broken(tasksEnd, "the stream never showed the end of %q", text)
+	}
 }
 
 // checkRuns holds the witness's count against the logs' intents.

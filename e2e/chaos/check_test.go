@@ -89,6 +89,7 @@ func TestEveryRuleCanFail(t *testing.T) {
 		{"hibernated work is lost", func(_ *history, a *account) { a.Hibernations = []uint64{6} }, []rule{filesAgree}},
 		{"a sound script failed", func(_ *history, a *account) { a.Stored[9] = result(10, "c", coordinator.StatusError, "") }, []rule{filesAgree}},
 		{"a task is open", add(&coordinator.TaskStart{Header: at(14)}), []rule{tasksEnd}},
+		{"a task hung", func(_ *history, a *account) { a.Unended = []string{"one"} }, []rule{tasksEnd}},
 		{"a task ends twice", add(&coordinator.TaskFinished{Header: at(14)}), []rule{tasksEnd}},
 		{"a container is left", func(h *history, _ *account) { h.Containers = []cluster.Container{{ID: "c"}} }, []rule{noContainer}},
 		{"a process crashed", func(h *history, _ *account) { h.Crashed = []string{"node-1"} }, []rule{noCrash}},

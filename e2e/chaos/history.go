@@ -33,6 +33,7 @@ type account struct {
 	Followed     []coordinator.Event
 	Answers      []coordinator.Event // of execute
 	Hibernations []uint64            // the last event before each was acknowledged
+	Unended      []string            // messages whose tasks it was still waiting for in the end
 	Failures     []string
 
 	// The log in the end, as the API serves it and as JetStream has it. The API
@@ -47,8 +48,7 @@ type message struct {
 	Acknowledged bool
 }
 
-// gather adds the logs, and then takes the cluster down in good order to see what it leaves.
-func (h *history) gather(ctx context.Context, c *cluster.Cluster, tenant *client.Client) error {
+func (h *history) readLogs(ctx context.Context, c *cluster.Cluster, tenant *client.Client) error {
 	conn, err := nats.Connect(c.Servers[0].URL)
 	if err != nil {
 		return err
@@ -69,17 +69,21 @@ func (h *history) gather(ctx context.Context, c *cluster.Cluster, tenant *client
 			if a.Served, err = readEvents(ctx, tenant, a.Session, 0); err == nil {
 				err = a.readStored(ctx, stream)
 			}
-			if err == nil {
-				err = tenant.DeleteSession(ctx, a.Session)
-			}
 			if err != nil {
 				return fmt.Errorf("session %s: %w", a.Session, err)
 			}
 			return nil
 		})
 	}
-	if err := sessions.Wait(); err != nil {
-		return err
+	return sessions.Wait()
+}
+
+// windDown takes the cluster down in good order, to see what it leaves.
+func (h *history) windDown(ctx context.Context, c *cluster.Cluster, tenant *client.Client) (err error) {
+	for _, a := range h.Accounts {
+		if err := tenant.DeleteSession(ctx, a.Session); err != nil {
+			return fmt.Errorf("delete session %s: %w", a.Session, err)
+		}
 	}
 	h.Crashed = append(h.Crashed, ended(c.Processes())...)
 	h.Containers, err = leftovers(ctx, c)

@@ -23,14 +23,15 @@ func main() {
 }
 
 func chaos() error {
-	t := trial{out: os.Stdout, servers: 3}
+	t := trial{out: os.Stdout, servers: 3, grace: patience}
 	flag.Uint64Var(&t.seed, "seed", rand.Uint64N(1e6), "draw the faults and the work from `N`")
 	flag.IntVar(&t.sessions, "sessions", 30, "run `N` sessions")
 	flag.DurationVar(&t.lease, "lease", 8*time.Second, "the coordinators' --lease")
 	flag.DurationVar(&t.nodeTimeout, "node-timeout", 30*time.Second, "the coordinators' --node-timeout")
+	keep := flag.Bool("keep", false, "keep the logs even if no rule is broken")
 	flag.Parse()
 	if flag.NArg() != 1 || t.sessions < 1 {
-		return errors.New("usage: chaos [-seed N] [-sessions N] [-lease TIME] [-node-timeout TIME] COORDINATOR")
+		return errors.New("usage: chaos [-seed N] [-sessions N] [-lease TIME] [-node-timeout TIME] [-keep] COORDINATOR")
 	}
 	t.program = flag.Arg(0)
 	t.schedule = drawSchedule(t.seed, t.lease, t.nodeTimeout, 2)
@@ -54,6 +55,10 @@ func chaos() error {
 		return fmt.Errorf("seed %d: %w; the logs are in %s", t.seed, err, t.evidence)
 	default:
 		fmt.Printf("Seed %d passed: %s.\n", t.seed, allRules())
+	}
+	if *keep {
+		fmt.Printf("The logs are in %s.\n", t.evidence)
+		return err
 	}
 	return errors.Join(err, os.RemoveAll(t.evidence))
 }

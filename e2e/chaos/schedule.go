@@ -65,7 +65,7 @@ func drawSchedule(seed uint64, lease, nodeTimeout time.Duration, rounds int) sch
 		processes  int
 		long, calm time.Duration
 	}{
-		{nodeRole, 2, nodeTimeout + lease/2, lease / 2},
+		{nodeRole, 2, nodeTimeout + lease/2, nodeTimeout / 2},
 		{coordinatorRole, 2, 2 * lease, lease / 2},
 		{natsRole, 3, lease, 2 * lease}, // so that some takeovers have NATS whole
 	} {

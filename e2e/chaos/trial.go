@@ -23,7 +23,7 @@ const (
 	pool = 1
 
 	// answerTimeout is when a client tries the other coordinator, and patience
-	// when it gives up. Users also have that long to finish after the last fault.
+	// when it gives up.
 	answerTimeout = 5 * time.Second
 	patience      = 2 * time.Minute
 )
@@ -35,6 +35,7 @@ type trial struct {
 	servers, sessions  int
 	lease, nodeTimeout time.Duration
 	schedule           schedule
+	grace              time.Duration // for users to finish after the last fault
 
 	out      io.Writer // for progress and the summary
 	evidence string    // the folder that gets the logs and the history
@@ -81,12 +82,16 @@ func (t *trial) run(ctx context.Context) (_ []violation, err error) {
 		return nil, err
 	}
 	t.say("the work is done")
-	if err := h.gather(ctx, c, tenant); err != nil {
+	if err := h.readLogs(ctx, c, tenant); err != nil {
 		return nil, err
 	}
 	h.Runs = w.counts()
 	summarize(t.out, &h, blows, c.Coordinators)
-	return check(&h), nil
+	if broken := check(&h); len(broken) > 0 {
+		return broken, nil
+	}
+	err = h.windDown(ctx, c, tenant)
+	return check(&h), err
 }
 
 // exercise has users work until the schedule is through, and adds their accounts to h.
@@ -122,7 +127,7 @@ func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client
 		h.Crashed = append(h.Crashed, b.crashed...)
 	}
 	close(stop)
-	defer time.AfterFunc(patience, cancel).Stop() // the checker tells what is unfinished
+	defer time.AfterFunc(t.grace, cancel).Stop() // the checker tells what is unfinished
 	workers.Wait()
 	return blows, nil
 }

@@ -11,8 +11,9 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
-	"github.com/berth/berth/e2e/internal/cluster"
 )
+
+const pollInterval = 50 * time.Millisecond
 
 // A user works in one session, and notes all that the service acknowledges.
 type user struct {
@@ -33,7 +34,7 @@ type progress struct {
 
 // follow notes the session's stored events until ctx ends.
 func (u *user) follow(ctx context.Context) {
-	for after := uint64(0); sleep(ctx, 100*time.Millisecond) == nil; {
+	for after := uint64(0); sleep(ctx, pollInterval) == nil; {
 		for event, err := range u.client.Follow(ctx, u.Session, after) {
 			if ctx.Err() == nil && !u.failed("follow", err) && event.Head().Seq > 0 {
 				after = event.Head().Seq
@@ -96,10 +97,12 @@ func (u *user) task(ctx context.Context, messages int) {
 			last = text
 		}
 	}
-	u.failed("task", cluster.Await(ctx, "the task has ended", func() (ended bool, _ error) {
-		u.note(func() { ended = last == "" || u.followed == progress{lastMessage: last} })
-		return ended, nil
-	}))
+	for ended := last == ""; !ended; u.note(func() { ended = u.followed == progress{lastMessage: last} }) {
+		if sleep(ctx, pollInterval) != nil {
+			u.note(func() { u.Unended = append(u.Unended, last) })
+			return
+		}
+	}
 }
 
 // execute reports whether its script succeeded.
