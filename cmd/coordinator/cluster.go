@@ -79,9 +79,6 @@ func checkCluster(c *cli.Context) error {
 
 // drainNode has the coordinators move the node's sessions elsewhere, until ctx ends.
 func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error {
-	if ctx.Err() != nil { // --drain-timeout 0 asks for a quick restart
-		return nil
-	}
 	if err := host.Drain(ctx); err != nil {
 		return exitError{exitFailed, fmt.Errorf("--drain-timeout has passed: %w", err)}
 	}

@@ -78,6 +78,9 @@ func (f *nodeCommandFlags) run(c *cli.Context) (err error) {
 	case <-c.Done():
 	}
 
+	if f.drainTimeout == 0 { // a quick restart
+		return nil
+	}
 	s.log.Info("draining", "timeout", f.drainTimeout.String())
 	draining, cancel := context.WithTimeout(context.WithoutCancel(c.Context), f.drainTimeout)
 	defer cancel()

@@ -89,7 +89,7 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 	return f.serve(c.Context, s, web, listener, func(ctx context.Context) error {
 		// The node goes first, since moving its sessions may take this coordinator.
 		defer srv.Drain(ctx)
-		if member == nil {
+		if member == nil || f.drainTimeout == 0 {
 			return nil
 		}
 		return drainNode(ctx, member, s.log)

@@ -80,7 +80,7 @@ func (d *Dialer) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 	conn, err := nats.Connect(strings.Join(d.urls, ","), slices.Concat(d.options, persistence(), d.reports(log), []nats.Option{
 		nats.Name(name),
 		nats.ConnectHandler(func(*nats.Conn) { offer(outcome, nil) }),
-		nats.ReconnectErrHandler(func(conn *nats.Conn, err error) {
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
 			if refusal := asRefusal(err); refusal == nil || !offer(outcome, refusal) {
 				waiting(err)
 			}
