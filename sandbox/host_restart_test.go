@@ -52,6 +52,7 @@ func (s *service) spawn() (kill func()) {
 	_, err := cmd.StdinPipe()
 	must(s.tb, err)
 	must(s.tb, cmd.Start())
+	s.process = cmd.Process
 	kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() } // either fails if it is done
 	s.tb.Cleanup(kill)
 	s.await("the pool is full", func(n control.NodeStatus) bool { return n.Warm == 1 })

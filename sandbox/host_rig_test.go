@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -32,6 +33,7 @@ type service struct {
 	storeDir string
 	conn     *nats.Conn
 	opts     sandbox.HostOptions
+	process  *os.Process // the node's, if it was spawned
 
 	mu   sync.Mutex
 	beat control.Member // the node's last

@@ -79,6 +79,7 @@ func TestASnapshotBringsASessionsFilesBack(t *testing.T) {
 	must(t, first.snapshot(1))
 	must(t, first.snapshot(1))
 	a.expect(inventory, want)
+	a.expect(`while grep -qa 'snapsho[t].pack' /proc/[0-9]*/cmdline; do sleep .01; done`, "")
 
 	// No coordinator need be in touch with the runner.
 	must(t, host.Close())

@@ -83,7 +83,7 @@ func (c *hostedCopy) survivor(ctx context.Context) (*residence, error) {
 func (c *hostedCopy) create(ctx context.Context, spec control.Container) (*guest, error) {
 	g, account, err := c.vacancy(ctx, spec)
 	if err == nil {
-		c.establish(g, account, disk.Usage{})
+		c.establish(g, account, disk.Usage{}, "")
 	}
 	return g, err
 }
@@ -100,10 +100,11 @@ func (c *hostedCopy) vacancy(ctx context.Context, spec control.Container) (g *gu
 }
 
 // establish makes the copy exist, with g's folder.
-func (c *hostedCopy) establish(g *guest, account *quota.Account, used disk.Usage) {
+func (c *hostedCopy) establish(g *guest, account *quota.Account, used disk.Usage, unsynced string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.record.Folder, c.record.Used, c.account = g.folder, used, account
+	c.record.Folder, c.record.Used, c.record.Unsynced = g.folder, used, unsynced
+	c.account = account
 }
 
 // restart starts a container on the copy's files. What they hold by then is

@@ -42,6 +42,13 @@ func (h *Host) restore(ctx context.Context) error {
 
 	named := map[string]bool{}
 	for _, record := range records {
+		if record.Unsynced != "" && record.Unsynced != state.Boot() {
+			h.log.Warn("dropped a session's files, as the machine stopped soon after they were restored", "session", record.Copy.Session)
+			if err := h.dir.MarkPurged(record.Copy.ID); err != nil {
+				return err
+			}
+			continue
+		}
 		named[record.Folder] = true
 		h.restoreCopy(record, alive[record.Container.Gate])
 	}
@@ -104,7 +111,8 @@ func (c *hostedCopy) adopt(container string, record state.Record) error {
 	return nil
 }
 
-// keepSwept removes what a crash or a failed removal has left, until the host closes.
+// keepSwept removes what a crash or a failed removal has left, and syncs what
+// has been restored, until the host closes.
 func (h *Host) keepSwept() {
 	for {
 		listing, cancel := context.WithTimeout(h.ctx, dockerTimeout)
@@ -116,6 +124,9 @@ func (h *Host) keepSwept() {
 		}
 		if !pause(h.ctx, sweepInterval, nil) {
 			return
+		}
+		if err := h.syncRestored(); err != nil {
+			h.log.Warn("restored files can't be synced", "error", err)
 		}
 	}
 }

@@ -1,9 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/control"
@@ -12,6 +13,7 @@ import (
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/haul"
 	"github.com/berth/berth/sandbox/internal/quota"
+	"github.com/berth/berth/sandbox/internal/state"
 )
 
 // snapshot implements [control.Snapshot]. It takes the copy's turn only to begin.
@@ -66,8 +68,8 @@ func (c *hostedCopy) snapshotID(name string) snapshot.ID {
 	return snapshot.ID{Tenant: c.id.Tenant, Session: c.id.Session, Name: name}
 }
 
-// recreate makes the copy from a snapshot. Until its files are whole and on
-// disk the copy does not exist, so whatever a crash leaves is a stray.
+// recreate makes the copy from a snapshot. Until its files are whole the
+// copy does not exist, so whatever a crash leaves is a stray.
 func (c *hostedCopy) recreate(ctx context.Context, spec control.Container, epoch uint64, name string) (_ *guest, err error) {
 	ctx, end := c.beginErrand(ctx, epoch)
 	defer end()
@@ -86,7 +88,7 @@ func (c *hostedCopy) recreate(ctx context.Context, spec control.Container, epoch
 	if err != nil {
 		return nil, err
 	}
-	used, err := h.fill(ctx, g, account, load)
+	used, err := fill(ctx, g, account, load)
 	if err != nil {
 		account.Close()
 		if err := h.fleet.discard(g); err != nil {
@@ -94,26 +96,47 @@ func (c *hostedCopy) recreate(ctx context.Context, spec control.Container, epoch
 		}
 		return nil, err
 	}
-	c.establish(g, account, used)
+	c.establish(g, account, used, state.Boot())
 	c.log.Info("restored a snapshot", "snapshot", name, "took", time.Since(start))
 	return g, nil
 }
 
 // fill unpacks load in g, and returns what that takes. It is what the session
 // then must not add to, if it is over a limit.
-func (h *Host) fill(ctx context.Context, g *guest, account *quota.Account, load *haul.Load) (disk.Usage, error) {
+func fill(ctx context.Context, g *guest, account *quota.Account, load *haul.Load) (disk.Usage, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	account.Watch(g.container, quota.Limits{Disk: load.Disk()}, func(reason string) {
 		cancel(fault.Exhausted.Errorf("the sandbox was stopped, as %s", reason))
 	})
-	err := load.Unpack(ctx, g.relay)
+	err := outcome(ctx, load.Unpack(ctx, g.relay))
 	account.Unwatch()
 	if err != nil {
 		return disk.Usage{}, err
 	}
-	synced := make(chan error, 1)
-	go func() { synced <- disk.Sync(h.dir.Path()) }()
 	used, err := account.Settle(ctx)
-	return used, outcome(ctx, cmp.Or(<-synced, err))
+	return used, outcome(ctx, err)
+}
+
+// syncRestored has restored files written to the disk, and records that they are.
+func (h *Host) syncRestored() error {
+	copies := slices.DeleteFunc(h.listCopies(), func(c *hostedCopy) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.record.Unsynced == ""
+	})
+	if len(copies) == 0 {
+		return nil
+	}
+	err := disk.Sync(h.dir.Path())
+	if err != nil {
+		return err
+	}
+	for _, c := range copies {
+		c.mu.Lock()
+		c.record.Unsynced = ""
+		err = errors.Join(err, c.saveLocked())
+		c.mu.Unlock()
+	}
+	return err
 }

@@ -3,7 +3,6 @@ package pack
 import (
 	"bytes"
 	"os"
-	"path/filepath"
 	"strconv"
 	"time"
 
@@ -56,9 +55,9 @@ type quiet struct {
 
 func newQuiet() quiet {
 	q := quiet{since: fileClock(), mapped: map[uint64]bool{}}
-	lists, _ := filepath.Glob("/proc/[0-9]*/maps") // the pattern is valid
-	for _, list := range lists {
-		mappings, _ := os.ReadFile(list) // it has ended, or is the runner
+	processes, _ := os.ReadDir("/proc") // a part of the list is still of use
+	for _, process := range processes {
+		mappings, _ := os.ReadFile("/proc/" + process.Name() + "/maps") // it has ended, or is the runner, or no process
 		for line := range bytes.Lines(mappings) {
 			if !bytes.Contains(line, []byte("w-s ")) && !bytes.Contains(line, []byte("wxs ")) {
 				continue

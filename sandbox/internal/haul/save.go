@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A sandbox's files may have grown a little since they were measured.
+	// spareBytes covers what the format adds, and what a small limit lets slip.
 	spareBytes = 16 * size.MiB
 
 	// A snapshot may have a chunk for each bytesPerChunk, and spareChunks more.
@@ -21,7 +21,7 @@ const (
 )
 
 // roomFor returns what files that are within disk may take, stored or restored.
-func roomFor(disk int64) int64 { return disk + disk/4 + spareBytes }
+func roomFor(disk int64) int64 { return disk + spareBytes }
 
 // Save has the sandbox pack its files, which are within disk bytes, and returns
 // once the snapshot is durable. More than those could make is [fault.TooLarge].
@@ -91,5 +91,5 @@ func (l *line) collect(w *snapshot.Writer, disk int64) error {
 }
 
 func tooLarge(disk int64) error {
-	return fault.TooLarge.Errorf("the snapshot is larger than files within the limit of %s (--disk) can make it", size.Format(disk))
+	return fault.TooLarge.Errorf("the snapshot is over %s, or has too many chunks, for its session's limit (--disk)", size.Format(roomFor(disk)))
 }

@@ -114,8 +114,8 @@ func (a *Account) Settle(ctx context.Context) (disk.Usage, error) {
 	return used, nil
 }
 
-// Allowance returns the least limit, from limits.Disk up, that the folder was
-// within when it was last measured.
+// Allowance returns a limit that the folder is within, even if it is over its
+// own, has grown a little since it was measured, or moves to another file system.
 func (a *Account) Allowance(limits Limits) int64 {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
@@ -123,7 +123,7 @@ func (a *Account) Allowance(limits Limits) int64 {
 	if a.measured.Files > limits.files() {
 		allowance = max(allowance, a.measured.Files*bytesPerFile)
 	}
-	return allowance
+	return allowance + min(limits.Disk/4, math.MaxInt64-allowance)
 }
 
 // Close ends the account. Once it returns, the monitor leaves the folder alone.

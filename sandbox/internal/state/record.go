@@ -1,12 +1,14 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/bus"
@@ -33,6 +35,10 @@ type Record struct {
 	// Used is exact if there is no Container.
 	Used disk.Usage `json:"used"`
 
+	// Unsynced is the [Boot] in which the files were restored, until they are
+	// known to be on the disk. In another they can't be taken for whole.
+	Unsynced string `json:"unsynced,omitempty"`
+
 	Container Container `json:"container,omitzero"`
 
 	// Sandbox is the id that Container is attached to.
@@ -50,6 +56,12 @@ type Container struct {
 	// Authority signs its proxy's certificates. Nothing else trusts it.
 	Authority string `json:"authority"`
 }
+
+// Boot names this run of the machine, or where that is unknown, of the program.
+var Boot = sync.OnceValue(func() string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return cmp.Or(strings.TrimSpace(string(boot)), id.New())
+})
 
 type storedRecord struct {
 	versioned
