@@ -44,6 +44,11 @@ var (
 		Name: "python", Bare: []string{"code"},
 		Doc: "Runs a cell in a Jupyter kernel, whose state lasts between scripts until reset. Plots are shown to you.",
 	})
+	Search = declare[SearchArgs, string](Decl{
+		Name: "search", Bare: []string{"query"},
+		Doc: `Finds code by what it does, such as "where are retries scheduled?". Hits are headed path:start-end. ` +
+			"For exact text, use rg.",
+	})
 	Fetch = declare[FetchArgs, None](Decl{
 		Name: "fetch", Bare: []string{"url"},
 		Doc:       "Like commands, it reaches only the hosts that the user allows. No streams.",
@@ -82,6 +87,10 @@ var (
 
 	// Approve succeeds once the user allows a call.
 	Approve = declare[ApproveArgs, None](Decl{Name: "__approve", Side: InCoordinator})
+
+	// Embed turns texts into vectors for search. A job has it only if there is an
+	// embedder and search is allowed. It fails once it has waited long enough.
+	Embed = declare[EmbedArgs, Embeddings](Decl{Name: "__embed", Side: InCoordinator})
 
 	// MCP gives the server's answer as JSON.
 	MCP = declare[MCPArgs, string](Decl{Name: "__mcp"})

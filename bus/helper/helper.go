@@ -96,6 +96,7 @@ func schemaOf[T any]() (*jsonschema.Schema, error) {
 	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[json.RawMessage](): {},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[Vector]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[Resolution]():      enum(Apply, Discard),
 		reflect.TypeFor[CellAction]():      enum(EditCell, InsertCell, DeleteCell),
 		reflect.TypeFor[Redirect]():        enum(FollowRedirect, ManualRedirect, RefuseRedirect),

@@ -1,6 +1,6 @@
 // Package fakemodel owns a scripted stand-in for a model: a real HTTP server on
-// loopback that speaks Chat Completions and Responses. Tests and the demo run
-// against it.
+// loopback that speaks Chat Completions, Responses and Embeddings. Tests and the
+// demo run against it.
 package fakemodel
 
 import (
@@ -18,8 +18,9 @@ import (
 const (
 	maxRequest = 256 << 20
 
-	chatRoute      = "/v1/chat/completions"
-	responsesRoute = "/v1/responses"
+	chatRoute       = "/v1/chat/completions"
+	embeddingsRoute = "/v1/embeddings"
+	responsesRoute  = "/v1/responses"
 )
 
 // A Server plays a model. Like the real service, it answers 400 to a history in
@@ -34,6 +35,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	requests []Request
+	embedder Embedder
+	embedded []EmbeddingRequest
 }
 
 // Start answers request n with turn n, and those past the end with a 400.
@@ -65,6 +68,7 @@ func start(rules Service, choose func(Request) Turn) *Server {
 	for _, route := range rules.routes() {
 		mux.HandleFunc("POST "+route, s.complete)
 	}
+	mux.HandleFunc("POST "+embeddingsRoute, s.embed)
 	s.http = httptest.NewUnstartedServer(mux)
 	s.http.Config.BaseContext = func(net.Listener) context.Context { return ctx }
 	s.http.Start()
