@@ -1,5 +1,7 @@
 // Command runner is PID 1 of every Berth sandbox. The coordinator mounts it
 // into each container; it is not for running by hand.
+//
+//go:debug netdns=go
 package main
 
 import (
