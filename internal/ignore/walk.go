@@ -43,13 +43,23 @@ func IsGit(name string) bool { return strings.EqualFold(name, ".git") }
 // dir itself. Directories below dir that can't be read are passed over. An error
 // from visit ends the walk and is returned.
 func Walk(ctx context.Context, root, dir string, visit func(Entry) error) error {
-	w := walker{root: root, visit: func(e Entry) error {
+	return walker{root: root, visit: skipDirs(visit)}.start(ctx, dir)
+}
+
+// Trace is [Walk] from the root that calls consult with the relative path of
+// each directory and ignore file just before it tries to read it. While none of
+// those changes, another walk would visit the same paths.
+func Trace(ctx context.Context, root string, consult func(path string), visit func(Entry) error) error {
+	return walker{root: root, visit: skipDirs(visit), consult: consult}.start(ctx, ".")
+}
+
+func skipDirs(visit func(Entry) error) func(Entry) error {
+	return func(e Entry) error {
 		if e.IsDir() {
 			return nil
 		}
 		return visit(e)
-	}}
-	return w.start(ctx, dir)
+	}
 }
 
 // WalkAll is [Walk] from the root that also visits directories, each before its
@@ -59,9 +69,18 @@ func WalkAll(ctx context.Context, root string, visit func(Entry) error) error {
 }
 
 type walker struct {
-	root  string
-	visit func(Entry) error
-	all   bool
+	root    string
+	visit   func(Entry) error
+	consult func(path string) // may be nil
+	all     bool
+}
+
+// source returns the full name of something that the walk is about to read.
+func (w walker) source(rel string) string {
+	if w.consult != nil {
+		w.consult(rel)
+	}
+	return filepath.Join(w.root, rel)
 }
 
 // A directory is a listed directory, with what it inherits from those above.
@@ -85,7 +104,7 @@ func (w walker) start(ctx context.Context, dir string) error {
 		}
 	}
 	var err error
-	if d.entries, err = os.ReadDir(filepath.Join(w.root, dir)); err != nil {
+	if d.entries, err = os.ReadDir(w.source(dir)); err != nil {
 		return err
 	}
 	return w.walk(ctx, d)
@@ -113,7 +132,7 @@ func (w walker) walk(ctx context.Context, d directory) error {
 		child := directory{names: names, sets: d.sets, ignored: e.Ignored}
 		if e.IsDir() && !isGit {
 			var err error
-			child.entries, err = os.ReadDir(filepath.Join(w.root, e.Path))
+			child.entries, err = os.ReadDir(w.source(e.Path))
 			e.Unreadable = err != nil
 		}
 		if err := w.visit(e); err != nil {
@@ -130,7 +149,7 @@ func (w walker) walk(ctx context.Context, d directory) error {
 
 // addRules returns sets with the rules of one file of a directory, if it has any.
 func (w walker) addRules(sets []ruleSet, dir []string, rank int) []ruleSet {
-	rules := parseRules(readRuleFile(filepath.Join(w.root, path.Join(dir...), ruleFiles[rank])))
+	rules := parseRules(readRuleFile(w.source(path.Join(path.Join(dir...), ruleFiles[rank]))))
 	if len(rules) == 0 {
 		return sets
 	}
