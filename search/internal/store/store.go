@@ -1,0 +1,157 @@
+// Package store keeps the index in one SQLite file.
+//
+// Every write is a transaction that survives the death of the process. Nothing
+// is synced to disk, since all of it can be made again: what a power cut or
+// anything else spoils is noticed on reading, and reported as [ErrDamaged].
+package store
+
+import (
+	"database/sql"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"strings"
+)
+
+var (
+	//go:embed schema.sql
+	schema string
+	//go:embed queries.sql
+	queries string
+)
+
+// JournalSuffix ends the name of the file that SQLite keeps beside an open index.
+const JournalSuffix = "-journal"
+
+// options keep the file locked from the first transaction until it is closed.
+const options = "_locking_mode=EXCLUSIVE&_txlock=exclusive&_journal_mode=TRUNCATE&_synchronous=OFF&_busy_timeout=2000"
+
+// A Store is an open index file, which nothing else can open meanwhile. It is for one goroutine.
+type Store struct {
+	db         *sql.DB
+	statements map[string]*sql.Stmt // by their names in queries.sql
+}
+
+// Open opens or creates the file with an absolute name. One that was made with
+// another format is [ErrDamaged].
+func Open(file, format string) (*Store, error) {
+	db, err := sql.Open("sqlite3", (&url.URL{Scheme: "file", Path: file, RawQuery: options}).String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	s := &Store{db: db, statements: map[string]*sql.Stmt{}}
+	if err := s.start(file, format); err != nil {
+		return nil, errors.Join(explain(err), db.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) start(file, format string) error {
+	texts := map[string]string{}
+	for _, section := range strings.Split(queries, "-- name: ")[1:] {
+		name, text, _ := strings.Cut(section, "\n")
+		texts[name] = strings.TrimSpace(text)
+	}
+	// Connecting rolls back what a dead process left, which may empty the file.
+	if err := s.db.Ping(); err != nil {
+		return err
+	}
+	err := s.write(func(w *writer) {
+		var info fs.FileInfo
+		if info, w.err = os.Stat(file); w.err == nil && info.Size() == 0 {
+			_, w.err = w.tx.Exec(schema+texts["setFormat"], format)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for name, text := range texts {
+		if s.statements[name], err = s.db.Prepare(text); err != nil {
+			return err
+		}
+	}
+	var found string
+	if err := s.row("format", nil, &found); err != nil {
+		return err
+	} else if found != format {
+		return fmt.Errorf("%w: its format is %q, not %q", ErrDamaged, found, format)
+	}
+	return nil
+}
+
+// Close releases the file.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Remove deletes a closed index file.
+func Remove(file string) error {
+	for _, name := range []string{file + JournalSuffix, file} {
+		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// A writer runs the statements of a transaction until one fails.
+type writer struct {
+	store *Store
+	tx    *sql.Tx
+	bound map[string]*sql.Stmt
+	err   error
+}
+
+// exec runs a statement, and returns the id of the row that it added.
+func (w *writer) exec(name string, args ...any) (id int64) {
+	if w.err != nil {
+		return 0
+	}
+	if w.bound[name] == nil {
+		w.bound[name] = w.tx.Stmt(w.store.statements[name])
+	}
+	var result sql.Result
+	if result, w.err = w.bound[name].Exec(args...); w.err == nil {
+		id, w.err = result.LastInsertId()
+	}
+	return id
+}
+
+// write commits all that do writes, or none of it.
+func (s *Store) write(do func(*writer)) error {
+	tx, err := s.db.Begin()
+	if err != nil {
+		return explain(err)
+	}
+	w := writer{store: s, tx: tx, bound: map[string]*sql.Stmt{}}
+	if do(&w); w.err != nil {
+		_ = tx.Rollback() // it fails if SQLite has rolled back already
+		return explain(w.err)
+	}
+	return explain(tx.Commit())
+}
+
+// row reads a row that must exist.
+func (s *Store) row(name string, args []any, into ...any) error {
+	return explainRead(s.statements[name].QueryRow(args...).Scan(into...))
+}
+
+// rows reads each row of a query, and calls visit after each.
+func (s *Store) rows(name string, visit func() error, into ...any) error {
+	rows, err := s.statements[name].Query()
+	if err != nil {
+		return explain(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(into...); err != nil {
+			return explainRead(err)
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return explain(rows.Err())
+}
