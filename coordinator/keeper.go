@@ -3,6 +3,8 @@ package coordinator
 import (
 	"context"
 	"fmt"
+
+	"github.com/berth/berth/bus/helper"
 )
 
 // A Keeper looks after a workspace that is on a machine that may fail. An agent
@@ -12,8 +14,9 @@ type Keeper interface {
 	Save(ctx context.Context) error
 
 	// Check returns a [WorkspaceLost] or a [Nudge] for the log and the model, or
-	// nil. It is called before each of the main agent's turns.
-	Check(ctx context.Context) Event
+	// nil. It is called before each of the main agent's turns. If it moves the
+	// files to another sandbox, it calls leaving first.
+	Check(ctx context.Context, leaving func()) Event
 }
 
 // checkWorkspace records what the keeper has to tell, and reports whether files were lost.
@@ -21,12 +24,17 @@ func (t *task) checkWorkspace(ctx context.Context) (lost bool) {
 	if t.opts.Keeper == nil || t.number != mainAgent {
 		return false
 	}
-	news := t.opts.Keeper.Check(ctx)
+	// The mark stays behind with the sandbox, so what it shows is read now.
+	var changes helper.Changes
+	news := t.opts.Keeper.Check(ctx, func() { changes = t.listChanges(ctx) })
 	if news == nil {
 		return false
 	}
 	t.record(news)
-	if _, lost = news.(*WorkspaceLost); lost && t.marked {
+	if _, lost = news.(*WorkspaceLost); !lost {
+		t.carried = changes
+	}
+	if t.marked {
 		_ = t.mark(ctx) // the next script reports a missing sandbox
 	}
 	return lost

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/provider"
@@ -16,10 +17,11 @@ type team struct {
 	*Agent
 	out *recorder
 
-	instructions string        // AGENTS.md
-	marked       bool          // the workspace's state at the start is known
-	tokens       atomic.Int64  // used so far
-	places       chan struct{} // one for each subagent at work
+	instructions string         // AGENTS.md
+	marked       bool           // the workspace's state at the start is known
+	carried      helper.Changes // from before the workspace last moved
+	tokens       atomic.Int64   // used so far
+	places       chan struct{}  // one for each subagent at work
 }
 
 // A task is one agent's work on one call of Send, or of delegate. Only its own

@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
@@ -31,9 +29,6 @@ var (
 const (
 	maxInstructions = 64 * size.KiB
 	maxReport       = size.MiB
-
-	// changesTimeout bounds the look at the workspace after a cancel.
-	changesTimeout = 10 * time.Second
 )
 
 // inspectWorkspace reads AGENTS.md, and notes the state of the files.
@@ -63,31 +58,6 @@ func (t *task) mark(ctx context.Context) error {
 	t.marked = problem == "" && err == nil
 	t.warn(ctx, "The changed files can't be listed", problem)
 	return err
-}
-
-// reportChanges records what the task did to the files, even after a cancel.
-func (t *task) reportChanges(ctx context.Context) {
-	if !t.marked {
-		return
-	}
-	changes, problem, err := query[helper.Changes](ctx, t, changesScript, nil)
-	if ctx.Err() != nil && (problem != "" || err != nil) {
-		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), changesTimeout)
-		defer cancel()
-		changes, problem, err = query[helper.Changes](brief, t, changesScript, nil)
-	}
-	if err != nil {
-		problem = err.Error()
-	}
-	t.warn(context.WithoutCancel(ctx), "The changed files can't be listed", problem)
-	if len(changes.Files)+len(changes.Git) == 0 {
-		return
-	}
-	event := &FilesChanged{Files: []FileChange{}, More: changes.More, Git: changes.Git}
-	for _, change := range changes.Files {
-		event.Files = append(event.Files, FileChange(change))
-	}
-	t.record(event)
 }
 
 // warn records a problem, unless there is none or a cancel caused it.

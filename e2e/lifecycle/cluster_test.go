@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,10 +12,10 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-func startCluster(t *testing.T, coordinators int) (*cluster.Cluster, *client.Client, string) {
+func startCluster(t *testing.T, coordinators, capacity int) (*cluster.Cluster, *client.Client, string) {
 	t.Helper()
 	all := cluster.ForTest(t, cluster.Options{
-		Coordinators: coordinators, Nodes: 1, NodeFlags: []string{"--pool", "0"},
+		Coordinators: coordinators, Nodes: 1, NodeFlags: []string{"--pool", "0", "--capacity", strconv.Itoa(capacity)},
 		CoordinatorFlags: []string{"--base-url", startModel(t), "--lease", "3s", "--node-timeout", "5s"},
 	})
 	c, key, err := all.Tenant(t.Context(), client.NewTenant{Name: "acme"})
@@ -31,7 +32,7 @@ func (s *session) node() string {
 
 func TestPausedOwnerLosesItsTaskToAnother(t *testing.T) {
 	t.Parallel()
-	all, _, key := startCluster(t, 2)
+	all, _, key := startCluster(t, 2, 1)
 	first, second := all.Coordinators[0], all.Coordinators[1]
 	s := newSession(t, all.Dir, first.Client(key))
 	s.say(gated)
@@ -51,21 +52,31 @@ func TestPausedOwnerLosesItsTaskToAnother(t *testing.T) {
 		t.Errorf("the next task has %d results, want its own two", len(results))
 	}
 	s.wantOneRun()
+	// The node is full, with an idle container of the other coordinator's.
+	newSession(t, all.Dir, s.client).exec("return 1")
 }
 
 func TestSessionGoesOnWhenItsNodeIsLost(t *testing.T) {
 	t.Parallel()
-	all, c, _ := startCluster(t, 1)
+	all, c, _ := startCluster(t, 1, 4)
 	s, doomed := newSession(t, all.Dir, c), all.Nodes[0]
 	s.say(`await writeFile({path: "saved", content: "kept"})`)
 	s.wantSummary("")
 	s.say(`await writeFile({path: "unsaved", content: ""});` + gated)
 	s.awaitGate()
 	must(t, c.PutFile(t.Context(), s.id, "put.txt", strings.NewReader("uploaded")))
+	idle := newSession(t, all.Dir, c)
+	must(t, c.PutFile(t.Context(), idle.id, "idle.txt", strings.NewReader("uploaded")))
 	heir, err := all.AddNode(t.Context())
 	must(t, err)
 
 	doomed.Cut()
+	for event, err := range c.Follow(t.Context(), idle.id, 0) {
+		if l, ok := event.(*coordinator.WorkspaceLost); !ok || !slices.Equal(l.Uploads, []string{"idle.txt"}) {
+			t.Errorf("the idle session's first event is %+v (%v), want its loss", event, err)
+		}
+		break
+	}
 	events := s.wantSummary("writeFile({path: \"unsaved\"") // the model repeats what it was told
 	losses, cut := only[*coordinator.WorkspaceLost](events), only[*coordinator.ScriptResult](events)[0]
 	if len(losses) != 1 || cut.Status != coordinator.StatusInterrupted {
@@ -84,9 +95,14 @@ func TestSessionGoesOnWhenItsNodeIsLost(t *testing.T) {
 
 func TestNodeRestartsAndDrainsWithNoLoss(t *testing.T) {
 	t.Parallel()
-	all, c, _ := startCluster(t, 1)
+	all, c, _ := startCluster(t, 1, 4)
 	idle, working, leaving := newSession(t, all.Dir, c), newSession(t, all.Dir, c), all.Nodes[0]
 	idle.exec(`await writeFile({path: "note", content: "kept"})`)
+	banned, _, err := all.Tenant(t.Context(), client.NewTenant{Name: "banned"})
+	must(t, err)
+	newSession(t, all.Dir, banned).exec("return 1") // its image is then taken away, and it must move all the same
+	_, err = all.Client(all.AdminKey).UpdateTenant(t.Context(), "banned", client.TenantPatch{Images: &[]string{"other"}})
+	must(t, err)
 	working.say(gated)
 	working.awaitGate()
 	must(t, leaving.Restart(t.Context()))
@@ -100,6 +116,9 @@ func TestNodeRestartsAndDrainsWithNoLoss(t *testing.T) {
 	events := working.wantSummary("has moved")
 	if result := only[*coordinator.ScriptResult](events)[0]; result.Output != "real result\n" || len(only[*coordinator.WorkspaceLost](events)) > 0 {
 		t.Errorf("the script gave %+v, or work was lost", result)
+	}
+	if changed := only[*coordinator.FilesChanged](events); len(changed) != 1 || len(changed[0].Files) != 2 {
+		t.Errorf("the changes are %+v, want the two files from before the move", changed)
 	}
 	if code := <-exited; code != 0 {
 		t.Errorf("the node exited with %d", code)

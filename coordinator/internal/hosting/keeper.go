@@ -24,33 +24,48 @@ func (k keeper) Save(ctx context.Context) error {
 }
 
 // Check moves a task off a node that is leaving, and tells of that or of a loss.
-func (k keeper) Check(ctx context.Context) coordinator.Event {
+func (k keeper) Check(ctx context.Context, leaving func()) coordinator.Event {
 	var news coordinator.Event
-	r, _ := k.record()
-	if r.Running && k.service.nodeLeaving(r.Node) && len(k.service.nodesWithRoom(nil)) > 0 && k.move(ctx) {
-		news = &coordinator.Nudge{Text: prompt.Moved}
-	}
-	if loss := k.untoldLoss(); loss != nil {
-		event, err := k.describe(loss)
-		if err != nil {
-			k.letGo() // the next owner tells it
-			return nil
+	if r, _ := k.record(); r.Running && k.shouldMove(&r) && k.service.hasRoom() {
+		if leaving(); k.move(ctx) {
+			news = &coordinator.Nudge{Text: prompt.Moved}
 		}
-		news = event
 	}
-	if news != nil && r.Running {
-		k.awaitSandbox(ctx)
+	err := k.sandbox.dropIfLost()
+	if loss := k.untoldLoss(); err == nil && loss != nil {
+		news, err = k.describe(loss)
+	}
+	if err != nil {
+		k.letGo() // the next owner tells it
+		return nil
 	}
 	return news
 }
 
 func (s *Service) nodeLeaving(node string) bool { return node != "" && s.roster.Leaving(node) }
 
+// stranded reports whether a session's node is lost, and another could take it.
+// With no other, nothing is gained by giving up files that may yet come back.
+func (s *Service) stranded(r *record) bool {
+	return s.nodeLost(r.Node) && len(s.nodesWithRoom(nil)) > 0
+}
+
+// hasRoom reports whether some node can start a container at once.
+func (s *Service) hasRoom() bool {
+	for _, node := range s.roster.Nodes() {
+		if !node.Draining && node.Running < node.Capacity {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *session) shouldMove(r *record) bool {
+	return h.service.nodeLeaving(r.Node) && time.Since(h.moveFailed) >= moveRetry && !h.transferring()
+}
+
 // move takes the session off its node, and reports whether that worked.
 func (h *session) move(ctx context.Context) bool {
-	if time.Since(h.moveFailed) < moveRetry {
-		return false
-	}
 	err := h.leaveNode(ctx, func(*record) {})
 	if err != nil {
 		h.moveFailed = time.Now()
@@ -59,9 +74,9 @@ func (h *session) move(ctx context.Context) bool {
 	return err == nil
 }
 
-// needsCare reports whether an idle session has a loss to log or a node to leave.
+// needsCare reports whether an idle session has a node to leave or a loss to log.
 func (h *session) needsCare(r *record) bool {
-	return h.untoldLoss() != nil || h.service.nodeLeaving(r.Node) && time.Since(h.moveFailed) >= moveRetry
+	return h.untoldLoss() != nil || h.shouldMove(r) || h.service.stranded(r)
 }
 
 // care does what needsCare found.
@@ -70,8 +85,11 @@ func (h *session) care() error {
 		return err
 	}
 	defer func() { <-h.turn }()
-	if r, _ := h.record(); h.service.nodeLeaving(r.Node) {
+	if r, _ := h.record(); h.shouldMove(&r) {
 		h.move(h.life)
+	}
+	if err := h.sandbox.dropIfLost(); err != nil {
+		return err
 	}
 	return h.reportLoss(h.life)
 }

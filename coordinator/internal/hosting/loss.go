@@ -2,6 +2,7 @@ package hosting
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/berth/berth/coordinator"
@@ -98,32 +99,41 @@ func (h *session) describe(l *loss) (*coordinator.WorkspaceLost, error) {
 		Node: l.Node, Snapshot: l.Snapshot.Seq, Jobs: []string{}, Uploads: append([]string{}, l.Uploads...), More: l.More,
 	}
 	told := prompt.Loss{Snapshot: l.Snapshot.Name != "", Time: l.Snapshot.Time, Uploads: l.Uploads, More: l.More}
-	for reader := h.service.events.Read(h.ref.Session, l.After); reader.After() < l.Seq; {
+	scripts, err := h.lostScripts(l)
+	if err != nil {
+		return nil, err
+	}
+	for i, script := range scripts[:min(len(scripts), maxLostJobs)] {
+		if event.Jobs = append(event.Jobs, script.job); i < maxLostScripts {
+			told.Scripts = append(told.Scripts, script.excerpt)
+		}
+	}
+	event.More += len(scripts) - len(event.Jobs)
+	told.More += len(scripts) - len(told.Scripts)
+	event.Text = prompt.Lost(told)
+	return event, nil
+}
+
+type lostScript struct{ job, excerpt string }
+
+// lostScripts returns the scripts that a loss took, without those that it kept from running.
+func (h *session) lostScripts(l *loss) (scripts []lostScript, err error) {
+	for reader := h.service.events.Read(h.ref.Session, l.After); reader.After() < h.log.state().seq; {
 		entry, _, err := reader.Next(h.life)
 		if err != nil {
 			return nil, err
 		}
-		stored, err := coordinator.UnmarshalEvent(entry.JSON)
+		event, err := coordinator.UnmarshalEvent(entry.JSON)
 		if err != nil {
 			return nil, err
 		}
-		script, ok := stored.(*coordinator.ScriptStart)
-		if !ok {
-			continue
-		}
-		if len(event.Jobs) < maxLostJobs {
-			event.Jobs = append(event.Jobs, script.Job)
-		} else {
-			event.More++
-		}
-		if len(told.Scripts) < maxLostScripts {
-			told.Scripts = append(told.Scripts, excerpt(script.Script))
-		} else {
-			told.More++
+		if start, ok := event.(*coordinator.ScriptStart); ok && entry.Seq <= l.Seq {
+			scripts = append(scripts, lostScript{start.Job, excerpt(start.Script)})
+		} else if end, ok := event.(*coordinator.ScriptResult); ok && end.Status == coordinator.StatusInterrupted && end.Output == notRunLost {
+			scripts = slices.DeleteFunc(scripts, func(s lostScript) bool { return s.job == end.Job })
 		}
 	}
-	event.Text = prompt.Lost(told)
-	return event, nil
+	return scripts, nil
 }
 
 func excerpt(script string) string {

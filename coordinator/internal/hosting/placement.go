@@ -81,8 +81,6 @@ func (p placement) place(full map[string]bool) (record, error) {
 	}
 	nodes := h.service.nodesWithRoom(full)
 	switch {
-	case r.Saved:
-		return r, h.update(func(stored *record) { stored.Saved = false })
 	case r.Made || slices.Contains(nodes, r.Node):
 		return r, nil
 	case len(nodes) == 0:
@@ -107,7 +105,7 @@ func (s *Service) nodesWithRoom(full map[string]bool) []string {
 
 func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID) (control.Attached, error) {
 	h := p.owner
-	spec, err := h.spec()
+	spec, _, err := h.spec()
 	if err != nil {
 		return control.Attached{}, err
 	}
@@ -119,10 +117,10 @@ func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID)
 	if err == nil {
 		h.sandbox.terms.Store(&terms{sandbox, spec})
 	}
-	if err == nil && !r.Made {
+	if err == nil && (!r.Made || r.Saved) {
 		err = h.update(func(stored *record) {
 			if stored.Copy == r.Copy {
-				stored.Made, stored.Hibernated = true, false
+				stored.Made, stored.Saved, stored.Hibernated = true, false, false
 			}
 		})
 	}
@@ -163,8 +161,11 @@ func (p placement) rejoin(ctx context.Context, old *terms) error {
 	if !ok || old == nil || r.Node == "" {
 		return nil
 	}
-	spec := h.enforceable(old.spec)
-	_, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), control.AttachRequest{
+	spec, _, err := h.spec()
+	if err != nil {
+		return err
+	}
+	_, err = control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), control.AttachRequest{
 		SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: old.sandbox}, Spec: spec, Rejoin: true,
 	})
 	if err == nil || errors.Is(err, fault.Conflict) { // or the container has ended

@@ -56,10 +56,12 @@ func (s *Service) tend(ref Ref, r *record) {
 	case s.expired(r):
 		s.chore(ref, func(ctx context.Context) error { return s.deleteIf(ctx, ref, s.expired) })
 	case s.owns(ref):
-		if s.nodeLeaving(r.Node) {
+		if s.nodeLeaving(r.Node) || s.stranded(r) {
 			s.recordChanged(ref.key())
 		}
-	case r.Owner != "" || r.busy() || s.nodeLeaving(r.Node):
+	case r.Owner == "" && r.safe() && s.stranded(r):
+		s.chore(ref, func(ctx context.Context) error { return s.forgetCopy(ctx, ref, r.Copy) })
+	case r.Owner != "" || r.busy() || s.nodeLeaving(r.Node) || s.stranded(r):
 		s.chore(ref, func(ctx context.Context) error {
 			h, _, err := s.own(ctx, ref)
 			if h != nil && err == nil {
@@ -68,6 +70,18 @@ func (s *Service) tend(ref Ref, r *record) {
 			return ignore(err, fault.Fenced)
 		})
 	}
+}
+
+// forgetCopy gives up the copy of an unused session whose snapshot has it all.
+func (s *Service) forgetCopy(ctx context.Context, ref Ref, copyID string) error {
+	_, err := s.update(ctx, ref, func(r *record) error {
+		if r.Owner != "" || r.Copy != copyID || !r.safe() {
+			return errUnchanged
+		}
+		r.leaveNode()
+		return nil
+	})
+	return ignore(err, errUnchanged)
 }
 
 func (s *Service) owns(ref Ref) bool {

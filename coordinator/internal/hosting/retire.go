@@ -1,6 +1,7 @@
 package hosting
 
 import (
+	"errors"
 	"time"
 )
 
@@ -33,7 +34,7 @@ func (h *session) retire() error {
 		if !s.config.Alone { // a lone node's files are as safe as its snapshots
 			err := h.save(h.life)
 			saved = err == nil
-			s.warn("an idle session has no new snapshot", h.ref, err)
+			s.warn("an idle session has no new snapshot", h.ref, errors.Join(err, h.reportLoss(h.life)))
 		}
 		// Should this fail, the node's audit finds the container.
 		s.warn("a container was not stopped", h.ref, h.sandbox.stopContainer(h.life))

@@ -5,7 +5,9 @@ import (
 	"maps"
 	"time"
 
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/rpc"
 )
 
 // starvedTime is how long others make way for a tenant that found no room.
@@ -44,9 +46,30 @@ func (s *Service) checkShare(tenant string) error {
 	return nil
 }
 
-// evict retires the session that has been idle longest with a container on one
-// of these nodes, and reports whether there was any.
+// evictIdle is a coordinator's method, which makes room on any of some nodes.
+const evictIdle rpc.Method[map[string]bool, bool] = "evict"
+
+// evict stops an idle container on one of these nodes, whichever coordinator owns
+// its session, and reports whether there was any.
 func (s *Service) evict(ctx context.Context, nodes map[string]bool) bool {
+	if s.evictOwn(ctx, nodes) {
+		return true
+	}
+	asked := map[string]bool{}
+	for _, entry := range s.records.List("") {
+		if r := &entry.Value; nodes[r.Node] && !r.busy() && !asked[r.Owner] && s.ownedElsewhere(r) {
+			asked[r.Owner] = true
+			if evicted, _ := evictIdle.Call(ctx, s.config.Conn, control.CoordinatorAddress(r.Owner), nodes); evicted {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// evictOwn is evict for this coordinator's sessions, of which it takes the one
+// that has been idle longest.
+func (s *Service) evictOwn(ctx context.Context, nodes map[string]bool) bool {
 	for {
 		var oldest *session
 		var since time.Time

@@ -1,6 +1,7 @@
 package hosting
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -47,13 +48,20 @@ func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator
 }
 
 func (b *sandbox) attempt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	h := b.owner
+	if _, refusal, _ := h.spec(); refusal != nil && !job.Adopt {
+		return coordinator.Result{}, refusal
+	}
+	if r, _ := h.record(); r.Running && r.Node == "" { // the task has left a node
+		h.awaitSandbox(ctx)
+	}
 	executor, err := b.current()
 	if err != nil {
 		return coordinator.Result{}, err
 	}
 	// Getting a container may find the node lost. Berth's own scripts have no id.
 	return executor.ExecuteIf(ctx, job, func() error {
-		if job.ID != "" && b.owner.untoldLoss() != nil {
+		if job.ID != "" && h.untoldLoss() != nil {
 			return errLost
 		}
 		return nil
@@ -71,8 +79,8 @@ func (b *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred,
 // start returns when a container is ready, under the tenant's settings of this
 // moment. The caller holds the session's turn.
 func (b *sandbox) start(ctx context.Context) error {
-	spec, err := b.owner.spec()
-	if err != nil {
+	spec, refusal, err := b.owner.spec()
+	if err := cmp.Or(err, refusal); err != nil {
 		return err
 	} else if !b.attached() && len(b.owner.service.roster.Nodes()) == 0 {
 		return errNoNode
@@ -106,11 +114,8 @@ func (b *sandbox) attached() bool { return b.started.Load() }
 
 func (b *sandbox) current() (*dispatch.Executor, error) {
 	h := b.owner
-	if r, _ := h.record(); h.service.nodeLost(r.Node) {
-		if err := h.abandon(r.Copy); err != nil {
-			return nil, err
-		}
-		b.reset()
+	if err := b.dropIfLost(); err != nil {
+		return nil, err
 	}
 	b.mu.Lock()
 	executor := b.executor
@@ -118,7 +123,7 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 	if executor != nil {
 		return executor, nil
 	}
-	spec, err := h.spec()
+	spec, _, err := h.spec()
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +137,20 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 		b.executor, b.spec = dispatch.New(config.Conn, placement{h}, config.Settings), spec
 	}
 	return b.executor, nil
+}
+
+// dropIfLost gives up a sandbox whose node is lost.
+func (b *sandbox) dropIfLost() error {
+	h := b.owner
+	r, _ := h.record()
+	if !h.service.nodeLost(r.Node) {
+		return nil
+	}
+	err := h.abandon(r.Copy)
+	if err == nil {
+		b.reset()
+	}
+	return err
 }
 
 // reset lets go of the container, and leaves it running. The next use attaches again.

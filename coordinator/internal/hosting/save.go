@@ -40,6 +40,9 @@ func (h *session) hibernate(ctx context.Context, _ rpc.None) (client.Session, er
 	}
 	defer func() { <-h.turn }()
 	err := h.leaveNode(ctx, func(r *record) { r.Hibernated = true })
+	if err == nil {
+		err = h.reportLoss(ctx)
+	}
 	r, _ := h.record()
 	return r.public(h.ref), err
 }
@@ -49,7 +52,10 @@ func (h *session) hibernate(ctx context.Context, _ rpc.None) (client.Session, er
 func (h *session) leaveNode(ctx context.Context, change func(*record)) error {
 	h.still.Lock()
 	defer h.still.Unlock()
-	if err := h.snapshot(ctx); err != nil {
+	if h.transferring() {
+		return fault.Conflict.Errorf("a file or an archive of the session is being read or put: wait for that to end")
+	}
+	if err := ignore(h.snapshot(ctx), errLost); err != nil {
 		return err
 	}
 	h.sandbox.reset()

@@ -132,8 +132,9 @@ func (s *Service) OnPurge(purge func(context.Context, Ref) error) {
 
 // Start joins the service, and resumes what dead coordinators have left.
 func (s *Service) Start() error {
+	evict := func(ctx context.Context, nodes map[string]bool) (bool, error) { return s.evictOwn(ctx, nodes), nil }
 	server, err := rpc.Serve(s.config.Conn, control.CoordinatorAddress(s.id),
-		append(s.forwarded(), control.Audit.Handle(s.audit))...)
+		append(s.forwarded(), control.Audit.Handle(s.audit), evictIdle.Handle(evict))...)
 	if err != nil {
 		return err
 	}

@@ -17,31 +17,32 @@ type terms struct {
 	spec    control.Spec
 }
 
-// spec describes the session's sandbox, within what its tenant is allowed now.
-func (h *session) spec() (control.Spec, error) {
+// spec describes the session's sandbox, within what its tenant is allowed now. With
+// a refusal, it has no network and must run no script, but its files can be saved.
+func (h *session) spec() (spec control.Spec, refusal, err error) {
 	config := h.service.config
 	tenant, err := config.Tenants.ByID(h.life, h.ref.Tenant)
 	if err != nil {
-		return control.Spec{}, err
+		return spec, nil, err
 	}
 	r, ok := h.record()
-	allowed := config.Tenants.Allowance(tenant)
-	switch {
-	case !ok:
-		return control.Spec{}, errMoved
-	case !slices.Contains(allowed.Images, r.Image):
-		return control.Spec{}, fault.Forbidden.Errorf("the tenant may no longer use this session's image, %q", r.Image)
+	if !ok {
+		return spec, nil, errMoved
 	}
-	own, err := config.Tenants.OpenSecrets(tenant)
-	if err != nil {
-		return control.Spec{}, err
-	}
-
-	spec := config.Sandbox
+	spec = config.Sandbox
 	spec.Usual, spec.Container.Image = r.Image == spec.Container.Image, r.Image
-	spec.AllowHosts, spec.TenantDisk = allowed.Keep(r.AllowHosts), tenant.MaxDisk
-	spec.Secrets = usableSecrets(spec.AllowHosts, own, config.Sandbox.Secrets)
-	return spec, nil
+	spec.TenantDisk, spec.Secrets = tenant.MaxDisk, nil
+
+	allowed := config.Tenants.Allowance(tenant)
+	own, refusal := config.Tenants.OpenSecrets(tenant)
+	if !slices.Contains(allowed.Images, r.Image) {
+		refusal = fault.Forbidden.Errorf("the tenant may no longer use this session's image, %q", r.Image)
+	}
+	if refusal == nil {
+		spec.AllowHosts = allowed.Keep(r.AllowHosts)
+		spec.Secrets = usableSecrets(spec.AllowHosts, own, config.Sandbox.Secrets)
+	}
+	return spec, refusal, nil
 }
 
 // usableSecrets returns the secrets for hosts that a session may reach. A
@@ -56,21 +57,14 @@ func usableSecrets(hosts []string, tenants, operators []control.Secret) []contro
 	return slices.DeleteFunc(usable, func(secret control.Secret) bool { return !allow.Reaches(hosts, secret.Host) })
 }
 
-// enforceable returns the spec for a running sandbox. One that its tenant may no
-// longer have keeps its old spec, without the network.
-func (h *session) enforceable(old control.Spec) control.Spec {
-	spec, err := h.spec()
-	if err != nil {
-		spec = old
-		spec.AllowHosts, spec.Secrets = nil, nil
-	}
-	return spec
-}
-
 // enforce passes a change in the tenant's hosts, secrets or disk on to the node,
 // since background processes don't wait for the next script.
 func (h *session) enforce() {
-	if old := h.sandbox.terms.Load(); old != nil && !reflect.DeepEqual(old.spec, h.enforceable(old.spec)) {
+	old := h.sandbox.terms.Load()
+	if old == nil {
+		return
+	}
+	if spec, _, err := h.spec(); err == nil && !reflect.DeepEqual(old.spec, spec) {
 		h.service.chore(h.ref, func(context.Context) error { return placement{h}.rejoin(h.life, old) })
 	}
 }

@@ -50,9 +50,17 @@ func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred,
 }
 
 // inUse reports whether a request is under way. The caller holds h.mu.
-func (h *session) inUse() bool {
+func (h *session) inUse() bool { return h.users > 0 || h.openTransfers() > 0 }
+
+func (h *session) transferring() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.openTransfers() > 0
+}
+
+func (h *session) openTransfers() int {
 	maps.DeleteFunc(h.transfers, func(_ string, stepped time.Time) bool { return time.Since(stepped) > transferIdle })
-	return h.users > 0 || len(h.transfers) > 0
+	return len(h.transfers)
 }
 
 // Download reads a file, an artifact, the archive or the diff out of a sandbox.
