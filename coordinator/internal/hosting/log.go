@@ -95,8 +95,8 @@ func (l *sessionLog) Append(_ context.Context, event coordinator.Event) error {
 
 func (l *sessionLog) append(event coordinator.Event) error {
 	h := l.owner
-	if err := h.life.Err(); err != nil {
-		return err
+	if h.parting.Load() {
+		return context.Canceled
 	}
 	if _, last := event.(*coordinator.TaskFinished); last {
 		h.settling.Lock()

@@ -107,7 +107,7 @@ func (op operation[Req, Resp]) here(ctx context.Context, s *Service, ref Ref, re
 		return resp, owner, err
 	}
 	defer h.done()
-	if resp, err = op.run(h, ctx, req); err != nil && h.life.Err() != nil {
+	if resp, err = op.run(h, ctx, req); err != nil && h.parting.Load() {
 		err = errMoved
 	}
 	return resp, "", err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/coordinator"
@@ -18,6 +19,10 @@ type session struct {
 	life context.Context // ends when the session is let go
 	end  context.CancelFunc
 	lose func() // lets go in the background, for callers that letGo would wait for
+
+	// parting is set before life ends. Work that fails from then on fails for
+	// that reason, which is neither for the log nor for a client.
+	parting atomic.Bool
 
 	opened  chan struct{} // closed when the fields below are set, or openErr is
 	openErr error
@@ -265,6 +270,7 @@ func (h *session) setWork(w work) {
 // letGo gives the session up as a crash would: whatever runs in its sandbox goes
 // on, for the next owner to find. It may be called twice.
 func (h *session) letGo() {
+	h.parting.Store(true)
 	h.sandbox.detach() // first, or ending the work would cancel its script
 	h.end()
 }
