@@ -37,6 +37,10 @@ var groups = []struct {
 	{"hosted-create", hosted((*bench).create)},
 	{"hosted-neighbours", hosted((*bench).neighbours)},
 	{"hosted-density", hosted((*bench).density)},
+	{"cluster-jobs", (*bench).clusterJobs},
+	{"cluster-messages", (*bench).clusterMessages},
+	{"cluster-snapshots", (*bench).snapshots},
+	{"cluster-takeover", (*bench).takeover},
 }
 
 // A bench is one session, and the report on it.
