@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
@@ -42,6 +43,7 @@ type Agent struct {
 	helpers  []*helper.Decl // built in, and then the tools'
 	policy   policy.Policy
 	steering inbox
+	embedder *embedding.Client // nil without one
 
 	mu      sync.Mutex
 	current *recorder            // of the work in progress
@@ -64,6 +66,7 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 	if a.tools, err = newToolbox(opts.Tools); err != nil {
 		return nil, err
 	}
+	a.embedder = newEmbedder(a.opts, executor)
 	a.helpers = append(helper.Builtin(), a.tools.decls...)
 	if a.policy, err = policy.New(opts.Deny, opts.Ask, a.helpers); err != nil {
 		return nil, err

@@ -86,6 +86,16 @@ type Usage struct {
 	provider.Usage
 }
 
+// Embedding counts tokens that a script's searches had embedded. They are in no
+// [Usage]. It comes before the script's result, and once a minute until then.
+// What the cache had costs nothing, and gives no event.
+type Embedding struct {
+	Header
+	Job    string `json:"job"`
+	Model  string `json:"model"`
+	Tokens int    `json:"tokens"` // since the script's last such event
+}
+
 // Retry reports a failed attempt to reach the model. The deltas since the last
 // stored event are void, and the turn starts again after the wait.
 type Retry struct {

@@ -47,6 +47,7 @@ type host struct {
 	written  int // bytes that decisions and approvals have added to the log
 	grants   map[grant]int
 	cleanups map[string]cleanup // by action
+	embedded embedded
 }
 
 // A handler takes a call's unchecked arguments, and returns its value as JSON.
@@ -66,6 +67,7 @@ func newHost(t *task, job string) *host {
 	serve(h, helper.Resolve, h.resolve)
 	h.serveSlow(helper.Delegate.Name, typed(helper.Delegate, t.delegate))
 	h.serveStarted(helper.Approve.Name, h.requestApproval)
+	h.serveEmbed()
 	for name, tool := range t.tools.byName {
 		h.serveSlow(name, func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
 			if h.pushed() >= maxPushes {
@@ -169,6 +171,7 @@ func (h *host) end(ctx context.Context) {
 	h.mu.Lock()
 	h.ended = true
 	h.mu.Unlock()
+	h.reportEmbedding(0)
 
 	owned := isCleanup
 	if ctx.Err() != nil {

@@ -31,6 +31,7 @@ var eventTypes = map[reflect.Type]string{
 	reflect.TypeFor[ModelTurn]():         "model.turn",
 	reflect.TypeFor[AgentMessage]():      "agent.message",
 	reflect.TypeFor[Usage]():             "usage",
+	reflect.TypeFor[Embedding]():         "embedding",
 	reflect.TypeFor[Retry]():             "retry",
 	reflect.TypeFor[ScriptStart]():       "script.start",
 	reflect.TypeFor[OutputDelta]():       "output.delta",

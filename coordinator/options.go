@@ -24,6 +24,11 @@ type Options struct {
 	// Tools become helpers that scripts can call.
 	Tools []Tool
 
+	// Embedder lets search rank by meaning, and not only by keywords. An executor
+	// that has a method CacheEmbeddings(provider.Embedder) provider.Embedder, as
+	// a local session does, gets to put its cache in front of it.
+	Embedder provider.Embedder
+
 	// System is added to Berth's own system prompt.
 	System string
 
@@ -62,7 +67,7 @@ type Options struct {
 	MaxTurns int
 
 	// TokenBudget stops a task before its next turn, once it and its subagents
-	// have used this many input and output tokens. The default is no limit.
+	// have used this many input, output and embedding tokens. The default is no limit.
 	TokenBudget int
 
 	// ContextWindow is the tokens that the model takes. The history is

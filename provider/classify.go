@@ -121,7 +121,7 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 		Message:    e.describe(what, f, advice),
 		Status:     status,
 		Temporary:  transient && !lasting,
-		Overflow:   f.overflows(status),
+		Overflow:   f.overflows(status) || e.embeds && f.refusesBatch(status),
 		RetryAfter: retryAfter(res.Header, time.Now()),
 		refuses:    refusedFeatures(status, f),
 	}
@@ -137,7 +137,7 @@ func (e *endpoint) streamError(body []byte) *Error {
 // diagnose recognises the faults that waiting won't cure, and says what will.
 func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
 	if f.overflows(status) {
-		return "the conversation is too long for this model", true
+		return e.terms().input + " is too long for this model", true
 	}
 	if status >= http.StatusInternalServerError {
 		f.text = "" // a failing server's words are too loose to give up on
@@ -149,21 +149,21 @@ func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
 	case f.matches(planSpent):
 		return "the subscription has no allowance left for this", true
 	case denied && f.matches(modelUnknown):
-		return fmt.Sprintf("%s, and check that it may use --model %q", e.keyAdvice(), e.model), true
+		return fmt.Sprintf("%s, and check that it may use %s %q", e.keyAdvice(), e.terms().model, e.model), true
 	case (denied || f.matches(keyRefused)) && e.key == "":
-		return "no key was sent: set OPENAI_API_KEY", true
+		return "no key was sent: set " + e.terms().key, true
 	case denied || f.matches(keyRefused):
 		return e.keyAdvice(), true
 	case status == http.StatusPaymentRequired || f.matches(quotaSpent):
 		return "the account's quota is spent: check its billing", true
 	case f.matches(modelUnknown):
-		return fmt.Sprintf("check --model, which is %q", e.model), true
+		return fmt.Sprintf("check %s, which is %q", e.terms().model, e.model), true
 	case f.matches(promptRefused):
 		return "the service refuses this prompt", true
 	case f.refusesEffortLevel():
 		return fmt.Sprintf("check --reasoning-effort, which is %q", e.effort), true
 	case status == http.StatusNotFound && strings.Contains(f.text, e.model):
-		return fmt.Sprintf("check --model, which is %q, and --base-url", e.model), true
+		return fmt.Sprintf("check %s, which is %q, and %s", e.terms().model, e.model, e.terms().url), true
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,
 		status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
 		return e.urlAdvice(), true
@@ -175,14 +175,14 @@ func (e *endpoint) keyAdvice() string {
 	if e.hasLogin {
 		return "run `coordinator login " + e.name + "`"
 	}
-	return "check OPENAI_API_KEY"
+	return "check " + e.terms().key
 }
 
 func (e *endpoint) urlAdvice() string {
 	if e.hasLogin {
 		return "check --base-url, whose default is " + e.baseURL
 	}
-	return "check --base-url, which usually ends in /v1"
+	return "check " + e.terms().url + ", which usually ends in /v1"
 }
 
 func (e *endpoint) describe(what string, f fault, advice string) string {
@@ -207,7 +207,7 @@ func (e *endpoint) transportError(err error) *Error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	lasting := untrusted || isDNS && dns.IsNotFound || errors.Is(err, http.ErrSchemeMismatch)
 	return &Error{
-		Message:   e.describe("gave no answer", fault{text: err.Error()}, "check --base-url, and that the service is running"),
+		Message:   e.describe("gave no answer", fault{text: err.Error()}, "check "+e.terms().url+", and that the service is running"),
 		Temporary: !lasting,
 		Err:       err,
 	}

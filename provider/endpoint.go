@@ -48,12 +48,12 @@ func newEndpoint(s service, cfg Config) (endpoint, error) {
 		effort:  strings.ToLower(strings.TrimSpace(cfg.ReasoningEffort)),
 		stall:   cmp.Or(cfg.StallTimeout, defaultStallTimeout),
 	}
-	base, err := parseBaseURL(cmp.Or(strings.TrimSpace(cfg.BaseURL), s.baseURL), s.api.route)
+	base, err := parseBaseURL(cmp.Or(strings.TrimSpace(cfg.BaseURL), s.baseURL), s.api.route, s.terms().url)
 	switch {
 	case err != nil:
 		return e, err
 	case e.model == "":
-		return e, errors.New("no model is named: set --model")
+		return e, errors.New("no model is named: set " + s.terms().model)
 	case strings.ContainsFunc(e.key, unicode.IsControl):
 		return e, errors.New("the API key holds a line break or another control character: " + e.keyAdvice())
 	case e.effort != "" && !slices.Contains(efforts, e.effort):
@@ -80,8 +80,8 @@ func newEndpoint(s service, cfg Config) (endpoint, error) {
 
 // parseBaseURL also takes the URL of the route itself, which people often paste.
 // Its errors don't quote raw, which may hold a password.
-func parseBaseURL(raw, route string) (*url.URL, error) {
-	const advice = "set --base-url to one like http://localhost:11434/v1"
+func parseBaseURL(raw, route, flag string) (*url.URL, error) {
+	advice := "set " + flag + " to one like http://localhost:11434/v1"
 	base, err := url.Parse(raw)
 	switch {
 	case raw == "":

@@ -6,6 +6,8 @@
 // with a refreshed token after a 401, and without the images or the reasoning
 // parameters that a model refuses. What a model has refused and then answered
 // without is left out from then on.
+//
+// An [Embedder] turns texts into vectors, and leaves retries to its caller too.
 package provider
 
 import (

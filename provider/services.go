@@ -6,6 +6,8 @@ import (
 	"strings"
 )
 
+const openAIBaseURL = "https://api.openai.com/v1"
+
 // NewCompat returns a provider that streams Chat Completions from any service
 // with an OpenAI-compatible API. Like the other constructors, it checks cfg and
 // makes no request.
@@ -17,7 +19,7 @@ func NewCompat(cfg Config) (Provider, error) {
 // default at https://api.openai.com/v1. It asks the service to store nothing:
 // reasoning travels, encrypted, in [Message.Replay].
 func NewOpenAI(cfg Config) (Provider, error) {
-	return newClient(service{name: "openai", api: responsesAPI, baseURL: "https://api.openai.com/v1"}, cfg)
+	return newClient(service{name: "openai", api: responsesAPI, baseURL: openAIBaseURL}, cfg)
 }
 
 // NewCodex returns a provider that streams Responses on a ChatGPT subscription,
@@ -53,9 +55,23 @@ type service struct {
 
 	hasLogin     bool // its token comes from a log-in, and not from OPENAI_API_KEY
 	keepsCallIDs bool // its models may depend on ids of their own form
+	embeds       bool // it gives vectors, not replies
 
 	// adapt applies the service's own rules to an attempt. It may be nil.
 	adapt func(*attempt)
+}
+
+// terms are what advice calls a service's settings, and what it is sent.
+type terms struct{ model, url, key, input string }
+
+func (s service) terms() terms {
+	if s.embeds {
+		return terms{
+			model: "--embedding-model", url: "--embedding-base-url or --base-url", input: "the text",
+			key: "OPENAI_API_KEY, or with --embedding-base-url BERTH_EMBEDDING_API_KEY",
+		}
+	}
+	return terms{model: "--model", url: "--base-url", key: "OPENAI_API_KEY", input: "the conversation"}
 }
 
 // codexInstructions stand in for an empty system prompt, which Codex refuses.

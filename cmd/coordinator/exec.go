@@ -17,6 +17,7 @@ import (
 
 type execFlags struct {
 	session sessionFlags
+	model   modelFlags
 	server  string
 	json    bool
 }
@@ -28,7 +29,7 @@ func execCommand() *cli.Command {
 		Usage:       "run one script in a sandbox, with no model",
 		ArgsUsage:   "FILE",
 		Description: "FILE is the body of an async JavaScript function, and - is standard input.",
-		Flags: append(slices.Concat(f.session.list(), policyFlags(), mcpFlags()),
+		Flags: append(slices.Concat(f.session.list(), f.model.embeddingFlags(), policyFlags(), mcpFlags()),
 			boolFlag("", "json", "print the script.result event", &f.json),
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
 			serverFlag(&f.server),
@@ -53,6 +54,10 @@ func (f *execFlags) run(c *cli.Context) error {
 	if f.server != "" {
 		return f.runOnServer(c, script, text)
 	}
+	embedder, err := f.model.chooseEmbedder(&f.session)
+	if err != nil {
+		return err
+	}
 	session, err := f.session.open(c)
 	if err != nil {
 		return err
@@ -63,7 +68,7 @@ func (f *execFlags) run(c *cli.Context) error {
 		return err
 	}
 	defer servers.Close()
-	opts := coordinator.Options{Log: session.Log(), Tools: servers.Tools()}
+	opts := coordinator.Options{Log: session.Log(), Tools: servers.Tools(), Embedder: embedder}
 	applyPolicy(c, &opts)
 	agent, err := coordinator.NewAgent(c.Context, nil, session, opts)
 	if err != nil {

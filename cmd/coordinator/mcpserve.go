@@ -22,6 +22,7 @@ const maxMCPMessage = 7 * maxInput
 // An mcpService is one client's sandbox, which starts while the client connects.
 type mcpService struct {
 	flags sessionFlags
+	model modelFlags
 
 	started chan struct{} // closed once start has set the rest
 	session *local.Session
@@ -39,7 +40,7 @@ func mcpCommand() *cli.Command {
 		Name:        "mcp",
 		Usage:       "offer the execute tool to an MCP client on stdio",
 		Description: "The client brings the model. The sandbox lasts until standard input ends.",
-		Flags:       slices.Concat(s.flags.list(), policyFlags(), mcpFlags()),
+		Flags:       slices.Concat(s.flags.list(), s.model.embeddingFlags(), policyFlags(), mcpFlags()),
 		Action:      s.run,
 	}
 }
@@ -99,14 +100,18 @@ func builtinManual(deny []string) (string, error) {
 	})})
 }
 
-func (s *mcpService) start(c *cli.Context, deny []string) (err error) {
+func (s *mcpService) start(c *cli.Context, deny []string) error {
+	embedder, err := s.model.chooseEmbedder(&s.flags)
+	if err != nil {
+		return err
+	}
 	if s.session, err = s.flags.open(c); err != nil {
 		return err
 	}
 	if s.servers, err = connectMCP(c, s.session); err != nil {
 		return err
 	}
-	opts := coordinator.Options{Log: s.session.Log(), Tools: s.servers.Tools(), Deny: deny}
+	opts := coordinator.Options{Log: s.session.Log(), Tools: s.servers.Tools(), Deny: deny, Embedder: embedder}
 	if s.manual, err = coordinator.Describe(opts); err != nil {
 		return err
 	}

@@ -42,22 +42,23 @@ type modelFlags struct {
 	provider      string
 	subagentModel string
 	config        provider.Config
+
+	embeddingModel, embeddingURL string
+	embeddingCache               int64
+}
+
+func withDefault(text, name, usage string, value *string) cli.Flag {
+	flag := stringFlag(groupModel, name, usage, value)
+	flag.DefaultText = text
+	return flag
 }
 
 func (m *modelFlags) list() []cli.Flag {
-	withDefault := func(text, name, usage string, value *string) cli.Flag {
-		flag := stringFlag(groupModel, name, usage, value)
-		flag.DefaultText = text
-		return flag
-	}
-	return []cli.Flag{
-		withDefault("compat with a base URL, else openai", "provider", "use the provider `NAME`: compat, openai, codex or copilot", &m.provider),
+	return append(m.embeddingFlags(),
 		withDefault(defaultModel+", or "+copilotModel+" for copilot", "model", "use the model `NAME`", &m.config.Model),
 		withDefault("--model", "subagent-model", "give subagents the model `NAME`", &m.subagentModel),
-		withDefault("$OPENAI_BASE_URL for compat and openai, else the provider's", "base-url", "reach the model's API at `URL`", &m.config.BaseURL),
 		withDefault("the model's", "reasoning-effort", "reason at `LEVEL`: none, minimal, low, medium, high, xhigh or max", &m.config.ReasoningEffort),
-		amountFlag(groupModel, "stall-timeout", "try again when the model is silent for `TIME`", "5m", &m.config.StallTimeout, parseDuration),
-	}
+	)
 }
 
 // build returns the provider for model, or for --model if that is "".

@@ -54,6 +54,9 @@ func (f *runFlags) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if f.agent.Embedder, err = f.model.chooseEmbedder(&f.session); err != nil {
+		return err
+	}
 	prompt, chatting, err := f.task(c)
 	if err != nil {
 		return err

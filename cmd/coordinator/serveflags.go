@@ -136,6 +136,15 @@ func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Conf
 	case err != nil:
 		return config, err
 	}
+	switch embedder, err := f.model.embedder(); {
+	case errors.Is(err, errNoEmbeddings):
+		log.Warn("the server has no endpoint for embeddings, so only tenants with their own provider get them")
+		fallthrough
+	case embedder != nil:
+		config.Embedder, config.EmbeddingCache = f.model.embedderOf, f.model.embeddingCache
+	case err != nil:
+		return config, err
+	}
 
 	config.Log, config.Plugins = log, c.StringSlice("plugin")
 	config.AdminKey, config.SecretKey = variable(adminKeyVariable), variable(secretKeyVariable)

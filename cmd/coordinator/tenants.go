@@ -150,9 +150,9 @@ func reportUsage(ctx context.Context, t tenantCall, from, to time.Time) error {
 	}
 	fmt.Printf("Sessions: %d. Running tasks: %d. Files: %s.\n\n", report.Sessions, report.RunningTasks, size.Format(report.DiskBytes))
 	report.Days = append(report.Days, client.DayUsage{Day: "total", Usage: report.Total})
-	return printList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS", report.Days, func(d client.DayUsage) []string {
+	return printList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS\tEMBEDDED", report.Days, func(d client.DayUsage) []string {
 		n := func(count int64) string { return strconv.FormatInt(count, 10) }
 		spent := time.Duration(d.ScriptMS) * time.Millisecond
-		return []string{d.Day, n(d.Tasks), n(d.Scripts), spent.String(), n(d.InputTokens), n(d.CachedTokens), n(d.OutputTokens)}
+		return []string{d.Day, n(d.Tasks), n(d.Scripts), spent.String(), n(d.InputTokens), n(d.CachedTokens), n(d.OutputTokens), n(d.EmbeddingTokens)}
 	})
 }

@@ -91,6 +91,8 @@ type Usage struct {
 	InputTokens  int64 `json:"input_tokens"`
 	OutputTokens int64 `json:"output_tokens"`
 	CachedTokens int64 `json:"cached_tokens"`
+
+	EmbeddingTokens int64 `json:"embedding_tokens" doc:"For search. They are in no other count."`
 }
 
 // A DayUsage is the work of one day.

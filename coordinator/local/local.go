@@ -18,8 +18,10 @@ import (
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/eventlog"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/provider"
 	"github.com/berth/berth/sandbox"
 )
 
@@ -39,6 +41,10 @@ type Options struct {
 
 	// DataDir is where sessions are kept.
 	DataDir DataDir
+
+	// EmbeddingCache bounds the bytes of embeddings that DataDir keeps for all
+	// its sessions. The default is 2 GiB.
+	EmbeddingCache int64
 
 	// Resume is the id of a session to continue, or the start of one.
 	Resume string
@@ -74,6 +80,7 @@ type Session struct {
 	log      *summarized
 	executor *dispatch.Executor
 	copier   *copier // nil unless the session works on a copy
+	vectors  *embedding.Dir
 
 	closers []func() error // in the order of opening
 	close   func() error
@@ -89,7 +96,11 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{info: info}
+	dataDir, err := opts.DataDir.Path()
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{info: info, vectors: embedding.NewDir(filepath.Join(dataDir, "embeddings"), opts.EmbeddingCache)}
 	s.close = sync.OnceValue(s.unwind)
 	if err := s.open(ctx, folder, opts); err != nil {
 		err = errors.Join(err, s.Close())
@@ -201,6 +212,13 @@ func (s *Session) Log() coordinator.Log { return s.log }
 // replaced, with its files.
 func (s *Session) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	return s.executor.Execute(ctx, job)
+}
+
+// CacheEmbeddings returns an embedder that asks e only for the texts that no
+// session in the data directory has had it embed. An agent on this session does
+// that with its [coordinator.Options.Embedder] by itself.
+func (s *Session) CacheEmbeddings(e provider.Embedder) provider.Embedder {
+	return embedding.Cached(e, s.vectors)
 }
 
 // Close removes the container, with all that runs in it, and releases the

@@ -45,6 +45,15 @@ type Config struct {
 	// SubagentModel is for the subagents of tenants that may use it.
 	SubagentModel string
 
+	// Embedder returns the embedder for search. An account's empty fields are
+	// the server's. Without it, Agent.Embedder serves the tenants that have no
+	// base URL or key of their own; with neither, search goes by keywords.
+	Embedder func(account Account) (provider.Embedder, error)
+
+	// EmbeddingCache bounds the bytes of all tenants' cached embeddings. The
+	// default is 2 GiB.
+	EmbeddingCache int64
+
 	// Agent shapes every session's agent. Its Log, Attended, Agents,
 	// SubagentModel and Models are ignored.
 	Agent coordinator.Options

@@ -116,7 +116,7 @@ func (c Config) resolve() (Config, error) {
 		return c, errors.New("a server needs an image for its sandboxes")
 	case min(c.Lease, c.NodeTimeout) < 2*control.BeatInterval:
 		return c, fmt.Errorf("--lease and --node-timeout must be at least %s, which is two heartbeats", 2*control.BeatInterval)
-	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.MaxLog, c.Sandbox.Disk) < 0 || min(c.IdleTimeout, c.Retention) < 0:
+	case min(c.Replicas, c.MaxTasks) < 0 || min(c.MaxUpload, c.MaxLog, c.Sandbox.Disk, c.EmbeddingCache) < 0 || min(c.IdleTimeout, c.Retention) < 0:
 		return c, errors.New("a server's limits can't be negative")
 	}
 	return c, c.Sandbox.Limits.Validate()
@@ -133,7 +133,7 @@ func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
 	}
 	return hosting.Config{
 		Tenants: tenants, Log: c.Log, Alone: c.Alone, Lease: c.Lease, NodeTimeout: c.NodeTimeout,
-		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins,
+		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins, Embeddings: c.embeddings(),
 		Sandbox: spec, Settings: bus.Settings{Shell: box.Shell, Limits: box.Limits},
 		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, MaxLog: c.MaxLog, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
 		Provider: func(tenant tenancy.Tenant, model string) (provider.Provider, error) {
@@ -146,6 +146,22 @@ func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
 			return c.Provider(Account{Provider: tenant.Provider, BaseURL: tenant.BaseURL, Key: key}, model)
 		},
 	}
+}
+
+func (c Config) embeddings() hosting.Embeddings {
+	e := hosting.Embeddings{CacheSize: c.EmbeddingCache}
+	switch {
+	case c.Embedder != nil:
+		e.Open = func(account hosting.Account) (provider.Embedder, error) { return c.Embedder(Account(account)) }
+	case c.Agent.Embedder != nil:
+		e.Open = func(account hosting.Account) (provider.Embedder, error) {
+			if account.BaseURL != "" || account.Key != "" {
+				return nil, errors.New("the server can't embed on a tenant's own account")
+			}
+			return c.Agent.Embedder, nil
+		}
+	}
+	return e
 }
 
 // NewAdminKey returns the admin key that this start made, or "". It is stored

@@ -19,6 +19,7 @@ func (h *session) agentOptions() coordinator.Options {
 	opts := h.service.config.Agent
 	opts.Log, opts.Keeper, opts.Attended = h.log, keeper{h}, true
 	opts.Agents, opts.SubagentModel, opts.Models = nil, nil, nil
+	opts.Embedder = h.service.embedder(h.ref.Tenant)
 	return opts
 }
 

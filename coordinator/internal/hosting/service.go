@@ -22,6 +22,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/eventlog"
 	"github.com/berth/berth/coordinator/internal/fair"
 	"github.com/berth/berth/coordinator/internal/roster"
@@ -57,6 +58,8 @@ type Config struct {
 	Agent         coordinator.Options
 	Plugins       []string
 
+	Embeddings Embeddings
+
 	// Sandbox is the usual spec, with the operator's secrets.
 	Sandbox  control.Spec
 	Settings bus.Settings
@@ -75,6 +78,7 @@ type Service struct {
 	records   *store.Table[record]
 	events    *eventlog.Stream
 	snapshots *snapshot.Store
+	vectors   *embedding.Stream // nil unless the service embeds
 	roster    *roster.Roster
 	metrics   *metrics
 	purgers   []func(context.Context, Ref) error
@@ -112,6 +116,9 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	if s.snapshots, err = snapshot.Open(ctx, config.Store.JetStream(), config.Store.Replicas()); err != nil {
+		return nil, err
+	}
+	if err = s.openEmbeddings(ctx); err != nil {
 		return nil, err
 	}
 	if s.roster, err = roster.Open(config.Conn, s.id); err != nil {

@@ -50,7 +50,7 @@ func add(a, b client.Usage) client.Usage {
 	return client.Usage{
 		Tasks: sum(a.Tasks, b.Tasks), Scripts: sum(a.Scripts, b.Scripts), ScriptMS: sum(a.ScriptMS, b.ScriptMS),
 		InputTokens: sum(a.InputTokens, b.InputTokens), OutputTokens: sum(a.OutputTokens, b.OutputTokens),
-		CachedTokens: sum(a.CachedTokens, b.CachedTokens),
+		CachedTokens: sum(a.CachedTokens, b.CachedTokens), EmbeddingTokens: sum(a.EmbeddingTokens, b.EmbeddingTokens),
 	}
 }
 

@@ -34,7 +34,7 @@ func (r *Registry) CheckTokens(t Tenant) error {
 	a := account{tenant: t.ID, day: dayOf(now)}
 	stored, _ := r.meter.recent.Cached(a.key())
 	used := stored.Value.total(r.meter.own(a))
-	if spent := sum(used.InputTokens, used.OutputTokens); spent >= t.MaxTokens {
+	if spent := sum(sum(used.InputTokens, used.OutputTokens), used.EmbeddingTokens); spent >= t.MaxTokens {
 		return fault.Exhausted.Errorf("the tenant has used %d tokens today, and its max_tokens is %d; the count starts again at 00:00 UTC", spent, t.MaxTokens).
 			After(now.Truncate(oneDay).Add(oneDay).Sub(now))
 	}

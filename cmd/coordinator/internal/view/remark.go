@@ -31,6 +31,8 @@ func remarkOn(event coordinator.Event) (remark, bool) {
 		return remark{red, "!", strings.Trim(e.Text, "[]")}, true
 	case *coordinator.Egress:
 		return remark{yellow, "⊘", fmt.Sprintf("Network: %s, %s", e.Host, e.Verdict)}, e.Verdict != bus.VerdictAllowed
+	case *coordinator.Embedding:
+		return remark{dim, "≈", "Embedded " + count(e.Tokens, "token") + " for search"}, true
 	case *coordinator.Compaction:
 		return remark{yellow, "≡", "Compacted " + count(e.Replaced, "message") + " into a summary"}, true
 	case *coordinator.ActionPending:

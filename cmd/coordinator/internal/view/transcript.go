@@ -39,6 +39,7 @@ type task struct {
 	turns       int
 	delegated   int
 	usage       provider.Usage
+	embedded    int // tokens
 	lastMessage string
 	files       *coordinator.FilesChanged
 }
@@ -48,6 +49,9 @@ func newTranscript(out, progress *surface) *transcript {
 }
 
 func (t *transcript) add(event coordinator.Event) {
+	if e, ok := event.(*coordinator.Embedding); ok {
+		t.task.embedded += e.Tokens
+	}
 	switch {
 	case isApproval(event):
 		t.addApproval(event)
@@ -222,7 +226,11 @@ func (t *transcript) finish(e *coordinator.TaskFinished) {
 	if t.task.delegated > 0 {
 		delegated = count(t.task.delegated, "subagent")
 	}
-	figures := join(count(t.task.turns, "turn"), delegated, tokens(t.task.usage), elapsed(t.task.started, e.Time))
+	embedded := ""
+	if t.task.embedded > 0 {
+		embedded = grouped(t.task.embedded) + " embedded"
+	}
+	figures := join(count(t.task.turns, "turn"), delegated, tokens(t.task.usage), embedded, elapsed(t.task.started, e.Time))
 	t.progress.paragraph(p.prose("", dim, figures)...)
 	t.task = task{}
 }

@@ -37,7 +37,7 @@
  * @property {string[] | null} allow_hosts
  *
  * @typedef {{input_tokens: number, output_tokens: number, cached_tokens: number}} Tokens
- * @typedef {Tokens & {tasks: number, scripts: number, script_ms: number}} Usage
+ * @typedef {Tokens & {tasks: number, scripts: number, script_ms: number, embedding_tokens: number}} Usage
  * @typedef {Usage & {day: string}} DayUsage
  *
  * @typedef {object} UsageReport
@@ -71,6 +71,7 @@
  *   | {type: "reasoning.delta" | "text.delta" | "script.delta", text: string}
  *   | {type: "model.turn", message: {reasoning?: string}}
  *   | {type: "usage"} & Tokens
+ *   | {type: "embedding", job: string, model: string, tokens: number}
  *   | {type: "retry", error: string, attempt: number, wait_ms: number}
  *   | {type: "script.start", job: string, script: string, text?: Record<string, string>}
  *   | {type: "output.delta", job: string, text: string}

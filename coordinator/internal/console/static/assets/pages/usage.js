@@ -4,7 +4,7 @@ import { button, emptyState, explain, loading, table } from "../lib/controls.js"
 import { fill, h, setTitle } from "../lib/dom.js";
 import { bytes, compact, count, duration, grouped } from "../lib/format.js";
 
-/** @import {DayUsage, Tenant, Tokens, UsageReport} from "../api/types.js" */
+/** @import {DayUsage, Tenant, Usage, UsageReport} from "../api/types.js" */
 /** @import {App} from "./shell.js" */
 
 const DAY_MS = 24 * 60 * 60 * 1000;
@@ -30,9 +30,9 @@ export function usagePage({ client, tenant }) {
   return h("div", "page", h("header", "spread", heading, period), body);
 }
 
-/** @param {Tokens} [usage] */
+/** @param {Usage} [usage] */
 function tokensOf(usage) {
-  return usage ? usage.input_tokens + usage.output_tokens : 0;
+  return usage ? usage.input_tokens + usage.output_tokens + usage.embedding_tokens : 0;
 }
 
 /**
@@ -58,9 +58,9 @@ function drawReport(report, tenant, days) {
     usage.day,
     ...[usage.tasks, usage.scripts].map(grouped),
     duration(usage.script_ms),
-    ...[usage.input_tokens, usage.cached_tokens, usage.output_tokens].map(grouped),
+    ...[usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.embedding_tokens].map(grouped),
   ]);
-  const columns = ["Day", "Tasks", "Scripts", "Script time", "Tokens in", "Cached", "Tokens out"];
+  const columns = ["Day", "Tasks", "Scripts", "Script time", "Tokens in", "Cached", "Tokens out", "Embedded"];
   return [quotas, chart(days, byDay), table(columns, rows)];
 }
 

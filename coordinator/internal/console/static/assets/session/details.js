@@ -51,6 +51,7 @@ function drawUsage(usage) {
       ["Tokens in", grouped(usage.input_tokens)],
       ["Cached", grouped(usage.cached_tokens)],
       ["Tokens out", grouped(usage.output_tokens)],
+      ["Tokens embedded", grouped(usage.embedding_tokens)],
       ["Turns", grouped(usage.turns)],
       ["Scripts", grouped(usage.scripts)],
       ["Script time", duration(usage.script_ms)],

@@ -48,7 +48,7 @@ export class Story {
   scripts = new Map();
   /** @type {Map<string, Egress>} Totals by host and verdict. */
   egress = new Map();
-  usage = { input_tokens: 0, output_tokens: 0, cached_tokens: 0, turns: 0, scripts: 0, script_ms: 0 };
+  usage = { input_tokens: 0, output_tokens: 0, cached_tokens: 0, embedding_tokens: 0, turns: 0, scripts: 0, script_ms: 0 };
 
   /** @type {Map<number, Subagent>} */
   #subagents = new Map();
@@ -96,6 +96,9 @@ export class Story {
         this.usage.input_tokens += event.input_tokens;
         this.usage.output_tokens += event.output_tokens;
         this.usage.cached_tokens += event.cached_tokens;
+        break;
+      case "embedding":
+        this.usage.embedding_tokens += event.tokens;
         break;
       case "script.start": {
         /** @type {Script} */

@@ -1,0 +1,153 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/embedding"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/provider"
+)
+
+// What one script may have embedded, cached or not. An index keeps its progress,
+// so the next script's search goes on from there.
+const (
+	maxEmbedTexts = 500_000
+	maxEmbedBytes = 256 * size.MiB
+)
+
+const (
+	embedsAtOnce = 4 // for one script
+	embedTimeout = 5 * time.Minute
+	reportEvery  = time.Minute // between the events of a script that goes on
+)
+
+// embedded is what one script has had embedded.
+type embedded struct {
+	texts, bytes int
+
+	unreported Embedding
+	since      time.Time // of the first tokens in unreported
+}
+
+// newEmbedder returns nil if opts has none.
+func newEmbedder(opts Options, executor Executor) *embedding.Client {
+	type cache interface {
+		CacheEmbeddings(provider.Embedder) provider.Embedder
+	}
+	e := opts.Embedder
+	if e == nil {
+		return nil
+	}
+	if c, ok := executor.(cache); ok {
+		e = c.CacheEmbeddings(e)
+	}
+	return embedding.NewClient(e, opts.RetryWait/4)
+}
+
+// serveEmbed adds the helper that search relies on, unless search is denied.
+func (h *host) serveEmbed() {
+	if h.embedder == nil || !h.policy.Allows(helper.Search.Name) {
+		return
+	}
+	turns := make(chan struct{}, embedsAtOnce)
+	h.serveSlow(helper.Embed.Name, typed(helper.Embed, func(ctx context.Context, args helper.EmbedArgs) (helper.Embeddings, error) {
+		if err := h.admit(args.Texts); err != nil {
+			return helper.Embeddings{}, err
+		}
+		select {
+		case turns <- struct{}{}:
+			defer func() { <-turns }()
+			return h.embed(ctx, args.Texts)
+		case <-ctx.Done():
+			return helper.Embeddings{}, errScriptEnded
+		}
+	}))
+}
+
+// admit checks a call against the policy and the limits, and counts it.
+func (h *host) admit(texts []string) error {
+	bytes := 0
+	for _, text := range texts {
+		bytes += len(text)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch e := &h.embedded; {
+	case h.policy.Asks(helper.Search.Name) && !h.granted(helper.Search.Name):
+		return errors.New("no search of this script was approved")
+	case len(texts) > helper.MaxEmbedTexts || bytes > helper.MaxEmbedBytes:
+		return fmt.Errorf("one call may embed %d texts, of %s in all", helper.MaxEmbedTexts, size.Format(helper.MaxEmbedBytes))
+	case e.texts+len(texts) > maxEmbedTexts || e.bytes+bytes > maxEmbedBytes:
+		return fmt.Errorf("one script may embed %d texts, of %s in all; go on in another", maxEmbedTexts, size.Format(maxEmbedBytes))
+	default:
+		e.texts, e.bytes = e.texts+len(texts), e.bytes+bytes
+		return nil
+	}
+}
+
+// granted reports whether any call of a helper was approved. The caller holds mu.
+func (h *host) granted(name string) bool {
+	for g := range h.grants {
+		if g.helper == name {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *host) embed(ctx context.Context, texts []string) (helper.Embeddings, error) {
+	if err := h.checkBudget(); err != nil && len(texts) > 0 {
+		return helper.Embeddings{}, err
+	}
+	type answer struct {
+		model string
+		provider.Embeddings
+	}
+	got, err := guard(ctx, embedTimeout, func(ctx context.Context) (a answer, err error) {
+		if a.model = h.embedder.Model(); len(texts) > 0 {
+			a.Embeddings, err = h.embedder.Embed(ctx, texts)
+		}
+		return a, err
+	})
+	h.countEmbedding(got.model, got.Tokens)
+	h.reportEmbedding(reportEvery)
+
+	result := helper.Embeddings{Model: got.model}
+	for _, v := range got.Vectors {
+		result.Vectors = append(result.Vectors, v)
+	}
+	return result, err
+}
+
+func (h *host) countEmbedding(model string, tokens int) {
+	if tokens == 0 {
+		return
+	}
+	h.tokens.Add(int64(tokens))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	e := &h.embedded
+	if e.unreported.Tokens == 0 {
+		e.since = time.Now()
+	}
+	e.unreported = Embedding{Job: h.job, Model: model, Tokens: e.unreported.Tokens + tokens}
+}
+
+// reportEmbedding records the tokens that are in no event yet, once the first of
+// them are of this age.
+func (h *host) reportEmbedding(age time.Duration) {
+	h.mu.Lock()
+	event := h.embedded.unreported
+	due := event.Tokens > 0 && time.Since(h.embedded.since) >= age
+	if due {
+		h.embedded.unreported = Embedding{}
+	}
+	h.mu.Unlock()
+	if due {
+		h.record(&event)
+	}
+}

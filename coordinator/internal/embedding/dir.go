@@ -1,0 +1,123 @@
+package embedding
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/size"
+)
+
+const (
+	shards = 256 // one for each first two digits of a key
+	block  = 4 * size.KiB
+)
+
+// A Dir is a [Store] with a file for each entry, which any number of processes
+// may share. A file appears whole, by a rename, and nothing is synced. Each of
+// its folders has an equal share of the size, and loses the files that were used
+// longest ago.
+type Dir struct {
+	path  string
+	share int64
+
+	mu   sync.Mutex
+	room map[string]int64 // what may be written to a folder before it is measured again
+}
+
+// NewDir returns the store at path, which is made by the first write. A size of
+// 0 is [DefaultSize].
+func NewDir(path string, size int64) *Dir {
+	return &Dir{path: path, share: cmp.Or(size, DefaultSize) / shards, room: map[string]int64{}}
+}
+
+func (d *Dir) file(key string) string { return filepath.Join(d.path, key[:2], key[2:]) }
+
+// Get implements [Store].
+func (d *Dir) Get(_ context.Context, keys []string) [][]byte {
+	values, now := make([][]byte, len(keys)), time.Now()
+	for i, key := range keys {
+		if data, err := os.ReadFile(d.file(key)); err == nil {
+			values[i] = data
+			_ = os.Chtimes(d.file(key), now, now) // or else it only leaves sooner
+		}
+	}
+	return values
+}
+
+// Put implements [Store].
+func (d *Dir) Put(_ context.Context, entries map[string][]byte) {
+	for key, value := range entries {
+		file := d.file(key)
+		if write(file, value) != nil {
+			d.clearWay(file)
+			if write(file, value) != nil {
+				continue
+			}
+		}
+		d.account(filepath.Dir(file), onDisk(int64(len(value))))
+	}
+}
+
+func write(file string, data []byte) error {
+	temp, err := os.CreateTemp(filepath.Dir(file), "new")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(data)
+	if err = errors.Join(err, temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), file)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	return nil
+}
+
+// clearWay makes a file's folders, in place of any damage. The next write shows
+// whether that worked.
+func (d *Dir) clearWay(file string) {
+	for _, dir := range []string{d.path, filepath.Dir(file)} {
+		if info, err := os.Lstat(dir); err == nil && info.Mode().IsRegular() {
+			_ = os.Remove(dir)
+		}
+	}
+	_ = os.RemoveAll(file)
+	_ = os.MkdirAll(filepath.Dir(file), 0o700)
+}
+
+// account notes a write, and trims the folder if it may be full. It never allows
+// for more than an eighth of a share, since others may be writing too.
+func (d *Dir) account(dir string, bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.room[dir] -= bytes; d.room[dir] < 0 {
+		d.room[dir] = d.share / 8
+		trim(dir, d.share-d.share/8)
+	}
+}
+
+// trim keeps the newest files that fit in room.
+func trim(dir string, room int64) {
+	entries, _ := os.ReadDir(dir) // those before an error will do
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, file := range files {
+		if room -= onDisk(file.Size()); room < 0 {
+			_ = os.RemoveAll(filepath.Join(dir, file.Name())) // the next trim tries again
+		}
+	}
+}
+
+func onDisk(bytes int64) int64 { return max(bytes+block-1, block) / block * block }
