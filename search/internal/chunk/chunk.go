@@ -20,6 +20,10 @@ const Version = 1
 // MaxText is the most bytes in the text of a chunk.
 const MaxText = 4 << 10
 
+// maxSpans is the most declarations or sections in a file. One with more is
+// split by lines, so that it cannot swamp the index.
+const maxSpans = 10_000
+
 // A Chunk is a run of whole lines, of which the first and last are not blank.
 type Chunk struct {
 	// StartLine and EndLine count from 1, and are inclusive.
@@ -52,8 +56,8 @@ func (s *Splitter) Close() {
 // blank in exactly one of them. It returns nil for a binary, minified or
 // generated file.
 //
-// Code that takes too long to parse is split by lines. So is any code once ctx
-// is done: a caller that stores chunks checks ctx first.
+// Code that is too large or too slow to parse is split by lines. So is any code
+// once ctx is done: a caller that stores chunks checks ctx first.
 func (s *Splitter) Split(ctx context.Context, path string, data []byte) []Chunk {
 	text, _, ok := charset.Decode(data)
 	if !ok {
@@ -63,28 +67,32 @@ func (s *Splitter) Split(ctx context.Context, path string, data []byte) []Chunk 
 	if generated(f, ext) || minified(f, ext) {
 		return nil
 	}
+	var spans []span
 	if isMarkdown(ext) {
-		return f.chunks(sections(f))
+		spans = sections(f)
+	} else if lang := languageOf(ext); lang != nil {
+		spans = s.outline(ctx, lang, f)
 	}
-	if lang := languageOf(ext); lang != nil {
-		if spans, ok := s.outline(ctx, lang, f); ok {
-			return f.chunks(spans)
-		}
+	if len(spans) == 0 || len(spans) > maxSpans {
+		spans = f.cutLines(span{to: f.lines()}, looseText)
 	}
-	return f.chunks(f.cutLines(span{to: f.lines()}, looseText))
+	return f.chunks(spans)
 }
 
-// outline returns the spans of a file's declarations, or false if finding them
+// outline returns the spans of a file's declarations, or nil if finding them
 // takes too much work.
-func (s *Splitter) outline(ctx context.Context, lang *language, f *file) ([]span, bool) {
+func (s *Splitter) outline(ctx context.Context, lang *language, f *file) []span {
 	tree, ok := s.parser.parse(ctx, lang.grammar, f.text)
 	if !ok {
-		return nil, false
+		return nil
 	}
 	defer tree.Close()
 	o := outliner{file: f, lang: lang}
 	spans := o.split(span{to: f.lines()}, o.members(tree.RootNode(), 0), 0)
-	return spans, o.visited <= maxNodes
+	if o.visited > maxNodes {
+		return nil
+	}
+	return spans
 }
 
 // extension returns a file's extension in lower case, with its dot.

@@ -11,7 +11,7 @@ const (
 	commentStart = `(?im)^[ \t]*(?:"""|<!--|[/*#;%!-]*)[ *=!-]*`
 	// subject is how a comment starts that speaks of its own file.
 	subject = `(?:(?:warning|note|do not (?:edit|modify)(?: this file)?)\W+)?` +
-		`(?:(?:this (?:\w+ )?)?(?:file|code) (?:is |was |has been )?|this is an? )?`
+		`(?:(?:this (?:\w+ )?)?(?:file|code) (?:is |was |has been )?|this is an? |it is )?`
 	byMachine = `(?:auto[- ]?|automatically |machine[- ])`
 )
 

@@ -67,7 +67,7 @@ func describeCall(n node) decl {
 	arguments := n.field("arguments")
 	for _, function := range []node{arguments.last(), n.field("function").unwrap(scriptContent)} {
 		if body := function.field("body"); body.kind() == "statement_block" {
-			d := decl{role: major, body: body.syntax}
+			d := decl{role: major, body: body.syntax, callback: true}
 			if title := arguments.child(0); title.kind() == "string" {
 				d.name = unquote(title.text())
 			}

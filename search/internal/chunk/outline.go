@@ -33,6 +33,9 @@ type decl struct {
 	role role
 	name string
 	body *sitter.Node // holds the members to split it into, if it has any
+	// callback says that the body is statements, which are split as members
+	// only if they declare functions.
+	callback bool
 }
 
 // A member is a declaration and its lines.
@@ -73,7 +76,7 @@ func (o *outliner) split(whole span, members []member, depth int) []span {
 		}
 		spans, tiny = append(spans, o.merge(tiny, whole.name)...), nil
 		if m.body != nil && size > looseText && depth < maxDepth {
-			spans = append(spans, o.open(s, m.body, depth+1)...)
+			spans = append(spans, o.open(s, m.decl, depth+1)...)
 		} else {
 			spans = append(spans, s)
 		}
@@ -82,7 +85,16 @@ func (o *outliner) split(whole span, members []member, depth int) []span {
 }
 
 // open divides a class or the like into its header and the members of its body.
-func (o *outliner) open(whole span, body *sitter.Node, depth int) []span {
+func (o *outliner) open(whole span, d decl, depth int) []span {
+	members := o.members(d.body, depth)
+	if d.callback && !slices.ContainsFunc(members, func(m member) bool { return m.role == major }) {
+		return []span{whole}
+	}
+	return o.split(whole, append(o.header(whole, d.body), members...), depth)
+}
+
+// header returns what comes before the members of a body.
+func (o *outliner) header(whole span, body *sitter.Node) []member {
 	header := member{from: whole.from, to: int(body.StartPoint().Row) + 1}
 	var comments []member
 	if body.Type() == "block" {
@@ -96,7 +108,7 @@ func (o *outliner) open(whole span, body *sitter.Node, depth int) []span {
 			comments = slices.Insert(comments, 0, o.member(n))
 		}
 	}
-	return o.split(whole, slices.Concat([]member{header}, comments, o.members(body, depth)), depth)
+	return append([]member{header}, comments...)
 }
 
 // merge joins a run of tiny spans. What holds several is named after their scope.

@@ -11,6 +11,9 @@ import (
 )
 
 const (
+	// maxParsed is the size of the largest file that is parsed. The worst input
+	// takes about 300 bytes of memory for each of its own.
+	maxParsed = 512 << 10
 	// parseBudget is the processor time that one file may take. It is not wall
 	// time, so that a busy machine splits a file as an idle one does.
 	parseBudget = 2 * time.Second
@@ -26,12 +29,15 @@ type parser struct {
 }
 
 // parse returns the syntax tree of text, which the caller must close, or false
-// if ctx or the budget ends first.
+// if text is too large, or ctx or the budget ends first.
 func (p *parser) parse(ctx context.Context, grammar *sitter.Language, text string) (*sitter.Tree, bool) {
+	if len(text) > maxParsed {
+		return nil, false
+	}
 	if p.sitter == nil {
 		p.sitter = sitter.NewParser()
-		p.sitter.SetOperationLimit(int(parseStep.Microseconds()))
 	}
+	p.sitter.SetOperationLimit(int(min(parseStep, p.budget).Microseconds()))
 	p.sitter.SetLanguage(grammar)
 
 	runtime.LockOSThread()
