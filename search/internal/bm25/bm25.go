@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	saturation = 1.2  // BM25's k1
+	saturation = 2.0  // BM25's k1
 	lengthBias = 0.75 // BM25's b
 
 	buckets = 1 << 14

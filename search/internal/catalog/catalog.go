@@ -27,7 +27,12 @@ type Catalog struct {
 
 type file struct {
 	store.File
-	first Ref // its chunks follow each other
+	first  Ref // its chunks follow each other
+	isTest bool
+}
+
+func newFile(f store.File, first Ref) *file {
+	return &file{File: f, first: first, isTest: aboutTests(f.Path)}
 }
 
 type chunk struct {
@@ -49,7 +54,7 @@ func Load(ctx context.Context, s *store.Store) (*Catalog, error) {
 	}
 	expected := 0
 	err := s.Files(func(f store.File) {
-		c.files[f.Path] = &file{File: f}
+		c.files[f.Path] = newFile(f, 0)
 		expected += f.Chunks
 	})
 	if err != nil {
@@ -105,7 +110,7 @@ func (c *Catalog) Apply(changes []store.Change) error {
 		}
 		c.remove(change.Path)
 		if change.Kind == store.Replaced {
-			f := &file{File: change.File, first: Ref(len(c.chunks))}
+			f := newFile(change.File, Ref(len(c.chunks)))
 			c.files[f.Path] = f
 			for _, part := range change.Parts {
 				c.add(f, part)

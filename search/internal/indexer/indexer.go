@@ -9,7 +9,6 @@ package indexer
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/berth/berth/search/internal/catalog"
@@ -119,25 +118,32 @@ func (u *update) run(ctx context.Context, jobs []job) error {
 	return u.index(ctx, trusted, inBatch)
 }
 
-// index parses and records jobs. While a file is being parsed, the store has
-// attempts as its count.
-func (u *update) index(ctx context.Context, jobs []job, attempts int) error {
+// index parses and records jobs, which all have the same attempts so far. While
+// a file is being parsed, the store has count in their place.
+func (u *update) index(ctx context.Context, jobs []job, count int) (err error) {
+	recorded, begun := 0, 0
+	defer func() {
+		if open := jobs[recorded:begun]; len(open) > 0 && err != nil {
+			// The process outlived the attempt, so that says nothing of the files.
+			// Should this fail too, they are only tried with more care.
+			_ = u.Store.SetAttempts(paths(open), open[0].attempts)
+		}
+	}()
 	var parsed []store.Change
-	for len(jobs) > 0 && ctx.Err() == nil {
+	for begun < len(jobs) && ctx.Err() == nil {
 		u.progress(u.done, u.total)
-		batch := jobs[:batchLen(jobs)]
-		jobs = jobs[len(batch):]
-		if err := u.Store.SetAttempts(paths(batch), attempts); err != nil {
+		batch := nextBatch(jobs[begun:])
+		if err := u.Store.SetAttempts(paths(batch), count); err != nil {
 			return err
 		}
 		wait := u.parsers.start(ctx, batch)
 		err := u.apply(parsed)
-		parsed = wait()
-		u.done += len(parsed)
-		if len(parsed) < len(batch) {
-			// The process outlived the attempt, so that says nothing of the files.
-			err = errors.Join(err, u.Store.SetAttempts(paths(batch), batch[0].attempts))
+		if err == nil {
+			recorded = begun
 		}
+		parsed = wait()
+		begun += len(batch)
+		u.done += len(batch)
 		if err != nil {
 			return err
 		}
@@ -153,12 +159,12 @@ func (u *update) apply(changes []store.Change) error {
 	return u.Catalog.Apply(changes)
 }
 
-func batchLen(jobs []job) int {
+func nextBatch(jobs []job) []job {
 	n, size := 0, int64(0)
 	for ; n < min(len(jobs), batchFiles) && size < batchBytes; n++ {
 		size += jobs[n].Size
 	}
-	return n
+	return jobs[:n]
 }
 
 func paths(jobs []job) []string {

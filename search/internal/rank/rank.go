@@ -8,54 +8,68 @@ import (
 	"slices"
 )
 
-// Top returns the n keys with the highest scores, best first. Tie orders those
-// with equal scores, so the result does not depend on the order of scores.
-func Top[K comparable](scores iter.Seq2[K, float32], n int, tie func(a, b K) int) []K {
-	type scored struct {
-		key   K
-		score float32
-	}
-	order := func(a, b scored) int {
-		if a.score != b.score {
-			return cmp.Compare(b.score, a.score)
+// An Entry is a place in a ranking.
+type Entry[K comparable] struct {
+	Key   K
+	Score float32
+}
+
+// Top returns the n highest scores, best first. Tie orders the keys of equal
+// scores, so the result does not depend on the order they come in.
+func Top[K comparable](scores iter.Seq2[K, float32], n int, tie func(a, b K) int) []Entry[K] {
+	order := func(a, b Entry[K]) int {
+		if a.Score != b.Score {
+			return cmp.Compare(b.Score, a.Score)
 		}
-		return tie(a.key, b.key)
+		return tie(a.Key, b.Key)
 	}
-	var best []scored
-	var bar *scored // the worst that can still be among the best
+	var best []Entry[K]
+	var bar *Entry[K] // the worst that can still be among the best
 	trim := func() {
 		slices.SortFunc(best, order)
 		best = best[:min(n, len(best))]
 	}
 	for key, score := range scores {
-		s := scored{key, score}
-		if bar != nil && order(s, *bar) > 0 {
+		e := Entry[K]{key, score}
+		if bar != nil && order(e, *bar) > 0 {
 			continue
 		}
-		if best = append(best, s); len(best)/2 == n && n > 0 {
+		if best = append(best, e); len(best)/2 == n && n > 0 {
 			trim()
 			bar = new(best[n-1])
 		}
 	}
 	trim()
-	keys := make([]K, len(best))
-	for i, s := range best {
-		keys[i] = s.key
+	return best
+}
+
+// Keys returns the keys of a ranking, in order.
+func Keys[K comparable](ranking []Entry[K]) []K {
+	keys := make([]K, len(ranking))
+	for i, e := range ranking {
+		keys[i] = e.Key
 	}
 	return keys
 }
 
-// damping is how many places it takes to halve a ranking's vote. It is small, so
-// that the first of one ranking beats what is merely middling in both.
-const damping = 10
-
-// Fuse merges rankings by reciprocal rank, which needs no common scale of scores.
-func Fuse[K comparable](rankings ...[]K) iter.Seq2[K, float32] {
-	votes := map[K]float32{}
+// Fuse adds up rankings of positive scores that were cut off at depth. Each is
+// scaled so that its best gets 1, and what missed the cut gets 0. Unlike a sum
+// of ranks, this keeps margins: an identifier that matches far better than
+// anything else is not outvoted by near ties.
+func Fuse[K comparable](depth int, rankings ...[]Entry[K]) iter.Seq2[K, float32] {
+	sums := map[K]float32{}
 	for _, ranking := range rankings {
-		for place, key := range ranking {
-			votes[key] += 1 / float32(damping+place)
+		var floor float32
+		if len(ranking) >= depth {
+			floor = ranking[len(ranking)-1].Score
+		}
+		for _, e := range ranking {
+			var share float32
+			if e.Score > floor {
+				share = (e.Score - floor) / (ranking[0].Score - floor)
+			}
+			sums[e.Key] += share
 		}
 	}
-	return maps.All(votes)
+	return maps.All(sums)
 }

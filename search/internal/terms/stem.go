@@ -9,7 +9,7 @@ const minStem = 3
 // share: schedule, schedules, scheduled, scheduling and scheduler all give
 // "schedul". A stem need not be a word.
 func stem(w []byte) []byte {
-	if len(w) <= minStem {
+	if len(w) < minStem {
 		return w
 	}
 	if !ends(w, "ss") && !ends(w, "us") && !ends(w, "is") {
@@ -27,10 +27,10 @@ func stem(w []byte) []byte {
 		w = cut(w, "e", minStem)
 	}
 	switch last := len(w) - 1; {
-	case w[last] == 'y':
+	case w[last] == 'y' && !bytes.ContainsAny(w[last-1:last], "aeou"):
 		w[last] = 'i'
 	case last >= minStem && w[last] == w[last-1] && bytes.IndexByte([]byte("bdglmnprt"), w[last]) >= 0:
-		w = w[:last] // as in stopped and cancelled
+		w = cut(w[:last], "ed", minStem) // as in stopped, and in embedded, which must meet embed
 	}
 	return w
 }

@@ -28,16 +28,18 @@ type File struct {
 
 // A Tree scans one folder. It is for one goroutine.
 type Tree struct {
+	// Now is the clock that the times of files are judged by.
+	Now func() time.Time
+
 	root    string
 	omit    []string
-	now     func() time.Time
 	sources []File // the folders and ignore files that files was derived from
 	files   []File
 }
 
 // New returns the tree at root, without the given relative paths.
 func New(root string, omit ...string) *Tree {
-	return &Tree{root: root, omit: omit, now: time.Now}
+	return &Tree{root: root, omit: omit, Now: time.Now}
 }
 
 // Scan returns the regular files that are not ignored, in a fixed order. The
@@ -48,7 +50,7 @@ func (t *Tree) Scan(ctx context.Context) ([]File, error) {
 		return nil, &os.PathError{Op: "open", Path: t.root, Err: err}
 	}
 	defer unix.Close(fd)
-	s := stamper{root: fd, settled: t.now().Add(-settling)}
+	s := stamper{root: fd, settled: t.Now().Add(-settling)}
 	if !t.listingHolds(s) {
 		if err := t.list(ctx, s); err != nil {
 			return nil, fmt.Errorf("list %s: %w", t.root, err)
