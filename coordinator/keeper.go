@@ -34,8 +34,9 @@ func (t *task) checkWorkspace(ctx context.Context) (lost bool) {
 	if _, lost = news.(*WorkspaceLost); !lost {
 		t.carried = changes
 	}
-	if t.marked {
-		_ = t.mark(ctx) // the next script reports a missing sandbox
+	if t.state().taskOpen {
+		_ = t.inspectWorkspace(ctx, state{}) // the next script reports a missing sandbox
+		t.system = t.systemPrompt()
 	}
 	return lost
 }

@@ -47,16 +47,10 @@ func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 
 	// What a crashed task changed was never reported, so its mark still stands.
 	if t.marked = before.taskOpen; !t.marked {
-		return t.mark(ctx)
+		_, problem, err = query[bool](ctx, t, markScript, nil)
+		t.marked = problem == "" && err == nil
+		t.warn(ctx, "The changed files can't be listed", problem)
 	}
-	return nil
-}
-
-// mark notes the state of the files. The error is the executor's.
-func (t *task) mark(ctx context.Context) error {
-	_, problem, err := query[bool](ctx, t, markScript, nil)
-	t.marked = problem == "" && err == nil
-	t.warn(ctx, "The changed files can't be listed", problem)
 	return err
 }
 

@@ -29,7 +29,7 @@ const (
 
 const (
 	limitNote    = "\n[A connection was cut at the session's limit (--egress-bytes or --egress-connections).]\n"
-	afterRestart = "The script may have run in part. The next one gets a new sandbox, with the same files and no background processes."
+	afterRestart = "The script may have run in part. The next one gets a new sandbox, with no background processes."
 	notFound     = "The coordinator stopped, and the sandbox has no record of this script. It may have run in part, and was not run again."
 )
 

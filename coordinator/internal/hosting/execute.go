@@ -128,7 +128,7 @@ func (h *session) admit(ctx context.Context) error {
 	switch {
 	case r.busy():
 		return errBusy
-	case h.service.accepting.Err() != nil:
+	case h.service.draining():
 		return errDraining
 	case users > maxUsers:
 		return fault.Exhausted.Errorf("%d requests are waiting for this session", maxUsers).After(time.Second)

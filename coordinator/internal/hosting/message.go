@@ -49,7 +49,7 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 		case r.Mail.has(request):
 			return errUnchanged
 		case r.busy():
-		case s.accepting.Err() != nil:
+		case s.draining():
 			return errDraining
 		default:
 			if err := s.checkTasks(tenant, ref); err != nil {

@@ -42,7 +42,7 @@ func (s *Service) own(ctx context.Context, ref Ref) (h *session, owner string, e
 		return nil, "", err
 	}
 	s.mu.Lock()
-	if h = s.sessions[ref]; h == nil && !s.ownedElsewhere(&r) && s.accepting.Err() == nil {
+	if h = s.sessions[ref]; h == nil && !s.ownedElsewhere(&r) && !s.draining() {
 		h = newSession(s, ref)
 		s.sessions[ref] = h
 		s.background.Go(h.run)

@@ -111,7 +111,7 @@ func (s *Service) deleteOrphan(ctx context.Context, ref Ref) error {
 func (s *Service) chore(ref Ref, work func(context.Context) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, running := s.chores[ref.key()]; running || len(s.chores) >= maxChores || s.accepting.Err() != nil {
+	if _, running := s.chores[ref.key()]; running || len(s.chores) >= maxChores || s.draining() {
 		return
 	}
 	s.chores[ref.key()] = struct{}{}

@@ -19,7 +19,7 @@ func (h *session) idleness() (left time.Duration, retire bool) {
 		return min(timeout, transferIdle), false
 	}
 	left = timeout - time.Since(h.lastUsed)
-	h.retiring = h.retiring || left <= 0 || h.service.accepting.Err() != nil
+	h.retiring = h.retiring || left <= 0 || h.service.draining()
 	return left, h.retiring
 }
 
@@ -28,7 +28,7 @@ func (h *session) idleness() (left time.Duration, retire bool) {
 func (h *session) retire() error {
 	s := h.service
 	next, saved := "", false
-	if s.accepting.Err() != nil && !s.config.Alone {
+	if s.draining() && !s.config.Alone {
 		next = nobody
 	} else {
 		if !s.config.Alone { // a lone node's files are as safe as its snapshots

@@ -158,7 +158,7 @@ func (s *Service) Start() error {
 // Ready returns why the service can't take work, or nil.
 func (s *Service) Ready() error {
 	switch {
-	case s.accepting.Err() != nil:
+	case s.draining():
 		return errDraining
 	case !s.config.Conn.IsConnected():
 		return fault.Unavailable.Errorf("NATS is not connected")
@@ -167,6 +167,8 @@ func (s *Service) Ready() error {
 	}
 	return nil
 }
+
+func (s *Service) draining() bool { return s.accepting.Err() != nil }
 
 // Drain refuses new work, and waits until the work under way has ended or ctx
 // has. What is left then stays as it is, for the next owner.

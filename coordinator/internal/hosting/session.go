@@ -132,7 +132,7 @@ func (h *session) serve() error {
 		if !ok {
 			return nil
 		}
-		if r.busy() && h.service.accepting.Err() == nil {
+		if r.busy() && !h.service.draining() {
 			err = h.runNextTask()
 			continue
 		}
@@ -243,7 +243,7 @@ func (h *session) done() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.users, h.lastUsed = h.users-1, time.Now()
-	if h.users == 0 && h.service.accepting.Err() != nil {
+	if h.users == 0 && h.service.draining() {
 		h.nudge()
 	}
 }

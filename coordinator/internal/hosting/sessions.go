@@ -21,7 +21,7 @@ const settleTimeout = time.Second
 // Create makes a session, and clones its repository if it has one. A request, if
 // it is not "", is an id that stays the same over retries.
 func (s *Service) Create(ctx context.Context, tenantID string, spec client.NewSession, request string) (client.Session, error) {
-	if s.accepting.Err() != nil {
+	if s.draining() {
 		return client.Session{}, errDraining
 	}
 	tenant, err := s.tenant(ctx, tenantID)

@@ -62,7 +62,7 @@ func (h *session) runNextTask() error {
 		h.saveBeforeTask(queueing)
 	}
 	// A cancelled task goes on, to say so in the log.
-	if s.accepting.Err() != nil || h.life.Err() != nil {
+	if s.draining() {
 		return nil
 	}
 	if err := h.update(func(r *record) { r.Running, r.Updated = true, time.Now().UTC() }); err != nil {
@@ -118,7 +118,7 @@ func (h *session) runTask(ctx context.Context) error {
 		return r.Mail.next(taken)
 	}))
 	if _, finished := last.(*coordinator.TaskFinished); finished || h.life.Err() != nil {
-		return nil
+		return h.life.Err()
 	}
 	return errors.Join(errors.New("the log and the record disagree on the next message"), h.settle())
 }
