@@ -54,7 +54,7 @@ func TestCatalogListings(t *testing.T) {
 		t.Errorf("the commands are %+v", commands)
 	}
 	agents := catalogEntries[catalog.Agent](u.run(0, "agents", "--json"))
-	if len(agents) != 3 || agents[0].Source != catalog.Project || !slices.Equal(agents[0].Tools, []string{"rg"}) {
+	if len(agents) != 3 || agents[0].Source != catalog.Project || !slices.Equal(agents[0].Tools, []string{"rg", "search"}) {
 		t.Errorf("the agents are %+v", agents)
 	}
 	cliContains(t, u.run(0, "agents").stdout.String(), "explore", "plan", "task", "shadows")

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/runner/internal/courier"
+	"github.com/berth/berth/runner/internal/finder"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
@@ -38,6 +39,9 @@ var errUsage = errors.New("this program runs inside Berth's containers, where th
 func Main(args []string) error {
 	if len(args) == 1 && args[0] == ipc.WorkerArg {
 		return worker.Main()
+	}
+	if len(args) == 1 && args[0] == ipc.SearchArg && os.Getppid() == 1 {
+		return finder.Main()
 	}
 	if len(args) == 2 && args[0] == transfer.Arg {
 		return transfer.Main(args[1])

@@ -33,7 +33,7 @@ type runningJob struct {
 }
 
 func newServer(procs *proc.Table, workers *job.Pool) *server {
-	s := &server{env: job.Env{Procs: procs, Workers: workers}, running: map[string]runningJob{}}
+	s := &server{env: job.Env{Procs: procs, Workers: workers, Search: job.NewSearcher(procs)}, running: map[string]runningJob{}}
 	s.transfers = transfer.NewTable(procs, s.send)
 	return s
 }

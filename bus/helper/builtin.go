@@ -100,7 +100,7 @@ var (
 func Builtin() []*Decl {
 	return []*Decl{
 		ReadFile.Decl, WriteFile.Decl, RemoveFile.Decl, RenameFile.Decl,
-		Ls.Decl, Glob.Decl, Rg.Decl, Bash.Decl, ApplyPatch.Decl, Resolve.Decl,
+		Ls.Decl, Glob.Decl, Rg.Decl, Search.Decl, Bash.Decl, ApplyPatch.Decl, Resolve.Decl,
 		ReadNotebook.Decl, EditNotebook.Decl, Python.Decl,
 		Fetch.Decl, FetchMarkdown.Decl, GH.Decl, Delegate.Decl, Sleep.Decl,
 		ListTodos.Decl, AddTodo.Decl, UpdateTodo.Decl, ClearTodos.Decl, TaskComplete.Decl,

@@ -16,7 +16,8 @@ var (
 	// helper's own name needs no entry. The empty ones are always granted.
 	grants = map[string][]string{
 		"read": {"readFile", "readNotebook"}, "notebookread": {"readNotebook"},
-		"grep": {"rg"}, "list": {"ls"}, "shell": {"bash"},
+		"grep": {"rg", "search"}, "codebase": {"search"}, "codebasesearch": {"search"}, "semanticsearch": {"search"},
+		"list": {"ls"}, "shell": {"bash"},
 		"write": {"writeFile"}, "notebookedit": {"editNotebook"},
 		"edit": {"applyPatch"}, "multiedit": {"applyPatch"}, "patch": {"applyPatch"},
 		"task": {delegateHelper}, "agent": {delegateHelper},

@@ -179,9 +179,9 @@ func TestWhatTheSandboxCanRewriteOnlyNarrows(t *testing.T) {
 	c, warnings := load(t, session, home, session.Dir()+"/plugin")
 	want := []coordinator.Definition{
 		{Name: "db", Tools: []string{"mcp.a.x", "mcp.b.c"}},
-		{Name: "explore", Tools: []string{"rg"}, Spawns: []string{}},
+		{Name: "explore", Tools: []string{"rg", "search"}, Spawns: []string{}},
 		{Name: "own", Tools: []string{"bash"}},
-		{Name: "PLAN", Model: "small", Tools: []string{"delegate", "glob", "ls", "readFile", "readNotebook", "rg"}, Spawns: []string{"explore"}},
+		{Name: "PLAN", Model: "small", Tools: []string{"delegate", "glob", "ls", "readFile", "readNotebook", "rg", "search"}, Spawns: []string{"explore"}},
 		{Name: "task"},
 	}
 	got := c.Agents()

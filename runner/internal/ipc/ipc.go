@@ -1,4 +1,5 @@
-// Package ipc owns what the runner and its script workers say to each other.
+// Package ipc owns what the runner and its workers say to each other: those that
+// run scripts, and the one that searches.
 package ipc
 
 import (
@@ -17,6 +18,9 @@ import (
 const (
 	// WorkerArg is the argument that makes the runner's binary a worker.
 	WorkerArg = "worker"
+
+	// SearchArg is the argument that makes it the worker that searches.
+	SearchArg = "search"
 
 	// ExitStuck is a worker's exit code when its script has used up its
 	// computing time somewhere that can't be interrupted.
@@ -40,6 +44,10 @@ type Message struct {
 	Call  *Call  `json:"call,omitempty"`  // to the runner
 	Done  *Done  `json:"done,omitempty"`  // to the runner
 
+	// Search is answered with a Reply. Until then its worker may print its
+	// progress, and make calls, one at a time.
+	Search *Search `json:"search,omitempty"`
+
 	// Body travels as it is, which spares large text the cost of JSON.
 	Body []byte `json:"-"`
 }
@@ -51,6 +59,15 @@ type Start struct {
 
 	// Roots is the file of certificates that commands trust, if one is set.
 	Roots string `json:"roots,omitempty"`
+}
+
+// Search gives the worker that searches a query.
+type Search struct {
+	Query string `json:"query"`
+	Limit int    `json:"limit"`
+
+	// Embeds says that the job may call for embeddings.
+	Embeds bool `json:"embeds,omitempty"`
 }
 
 // A Call asks for a helper that the worker doesn't run itself.

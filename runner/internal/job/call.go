@@ -40,6 +40,8 @@ func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 		wait = j.python(ctx, call, room)
 	case helper.MCP.Name:
 		wait = func() answer { return j.mcp(ctx, call) }
+	case helper.Search.Name:
+		wait = func() answer { return j.search(ctx, call) }
 	default:
 		wait = j.callUp(ctx, call)
 	}

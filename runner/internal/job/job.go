@@ -39,6 +39,7 @@ type Env struct {
 	Shell   *shell.Shell
 	Kernel  *kernel.Kernel
 	MCP     *mcpclient.Servers
+	Search  *Searcher
 	Limits  bus.Limits
 
 	// Send publishes a message to the coordinator.
@@ -169,22 +170,18 @@ func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
 
 // postMortem explains a worker that went away by itself.
 func (j *Job) postMortem(w *worker, outOfMemory func() bool) ending {
-	select {
-	case <-w.process.Done():
-	case <-time.After(time.Second):
+	switch code, ended := w.exitCode(); {
+	case !ended:
 		return ending{bus.StatusError, "The script's process stopped making sense, and was killed."}
-	}
-	code := w.process.ExitCode()
-	_ = w.stderr.SetReadDeadline(time.Now().Add(time.Second)) // bounds w.crash
-	switch {
 	case code == ipc.ExitStuck:
 		return j.outOfComputeTime()
 	case code == proc.ExitKilled && outOfMemory():
 		return ending{bus.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
 	case w.crash() != "":
 		return ending{bus.StatusError, "The script crashed its process: " + w.crash()}
+	default:
+		return ending{bus.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
 	}
-	return ending{bus.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
 }
 
 func (j *Job) outOfComputeTime() ending {

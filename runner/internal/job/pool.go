@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/size"
@@ -36,7 +37,7 @@ func (p *Pool) Warm() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.idle == nil {
-		p.idle, _ = startWorker(p.procs)
+		p.idle, _ = startWorker(p.procs, ipc.WorkerArg)
 	}
 }
 
@@ -54,7 +55,7 @@ func (p *Pool) get() (*worker, error) {
 			return w, nil
 		}
 	}
-	return startWorker(p.procs)
+	return startWorker(p.procs, ipc.WorkerArg)
 }
 
 func (p *Pool) put(w *worker) {
@@ -75,7 +76,8 @@ type worker struct {
 	crash func() string // waits for the end of stderr, and returns how it began
 }
 
-func startWorker(procs *proc.Table) (*worker, error) {
+// startWorker starts this program with an argument that makes it a worker.
+func startWorker(procs *proc.Table, arg string) (*worker, error) {
 	inR, inW, inErr := os.Pipe()
 	outR, outW, outErr := os.Pipe()
 	errR, errW, errErr := os.Pipe()
@@ -86,7 +88,7 @@ func startWorker(procs *proc.Table) (*worker, error) {
 	if err == nil {
 		w.process, err = procs.Start(proc.Spec{
 			Path:  "/proc/self/exe",
-			Args:  []string{"runner", ipc.WorkerArg},
+			Args:  []string{"runner", arg},
 			Env:   os.Environ(),
 			Dir:   bus.WorkspaceDir,
 			Files: []*os.File{inR, outW, errW},
@@ -96,7 +98,7 @@ func startWorker(procs *proc.Table) (*worker, error) {
 	}
 	if err != nil {
 		closeAll(inW, outR, errR)
-		return nil, fmt.Errorf("start a script worker: %w", err)
+		return nil, fmt.Errorf("start a worker: %w", err)
 	}
 
 	firstLine := make(chan string, 1)
@@ -108,6 +110,17 @@ func startWorker(procs *proc.Table) (*worker, error) {
 	}()
 	w.crash = sync.OnceValue(func() string { return <-firstLine })
 	return w, nil
+}
+
+// exitCode waits a moment for a worker that has stopped answering to end.
+func (w *worker) exitCode() (code int, ended bool) {
+	select {
+	case <-w.process.Done():
+	case <-time.After(time.Second):
+		return 0, false
+	}
+	_ = w.stderr.SetReadDeadline(time.Now().Add(time.Second)) // bounds w.crash
+	return w.process.ExitCode(), true
 }
 
 // close kills the worker, with anything that it started.

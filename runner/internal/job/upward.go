@@ -18,8 +18,9 @@ const ownerChanged = "interrupted: another coordinator took the session over, so
 // upward is a job's calls to the coordinator. A call stays open until its reply
 // comes, however often it or the reply is lost.
 type upward struct {
-	mu         sync.Mutex  // held while sending, which keeps calls in order
-	open       []*openCall // oldest first; the worker bounds them
+	mu         sync.Mutex // held while sending, which keeps calls in order
+	lastID     int
+	open       []*openCall // oldest first; the workers bound them
 	held       bool        // nobody is known to listen
 	completion json.RawMessage
 }
@@ -31,11 +32,14 @@ type openCall struct {
 }
 
 // callUp sends a call to the coordinator at once, and returns a function that
-// waits for the reply.
+// waits for the reply. The call gets a new id, since the coordinator needs them
+// to rise, and both the script and its searches make calls.
 func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
 	u, c := &j.upward, &openCall{Call: call, reply: make(chan bus.Reply, 1)}
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	u.lastID++
+	c.ID = u.lastID
 	u.open = append(u.open, c)
 	if !u.held {
 		j.sendCall(c, 0)
@@ -99,13 +103,13 @@ func (j *Job) RepeatCalls(heard int) {
 }
 
 // OwnerChanged fails the open calls that an earlier coordinator may have acted
-// on, since the new one can't tell. Only taskComplete does no harm twice.
+// on, since the new one can't tell. Only taskComplete and embedding do no harm twice.
 func (j *Job) OwnerChanged() {
 	u := &j.upward
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, c := range slices.Clone(u.open) {
-		if c.sent && c.Helper != helper.TaskComplete.Name {
+		if c.sent && c.Helper != helper.TaskComplete.Name && c.Helper != helper.Embed.Name {
 			u.settle(bus.Reply{ID: c.ID, Error: ownerChanged})
 		}
 	}

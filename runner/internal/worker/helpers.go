@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"path/filepath"
+	"slices"
 
 	"github.com/dop251/goja"
 
@@ -16,6 +17,9 @@ import (
 )
 
 var markFile = filepath.Join(bus.StateDir, "workspace-mark")
+
+// onBehalf names the coordinator's helpers that are only called on a script's behalf.
+var onBehalf = []string{helper.Approve.Name, helper.ProposePatch.Name, helper.Embed.Name}
 
 // installHelpers defines the helpers that every script has. Those that only
 // touch files run here. Commands run in the runner, which outlives this process.
@@ -40,7 +44,7 @@ func (r *run) installHelpers() {
 	r.installEdits()
 	r.defineHelper(helper.FetchMarkdown.Name, r.fetchMarkdown) // fetch is among the lazy globals
 
-	for _, name := range []string{helper.Bash.Name, helper.GH.Name, helper.Python.Name, helper.MCP.Name} {
+	for _, name := range []string{helper.Bash.Name, helper.GH.Name, helper.Python.Name, helper.Search.Name, helper.MCP.Name} {
 		r.defineHelper(name, r.callRemote)
 	}
 	r.defineHelper(helper.Sleep.Name, func(c *call) {
@@ -61,7 +65,7 @@ func (r *run) installJob(job bus.Job) {
 	}
 	check(r.vm.Set("text", text))
 	for _, name := range job.Helpers {
-		if name != helper.Approve.Name && name != helper.ProposePatch.Name { // only called on a script's behalf
+		if !slices.Contains(onBehalf, name) {
 			r.defineHelper(name, r.callRemote)
 		}
 	}

@@ -1,0 +1,158 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/runner/internal/ipc"
+	"github.com/berth/berth/runner/internal/proc"
+)
+
+const (
+	maxQuery = 4 * size.KiB
+
+	defaultHits = 8
+	maxHits     = 50
+
+	// searchTries is how many workers may die under one search. The first may have
+	// ended since the last search, and the index needs two deaths to single out a
+	// file that crashes its parser. It keeps its progress, so a try costs little.
+	searchTries = 4
+)
+
+// A Searcher is the worker that all jobs search with, in turn. It starts at the
+// first search, and exits by itself when it has been idle for a while.
+type Searcher struct {
+	procs *proc.Table
+
+	turn   chan struct{} // full while a search has the worker
+	worker *worker       // nil until it is needed
+}
+
+// NewSearcher returns a searcher that has no process yet.
+func NewSearcher(procs *proc.Table) *Searcher {
+	return &Searcher{procs: procs, turn: make(chan struct{}, 1)}
+}
+
+// search waits for its turn, and answers with the hits.
+func (j *Job) search(ctx context.Context, call ipc.Call) answer {
+	request, err := j.searchRequest(call)
+	if err != nil {
+		return failure(err)
+	}
+	s := j.env.Search
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return failure(ctx.Err())
+	}
+
+	for range searchTries {
+		var a answer
+		if a, err = s.try(ctx, j, request); err == nil {
+			return a
+		}
+	}
+	return failure(err)
+}
+
+func (j *Job) searchRequest(call ipc.Call) (ipc.Search, error) {
+	args, err := helper.Search.Parse(call.Args)
+	switch {
+	case err != nil:
+		return ipc.Search{}, err
+	case strings.TrimSpace(args.Query) == "":
+		return ipc.Search{}, errors.New(`the query is empty; say what to find, such as "where are retries scheduled?"`)
+	case len(args.Query) > maxQuery:
+		return ipc.Search{}, fmt.Errorf("the query is over %s; say in a sentence what to find", size.Format(maxQuery))
+	case args.Limit > maxHits:
+		return ipc.Search{}, fmt.Errorf("limit can be at most %d", maxHits)
+	}
+	return ipc.Search{
+		Query: args.Query, Limit: cmp.Or(int(args.Limit), defaultHits),
+		Embeds: slices.Contains(j.spec.Helpers, helper.Embed.Name),
+	}, nil
+}
+
+// try has the worker search for j, which has the turn. An error means that
+// there was no answer. If ctx ends meanwhile, the worker is killed.
+func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a answer, err error) {
+	if ctx.Err() != nil {
+		return answer{}, ctx.Err()
+	}
+	if s.worker == nil {
+		if s.worker, err = startWorker(s.procs, ipc.SearchArg); err != nil {
+			return answer{}, err
+		}
+	}
+	w, outOfMemory := s.worker, s.procs.WatchMemory()
+	killed := make(chan struct{})
+	keep := context.AfterFunc(ctx, func() {
+		defer close(killed)
+		w.process.Kill()
+		_ = w.stdout.SetReadDeadline(time.Now()) // a stray holder may keep the pipe open
+	})
+	a, err = j.converseSearch(ctx, w, request)
+	switch {
+	case !keep():
+		<-killed
+		err = ctx.Err()
+	case err == nil:
+		return a, nil
+	default:
+		err = fmt.Errorf("%s; use rg instead", searchDeath(w, outOfMemory))
+	}
+	w.close()
+	s.worker = nil
+	return answer{}, err
+}
+
+// converseSearch serves the worker until it answers. What it prints is
+// progress, which is for the user and not for the model.
+func (j *Job) converseSearch(ctx context.Context, w *worker, request ipc.Search) (answer, error) {
+	if err := w.Send(ipc.Message{Search: &request}); err != nil {
+		return answer{}, err
+	}
+	live := j.live.Source()
+	for {
+		m, err := w.Receive()
+		switch {
+		case err != nil:
+			return answer{}, err
+		case m.Reply != nil:
+			return answer{Reply: *m.Reply, body: m.Body}, nil
+		case m.Call != nil:
+			a := j.callUp(ctx, ipc.Call{Helper: helper.Embed.Name, Args: m.Call.Args})()
+			if ctx.Err() != nil { // the worker is being killed, and must not go on without its vectors
+				return answer{}, ctx.Err()
+			}
+			if err := w.Send(ipc.Message{Reply: &a.Reply}); err != nil {
+				return answer{}, err
+			}
+		default:
+			_, _ = live.Write(m.Body) // live output may be lost
+		}
+	}
+}
+
+// searchDeath explains a worker that went away by itself.
+func searchDeath(w *worker, outOfMemory func() bool) string {
+	switch code, ended := w.exitCode(); {
+	case !ended:
+		return "its process stopped making sense, and was killed"
+	case code == proc.ExitKilled && outOfMemory():
+		return "its process ran out of memory (--memory)"
+	case w.crash() != "":
+		return "its process crashed: " + w.crash()
+	default:
+		return fmt.Sprintf("its process was killed (exit code %d), perhaps by a command", code)
+	}
+}
