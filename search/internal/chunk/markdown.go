@@ -56,17 +56,19 @@ func headings(f *file) []heading {
 	start := frontMatter(f) // of the block that line i is in
 	for i := start; i < f.lines(); i++ {
 		line := f.line(i)
-		if m := atxHeading.FindStringSubmatch(line); m != nil {
-			found = append(found, heading{from: i, to: i + 1, level: len(m[1]), title: tidy(m[2])})
-		} else if m := fenceOpening.FindStringSubmatch(line); m != nil {
-			i = f.find(i+1, func(line string) bool { return closesFence(line, m[1]+m[2]) })
-		} else if strings.HasPrefix(line, "<!--") {
+		atx, fence := atxHeading.FindStringSubmatch(line), fenceOpening.FindStringSubmatch(line)
+		switch {
+		case atx != nil:
+			found = append(found, heading{from: i, to: i + 1, level: len(atx[1]), title: tidy(atx[2])})
+		case fence != nil:
+			i = f.find(i+1, func(line string) bool { return closesFence(line, fence[1]+fence[2]) })
+		case strings.HasPrefix(line, "<!--"):
 			i = f.find(i, func(line string) bool { return strings.Contains(line, "-->") })
-		} else if setextRule.MatchString(line) {
+		case setextRule.MatchString(line):
 			if isParagraph(f, start, i) {
 				found = append(found, setextHeading(f, start, i))
 			}
-		} else if !f.blank(i) {
+		case !f.blank(i):
 			continue
 		}
 		start = i + 1
