@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/chat"
 	"github.com/berth/berth/cmd/coordinator/internal/remote"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
@@ -74,7 +76,7 @@ func (f *execFlags) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	last, err := render(agent.Exec(c.Context, script, text), asking(agent, opts.Attended, view.NewOutput(os.Stderr)))
+	last, err := watchScript(agent.Exec(c.Context, script, text), agent, opts.Attended)
 	return afterWork(c, session, f.json, f.report(last, err, session.ID()))
 }
 
@@ -83,12 +85,30 @@ func (f *execFlags) runOnServer(c *cli.Context, script string, text map[string]s
 		return err
 	}
 	return f.session.onServer(c, f.server, f.json, func(agent *remote.Agent, session string) error {
-		last, err := render(agent.Exec(c.Context, script, text), asking(agent, attended(), view.NewOutput(os.Stderr)))
+		last, err := watchScript(agent.Exec(c.Context, script, text), agent, attended())
 		if remote.Refused(err) {
 			return err
 		}
 		return f.report(last, err, session)
 	})
+}
+
+// watchScript shows a script's progress, and then what its searches have cost.
+func watchScript(events iter.Seq2[coordinator.Event, error], agent chat.Agent, attended bool) (coordinator.Event, error) {
+	tokens := 0
+	counted := func(yield func(coordinator.Event, error) bool) {
+		events(func(event coordinator.Event, err error) bool {
+			if e, ok := event.(*coordinator.Embedding); ok {
+				tokens += e.Tokens
+			}
+			return yield(event, err)
+		})
+	}
+	last, err := render(counted, asking(agent, attended, view.NewOutput(os.Stderr)))
+	if tokens > 0 {
+		fmt.Fprintf(os.Stderr, "Tokens embedded for search: %d\n", tokens)
+	}
+	return last, err
 }
 
 // report prints the script's result, and returns how to exit.

@@ -7,7 +7,7 @@ import "time"
 type TenantSettings struct {
 	MaxSessions int     `json:"max_sessions,omitempty" minimum:"0"`
 	MaxTasks    int     `json:"max_tasks,omitempty" minimum:"0" doc:"Tasks at once, queued or running, and sessions that run a script."`
-	MaxTokens   int64   `json:"max_tokens,omitempty" minimum:"0" doc:"Input and output tokens in a day (UTC)."`
+	MaxTokens   int64   `json:"max_tokens,omitempty" minimum:"0" doc:"Input, output and embedding tokens in a day (UTC)."`
 	MaxDisk     int64   `json:"max_disk,omitempty" minimum:"0" doc:"Bytes of files and logs in all sessions."`
 	MaxRate     float64 `json:"max_rate,omitempty" minimum:"0" doc:"Requests a second to each coordinator."`
 

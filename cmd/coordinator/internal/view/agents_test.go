@@ -180,3 +180,18 @@ func TestALostWorkspaceIsTold(t *testing.T) {
 	play(t, New(Options{Progress: &b}), &c.WorkspaceLost{Text: "[The machine was lost.\n- f()]"})
 	expect(t, b.String(), "  ! The machine was lost.\n    - f()\n")
 }
+
+func TestEmbeddedTokensAreShownApart(t *testing.T) {
+	var out, progress strings.Builder
+	play(t, New(Options{Out: &out, Progress: &progress}),
+		&c.Usage{Usage: provider.Usage{InputTokens: 5, OutputTokens: 2}},
+		&c.Embedding{Tokens: 1200},
+		&c.Embedding{Header: by(1), Tokens: 30},
+		&c.TaskFinished{Status: c.TaskCompleted},
+	)
+	for _, want := range []string{"≈ Embedded 1,200 tokens for search", "[1] ≈ Embedded 30 tokens", "5 tokens in, 2 out · 1,230 embedded"} {
+		if !strings.Contains(progress.String(), want) {
+			t.Errorf("missing %q in:\n%s", want, &progress)
+		}
+	}
+}
