@@ -125,7 +125,10 @@ func (r searchRig) start(ctx context.Context, t *testing.T, model, script string
 	done.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, scriptPatience)
 		defer cancel()
-		for event := range agent.Exec(ctx, script, nil) {
+		for event, err := range agent.Exec(ctx, script, nil) {
+			if err != nil && ctx.Err() == nil {
+				t.Error(err)
+			}
 			switch event := event.(type) {
 			case *coordinator.OutputDelta:
 				live.WriteString(event.Text)

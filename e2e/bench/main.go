@@ -33,6 +33,8 @@ var groups = []struct {
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
 	{"turns", (*bench).turns},
+	{"search-speed", (*bench).searchSpeed},
+	{"search-recall", (*bench).searchRecall},
 	{"hosted-execute", hosted((*bench).execute)},
 	{"hosted-create", hosted((*bench).create)},
 	{"hosted-neighbours", hosted((*bench).neighbours)},
@@ -47,6 +49,7 @@ var groups = []struct {
 type bench struct {
 	bin         string // the folder of the programs
 	sessions    int    // how many a hosted service holds at once
+	tree        string // the files to search, unless they are Go's own
 	session     *local.Session
 	workspace   string
 	downloadURL string // of the one server that the session may reach
@@ -62,9 +65,10 @@ func main() {
 
 func run() (err error) {
 	sessions := flag.Int("sessions", 100, "hold `N` live sessions in hosted-density")
+	tree := flag.String("tree", "", "search the files under `DIR`, and not Go's own src")
 	flag.Parse()
 	if flag.NArg() == 0 || *sessions < 1 {
-		return errors.New("usage: bench [-sessions N] BIN [GROUP...]")
+		return errors.New("usage: bench [-sessions N] [-tree DIR] BIN [GROUP...]")
 	}
 	bin, picks := flag.Arg(0), flag.Args()[1:]
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -78,7 +82,7 @@ func run() (err error) {
 	server := httptest.NewServer(http.HandlerFunc(serveDownload))
 	defer server.Close()
 
-	b := &bench{bin: bin, sessions: *sessions, workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
+	b := &bench{bin: bin, sessions: *sessions, tree: *tree, workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
 	if err := os.Mkdir(b.workspace, 0o755); err != nil {
 		return err
 	}
