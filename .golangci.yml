@@ -31,6 +31,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # A kind reads as fault.NotFound, and is more a category than an error.
+      - path: internal/fault/
+        linters: [errname]
 
 formatters:
   enable:

@@ -22,15 +22,22 @@ var (
 	unwantedNames = strings.Fields(`
 		go.sum go.work.sum package-lock.json npm-shrinkwrap.json pnpm-lock.yaml
 		packages.lock.json package.resolved gradle.lockfile .terraform.lock.hcl`)
+
+	// credentials would be sent to the embedding service without anyone asking for them.
+	credentials = strings.Fields(`
+		.env .env.local .env.development .env.staging .env.production .env.development.local .env.production.local
+		.netrc .npmrc .pypirc .pem .key .p12 .pfx id_rsa id_ecdsa id_ed25519`)
 )
 
 // Wanted reports whether a file is worth reading, by its name and size alone.
-// Empty and huge files, lock files, media, archives and build products are not.
+// Empty and huge files, lock files, media, archives, build products and the usual
+// files of credentials are not.
 func Wanted(name string, size int64) bool {
 	name = strings.ToLower(path.Base(name))
 	return size > 0 && size <= maxFile &&
 		!slices.Contains(unwantedExtensions, path.Ext(name)) &&
 		!slices.Contains(unwantedNames, name) &&
+		!slices.ContainsFunc(credentials, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) &&
 		!slices.ContainsFunc(unwantedSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 

@@ -8,7 +8,7 @@ import (
 func TestWanted(t *testing.T) {
 	for want, paths := range map[bool]string{
 		true:  "a.go Makefile docs/A.MD lock.go src/admin.js package.json a.lock/b.c .env.example",
-		false: "go.sum web/package-lock.json Cargo.lock LOGO.PNG app.min.js app.js.map api.pb.go",
+		false: "go.sum web/package-lock.json Cargo.lock LOGO.PNG app.min.js app.js.map api.pb.go .env web/.env.local tls/server.KEY",
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			if Wanted(path, 100) != want {
