@@ -1,12 +1,9 @@
 GO ?= go
 
-# Go's own resolver and user database spare the static runner warnings from the linker.
-BUILD = $(GO) build -tags netgo,osusergo
-
 .PHONY: all demo test bench cluster chaos lint clean
 
 all:
-	$(BUILD) -o bin/ ./cmd/coordinator ./cmd/runner
+	$(GO) build -o bin/ ./cmd/coordinator ./cmd/runner
 
 demo: all
 	@$(GO) run ./examples/demo bin/coordinator

@@ -1,7 +1,6 @@
 package chunk
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -17,13 +16,13 @@ const (
 
 var (
 	// generatedMark is enough alone.
-	generatedMark = regexp.MustCompile(commentStart + `(?:<auto-?generated\b|A Bison parser, made by|` + subject +
+	generatedMark = lazy(commentStart + `(?:<auto-?generated\b|A Bison parser, made by|` + subject +
 		`(?:` + byMachine + `?@generated\b|` + byMachine + `generated(?: (?:by|from|with|using)\b|(?: file| code)?\W*$)))`)
 	// generatedClaim needs editWarning too: scaffolds make it, and are then kept by hand.
-	generatedClaim = regexp.MustCompile(commentStart + subject + byMachine + `?generated\b`)
-	editWarning    = regexp.MustCompile(`(?i)\b(?:do not|don't) (?:\w+ )?(?:edit|modify)|will be (?:lost|overwritten)`)
+	generatedClaim = lazy(commentStart + subject + byMachine + `?generated\b`)
+	editWarning    = lazy(`(?i)\b(?:do not|don't) (?:\w+ )?(?:edit|modify)|will be (?:lost|overwritten)`)
 	// wrapped is a line break in the middle of a comment's sentence.
-	wrapped = regexp.MustCompile(`([a-z,])\n[ \t]*[/*#;%-]* *([a-z])`)
+	wrapped = lazy(`([a-z,])\n[ \t]*[/*#;%-]* *([a-z])`)
 )
 
 // generated reports whether the comments that open a file say that a program
@@ -33,8 +32,8 @@ func generated(f *file, ext string) bool {
 	if lower := strings.ToLower(head); !strings.Contains(lower, "generated") && !strings.Contains(lower, "bison") {
 		return false // spares nearly every file the expressions
 	}
-	head = wrapped.ReplaceAllString(head, "$1 $2")
-	return generatedMark.MatchString(head) || generatedClaim.MatchString(head) && editWarning.MatchString(head)
+	head = wrapped().ReplaceAllString(head, "$1 $2")
+	return generatedMark().MatchString(head) || generatedClaim().MatchString(head) && editWarning().MatchString(head)
 }
 
 // blockComments are the pairs that open and close a comment of many lines.

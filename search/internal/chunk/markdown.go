@@ -1,16 +1,15 @@
 package chunk
 
 import (
-	"regexp"
 	"strings"
 )
 
 var (
-	atxHeading   = regexp.MustCompile(`^ {0,3}(#{1,6})(?:[ \t]+(.*?))??(?:[ \t]+#+)?[ \t]*$`)
-	setextRule   = regexp.MustCompile(`^ {0,3}(?:=+|-+)[ \t]*$`)
-	fenceOpening = regexp.MustCompile("^[ \t]*(?:(?:[-*+]|\\d+[.)])[ \t]+)?(?:(`{3,})[^`]*$|(~{3,}))")
+	atxHeading   = lazy(`^ {0,3}(#{1,6})(?:[ \t]+(.*?))??(?:[ \t]+#+)?[ \t]*$`)
+	setextRule   = lazy(`^ {0,3}(?:=+|-+)[ \t]*$`)
+	fenceOpening = lazy("^[ \t]*(?:(?:[-*+]|\\d+[.)])[ \t]+)?(?:(`{3,})[^`]*$|(~{3,}))")
 	// otherBlock starts a list item, quotation, table, tag or indented code.
-	otherBlock = regexp.MustCompile(`^(?: {4}|\t| {0,3}(?:[>|<]|(?:[-*+]|\d+[.)])[ \t]))`)
+	otherBlock = lazy(`^(?: {4}|\t| {0,3}(?:[>|<]|(?:[-*+]|\d+[.)])[ \t]))`)
 )
 
 func isMarkdown(ext string) bool {
@@ -56,7 +55,7 @@ func headings(f *file) []heading {
 	start := frontMatter(f) // of the block that line i is in
 	for i := start; i < f.lines(); i++ {
 		line := f.line(i)
-		atx, fence := atxHeading.FindStringSubmatch(line), fenceOpening.FindStringSubmatch(line)
+		atx, fence := atxHeading().FindStringSubmatch(line), fenceOpening().FindStringSubmatch(line)
 		switch {
 		case atx != nil:
 			found = append(found, heading{from: i, to: i + 1, level: len(atx[1]), title: tidy(atx[2])})
@@ -64,7 +63,7 @@ func headings(f *file) []heading {
 			i = f.find(i+1, func(line string) bool { return closesFence(line, fence[1]+fence[2]) })
 		case strings.HasPrefix(line, "<!--"):
 			i = f.find(i, func(line string) bool { return strings.Contains(line, "-->") })
-		case setextRule.MatchString(line):
+		case setextRule().MatchString(line):
 			if isParagraph(f, start, i) {
 				found = append(found, setextHeading(f, start, i))
 			}
@@ -78,7 +77,7 @@ func headings(f *file) []heading {
 
 func isParagraph(f *file, from, to int) bool {
 	for i := from; i < to; i++ {
-		if otherBlock.MatchString(f.line(i)) {
+		if otherBlock().MatchString(f.line(i)) {
 			return false
 		}
 	}
