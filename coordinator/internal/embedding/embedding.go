@@ -20,6 +20,9 @@ const (
 	maxAttempts = 3
 	patience    = 25 * time.Second // no attempt starts later than this after the first
 	maxPause    = 15 * time.Minute // that a service can ask for
+
+	// rest follows a failure that took all the patience, since searches take turns.
+	rest = time.Minute
 )
 
 // A Client is the one place that decides to try an embedder again. It is safe
@@ -30,10 +33,11 @@ type Client struct {
 	paused   atomic.Pointer[pause]
 }
 
-// A pause is a service's request to be left alone.
+// A pause is a time in which a service is left alone, because it asked or it stalled.
 type pause struct {
-	until time.Time
-	cause error
+	until   time.Time
+	cause   error
+	stalled bool
 }
 
 // NewClient returns a client that waits for wait before its second attempt, and
@@ -52,7 +56,9 @@ func (c *Client) Embed(ctx context.Context, texts []string) (provider.Embeddings
 	var all provider.Embeddings
 	deadline := time.Now().Add(patience)
 	for attempt, next := 1, time.Now(); ; attempt++ {
-		if p := c.paused.Load(); p != nil && p.until.After(deadline) {
+		if p := c.paused.Load(); p != nil && p.stalled && time.Now().Before(p.until) {
+			return all, fmt.Errorf("the service failed slowly a moment ago: %w", p.cause)
+		} else if p != nil && p.until.After(deadline) {
 			return all, fmt.Errorf("the service asks to wait %s: %w", time.Until(p.until).Round(time.Second), p.cause)
 		} else if p != nil && p.until.After(next) {
 			next = p.until
@@ -75,6 +81,9 @@ func (c *Client) Embed(ctx context.Context, texts []string) (provider.Embeddings
 		if next = time.Now(); failure.RetryAfter > 0 {
 			c.paused.Store(&pause{until: next.Add(min(failure.RetryAfter, maxPause)), cause: err})
 		} else {
+			if next.After(deadline) {
+				c.paused.Store(&pause{until: next.Add(rest), cause: err, stalled: true})
+			}
 			next = next.Add(c.wait << (attempt - 1))
 		}
 		if attempt == maxAttempts || next.After(deadline) {

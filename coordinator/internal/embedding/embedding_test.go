@@ -1,11 +1,13 @@
 package embedding_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -120,4 +122,28 @@ func TestClientHonoursRetryAfter(t *testing.T) {
 	if got := s.news(); !slices.Equal(got, []string{"a", "a", "b"}) {
 		t.Errorf("the service got %q", got)
 	}
+}
+
+// stalling is an embedder whose every call times out.
+type stalling struct{ calls int }
+
+func (*stalling) Model() string { return "m" }
+
+func (s *stalling) Embed(context.Context, []string) (provider.Embeddings, error) {
+	s.calls++
+	time.Sleep(30 * time.Second)
+	return provider.Embeddings{}, &provider.Error{Temporary: true}
+}
+
+func TestClientRestsAfterAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var embedder stalling
+		client := embedding.NewClient(&embedder, time.Second)
+		for _, want := range []int{1, 1, 2} {
+			if _, err := client.Embed(t.Context(), []string{"a"}); err == nil || embedder.calls != want {
+				t.Errorf("got %v after %d calls, want a failure after %d", err, embedder.calls, want)
+			}
+			time.Sleep(40 * time.Second)
+		}
+	})
 }
