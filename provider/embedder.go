@@ -64,8 +64,10 @@ func (f fault) refusesBatch(status int) bool {
 //
 // It sends the first 8,000 bytes of each text, in batches within OpenAI's
 // limits. Where a service takes less, it halves the batch, then shortens the
-// text, and keeps to what worked. StallTimeout bounds each request, by default
-// to 30 seconds. It takes no Credentials, and ignores ReasoningEffort.
+// text, and keeps to what worked. A text that is refused for what it says gets
+// the vector of its words alone, or else of a stand-in. StallTimeout bounds each
+// request, by default to 30 seconds. It takes no Credentials, and ignores
+// ReasoningEffort.
 func NewEmbedder(cfg Config) (Embedder, error) {
 	if cfg.Credentials != nil {
 		return nil, errors.New("embeddings need an API key, not a log-in")
@@ -95,6 +97,15 @@ type fit struct {
 func (e *embedder) Model() string { return e.model + "@" + digest(e.where)[:8] }
 
 func (e *embedder) Embed(ctx context.Context, texts []string) (Embeddings, error) {
+	s := sieve{embedder: e}
+	if err := s.add(ctx, texts); err != nil {
+		return s.all, err
+	}
+	return s.all, nil
+}
+
+// fitted embeds texts in requests of a size that the service takes.
+func (e *embedder) fitted(ctx context.Context, texts []string) (Embeddings, *Error) {
 	e.mu.Lock()
 	f := e.learned
 	e.mu.Unlock()

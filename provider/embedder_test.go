@@ -138,3 +138,32 @@ func TestEmbedderTakesABareAnswer(t *testing.T) {
 		t.Errorf("two endpoints have the identities %s and %s", e.Model(), other.Model())
 	}
 }
+
+func TestEmbedderSinglesOutRefusedTexts(t *testing.T) {
+	var texts []string
+	for i := range 128 {
+		texts = append(texts, fmt.Sprint("word", i))
+	}
+	want := slices.Clone(texts)
+	texts[5], want[5] = "stop at <|endoftext|>", "stop at endoftext"
+	texts[127], want[127] = "taboo", standIn
+	for _, status := range []int{http.StatusBadRequest, http.StatusUnprocessableEntity} {
+		refusal := fakemodel.Refuse(status, "", "not allowed")
+		e, server := startEmbeddings(t, fakemodel.Embedder{Intercept: func(r fakemodel.EmbeddingRequest) fakemodel.Turn {
+			if all := strings.Join(r.Input, " "); strings.Contains(all, "<|") || strings.Contains(all, "taboo") {
+				return refusal
+			}
+			return nil
+		}}, Config{})
+		got, err := e.Embed(t.Context(), texts)
+		matches := func(v []float32, text string) bool { return slices.Equal(v, fakemodel.Embedding(text, 64)) }
+		if n := len(server.EmbeddingRequests()); err != nil || n > 30 || !slices.EqualFunc(got.Vectors, want, matches) {
+			t.Errorf("%d: got %d vectors in %d requests, %v", status, len(got.Vectors), n, err)
+		}
+
+		e, server = startEmbeddings(t, always(refusal), Config{})
+		if _, err := e.Embed(t.Context(), texts); err == nil || len(server.EmbeddingRequests()) != 2 {
+			t.Errorf("%d for everything: got %v after %d requests", status, err, len(server.EmbeddingRequests()))
+		}
+	}
+}
