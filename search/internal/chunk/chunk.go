@@ -15,7 +15,7 @@ import (
 )
 
 // Version changes whenever the same file would be split differently.
-const Version = 1
+const Version = 2
 
 // MaxText is the most bytes in the text of a chunk.
 const MaxText = 4 << 10
@@ -50,11 +50,12 @@ func NewSplitter() *Splitter {
 // Close frees the parser's memory. It can be called twice.
 func (s *Splitter) Close() {
 	s.parser.close()
+	trimHeap()
 }
 
 // Split returns the chunks of a file in order, with every line that is not
-// blank in exactly one of them. It returns nil for a binary, minified or
-// generated file.
+// blank in exactly one of them. It returns nil for a binary, minified, encoded
+// or generated file.
 //
 // Code that is too large or too slow to parse is split by lines. So is any code
 // once ctx is done: a caller that stores chunks checks ctx first.
@@ -64,7 +65,7 @@ func (s *Splitter) Split(ctx context.Context, path string, data []byte) []Chunk 
 		return nil
 	}
 	f, ext := newFile(text), extension(path)
-	if generated(f, ext) || minified(f, ext) {
+	if generated(f, ext) || minified(f, ext) || encoded(f, ext) {
 		return nil
 	}
 	var spans []span
@@ -82,6 +83,18 @@ func (s *Splitter) Split(ctx context.Context, path string, data []byte) []Chunk 
 // outline returns the spans of a file's declarations, or nil if finding them
 // takes too much work.
 func (s *Splitter) outline(ctx context.Context, lang *language, f *file) []span {
+	if len(f.text) > largeText {
+		select {
+		case largeTurn <- struct{}{}:
+		case <-ctx.Done():
+			return nil
+		}
+		defer func() {
+			s.parser.close() // it keeps what it grew to
+			trimHeap()
+			<-largeTurn
+		}()
+	}
 	tree, ok := s.parser.parse(ctx, lang.grammar, f.text)
 	if !ok {
 		return nil

@@ -25,20 +25,28 @@ var (
 
 	// credentials would be sent to the embedding service without anyone asking for them.
 	credentials = strings.Fields(`
-		.env .env.local .env.development .env.staging .env.production .env.development.local .env.production.local
-		.netrc .npmrc .pypirc .pem .key .p12 .pfx id_rsa id_ecdsa id_ed25519`)
+		.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials .aws/credentials .docker/config.json .kube/config
+		.tfstate .tfstate.backup .tfvars .tfvars.json .pem .key .p12 .pfx id_rsa id_ecdsa id_ed25519`)
+	// envTemplates end the names of the .env.* files that hold no real values.
+	envTemplates = strings.Fields(`.example .sample .template`)
 )
 
-// Wanted reports whether a file is worth reading, by its name and size alone.
+// Wanted reports whether a file is worth reading, by its path and size alone.
 // Empty and huge files, lock files, media, archives, build products and the usual
 // files of credentials are not.
 func Wanted(name string, size int64) bool {
-	name = strings.ToLower(path.Base(name))
+	whole := strings.ToLower(name)
+	name = path.Base(whole)
 	return size > 0 && size <= maxFile &&
 		!slices.Contains(unwantedExtensions, path.Ext(name)) &&
 		!slices.Contains(unwantedNames, name) &&
-		!slices.ContainsFunc(credentials, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) &&
-		!slices.ContainsFunc(unwantedSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+		!endsInAny(name, unwantedSuffixes) &&
+		!endsInAny(whole, credentials) &&
+		(!strings.HasPrefix(name, ".env.") || endsInAny(name, envTemplates))
+}
+
+func endsInAny(name string, suffixes []string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 // minified reports whether most of a file is long lines of packed code or

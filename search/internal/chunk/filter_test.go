@@ -1,14 +1,19 @@
 package chunk
 
 import (
+	"encoding/base64"
+	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
 
 func TestWanted(t *testing.T) {
 	for want, paths := range map[bool]string{
-		true:  "a.go Makefile docs/A.MD lock.go src/admin.js package.json a.lock/b.c .env.example",
-		false: "go.sum web/package-lock.json Cargo.lock LOGO.PNG app.min.js app.js.map api.pb.go .env web/.env.local tls/server.KEY",
+		true: "a.go Makefile docs/A.MD lock.go src/admin.js package.json a.lock/b.c .env.example .env.prod.sample .env.template aws/credentials.go config.json main.tf",
+		false: "go.sum web/package-lock.json Cargo.lock LOGO.PNG app.min.js app.js.map api.pb.go .env web/.env.local tls/server.KEY " +
+			".aws/credentials .git-credentials .envrc .env.test web/.env.prod .pgpass home/.docker/config.json .kube/config a.tfstate a.tfstate.backup a.tfvars",
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			if Wanted(path, 100) != want {
@@ -23,10 +28,30 @@ func TestWanted(t *testing.T) {
 	}
 }
 
+// noise returns 100 lines, each of which encodes n random bytes.
+func noise(n int, encode func([]byte) string) string {
+	data := make([]byte, 100*n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // it never fails
+	var b strings.Builder
+	for part := range slices.Chunk(data, n) {
+		b.WriteString(encode(part) + "\n")
+	}
+	return b.String()
+}
+
+func formatted(format string) func([]byte) string {
+	return func(data []byte) string { return fmt.Sprintf(format, data) }
+}
+
 func TestLeftOut(t *testing.T) {
 	const licence = "/*\nCopyright the authors.\n*/\n\n"
 	tests := []struct{ name, path, text string }{
 		{"binary", "a.go", "\x7fELF\x02\x01\x01\x00\x00\x00"},
+		{"base64", "a.txt", noise(57, base64.StdEncoding.EncodeToString)},
+		{"base64 in long lines", "a.txt", noise(5000, base64.URLEncoding.EncodeToString)},
+		{"hex", "a.json", noise(32, formatted(`  "%x",`))},
+		{"hex dump", "a.txt", noise(16, formatted("% x"))},
+		{"hex as source", "a.py", "DATA = (\n" + noise(40, formatted(`    "%x"`)) + ")"},
 		{"blank", "a.go", " \n\n"},
 		{"minified script", "a.js", licence + numbered("function f#(a){return a+#};", 200)},
 		{"minified and wrapped", "a.js", strings.Repeat(numbered("var a#=b(#);", 40)+"\n", 20)},
@@ -67,6 +92,9 @@ func TestOrdinaryFilesAreKept(t *testing.T) {
 		{"unwrapped prose", "a.txt", strings.Repeat("It rains, and then (at last) it stops. ", 100)},
 		{"prose without spaces", "a.txt", strings.Repeat("雨が降って、止んだ。", 100)},
 		{"embedded image", "a.js", "const logo = '" + strings.Repeat("iVBORw0K", 2000) + "';\nshow(logo);"},
+		{"digests in source", "a.py", noise(32, formatted(`check(digest, "%x")`))},
+		{"one digest", "a.toml", `rev = "3f786850e387550fdab836ed7e6dc881de23001b"`},
+		{"paths", "a.txt", numbered("src/main/java/org/example/v2/HttpClientFactory#\n", 100)},
 		{"table in source", "a.c", "int table[] = {" + numbered("#,", 2000) + "};\nint f() {}"},
 	}
 	for _, tt := range tests {

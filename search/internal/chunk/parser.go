@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxParsed is the size of the largest file that is parsed. The worst input
-	// takes about 400 bytes of memory for each of its own.
+	// known takes about 800 bytes of memory for each of its own, so 400 MB.
 	maxParsed = 512 << 10
 	// parseBudget is the processor time that one file may take. It is not wall
 	// time, so that a busy machine splits a file as an idle one does.
