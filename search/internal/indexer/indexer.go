@@ -4,7 +4,8 @@
 // written. A parser can take the process down, so each batch is noted before it
 // begins. The files of a batch that never ended are tried again one at a time,
 // since most often the process was merely killed. A file that does not come
-// back even then is split by lines from there on.
+// back even then is split by lines, until its content changes: it may
+// merely have been killed twice.
 package indexer
 
 import (
@@ -26,7 +27,8 @@ const (
 // The counts of unfinished attempts that a file can have.
 const (
 	inBatch = 1 // it was among others
-	alone   = 2 // it was the only one, so it is the cause
+	alone   = 2 // it was the only one, so it may be the cause
+	byLines = 3 // after that, the content that is indexed was split by lines
 )
 
 // An Indexer is for one goroutine.

@@ -85,7 +85,7 @@ func TestAKillLosesOneBatchAndBlamesNoFile(t *testing.T) {
 	}
 }
 
-func TestAFileThatKillsAloneIsSplitByLines(t *testing.T) {
+func TestAFileThatKillsAloneIsSplitByLinesUntilItChanges(t *testing.T) {
 	root, file := project(t, 2)
 	x := open(t, root, file)
 	must(t, x.Store.SetAttempts([]string{"000.py"}, alone))
@@ -94,8 +94,8 @@ func TestAFileThatKillsAloneIsSplitByLines(t *testing.T) {
 		t.Errorf("the culprit has the name %q, and the bystander %q", culprit, bystander)
 	}
 	must(t, os.WriteFile(filepath.Join(root, "000.py"), []byte("def edited(): return 0\n"), 0o644))
-	if got := nameOf(t, x, "edited"); got != "" {
-		t.Errorf("after an edit, the culprit was parsed, and has the name %q", got)
+	if got := nameOf(t, x, "edited"); got != "edited" {
+		t.Errorf("after an edit, the culprit has the name %q", got)
 	}
 }
 

@@ -69,11 +69,12 @@ func (p *parser) parse(ctx context.Context, j job) store.Change {
 		// It counts as empty, until the next update tries again.
 		data, c.Stamp = nil, int64(tree.Unsure)
 	}
-	syntaxOf := j.Path
-	if j.attempts >= alone {
-		c.Attempts, syntaxOf = j.attempts, j.Path+".txt"
+	c.Digest = store.Sum(data)
+	same, syntaxOf := j.known && c.Digest == j.old.Digest, j.Path
+	if j.attempts == alone || j.attempts == byLines && same {
+		c.Attempts, syntaxOf = byLines, j.Path+".txt"
 	}
-	if c.Digest = store.Sum(data); j.known && c.Digest == j.old.Digest {
+	if same {
 		c.Kind, c.Chunks = store.Touched, j.old.Chunks
 		return c
 	}
