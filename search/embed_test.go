@@ -96,7 +96,6 @@ func TestFailingEmbedder(t *testing.T) {
 		{"both 96 and 95", 3, func(v vectors) (vectors, error) { v[1] = v[1][1:]; return v, nil }},
 		{"NaN", 2, func(v vectors) (vectors, error) { v[5][5] = float32(math.NaN()); return v, nil }},
 		{"+Inf", 1, func(v vectors) (vectors, error) { v[0][5] = float32(math.Inf(1)); return v, nil }},
-		{"model changed", 3, func(v vectors) (vectors, error) { return slices.Repeat(vectors{{1}}, len(v)), nil }},
 	} {
 		e := newEmbedder()
 		e.model = tt.note
@@ -115,6 +114,21 @@ func TestFailingEmbedder(t *testing.T) {
 		if sent, want := len(e.chunks()), 140-128*max(tt.call-2, 0); got.Note != "" || sent != want {
 			t.Errorf("after %s: embedded %d texts with note %q, want %d", tt.note, sent, got.Note, want)
 		}
+	}
+}
+
+func TestAnOutdatedQueryIsEmbeddedAgainOnce(t *testing.T) {
+	p := newProject(t, t.TempDir())
+	p.fill(3)
+	e := newEmbedder()
+	e.spoil = func(_ int, v [][]float32) ([][]float32, error) { e.dimension = 7; return v, nil }
+	if got := p.search("gadget", e); got.Note != "" || len(got.Hits) != 3 {
+		t.Errorf("after one change: got %q with note %q", paths(got), got.Note)
+	}
+	e = newEmbedder()
+	e.spoil = func(_ int, v [][]float32) ([][]float32, error) { e.dimension++; return v, nil }
+	if got := p.search("gadget", e); !strings.Contains(got.Note, "model changed") || len(got.Hits) != 3 || len(e.calls) != 4 {
+		t.Errorf("with endless changes: got %q with note %q, in %d calls", paths(got), got.Note, len(e.calls))
 	}
 }
 

@@ -128,6 +128,7 @@ func (x *Index) prepare(ctx context.Context, q Query, p progress) (vector []floa
 		embedded, unusable = embedding.NewQuery(ctx, q.Embedder.Embed, q.Text)
 	}
 	files := indexer.Indexer{Tree: x.tree, Store: x.store, Catalog: x.catalog}
+	renewed := false
 	// Files can change during any work, so the last pass is one that found none to do.
 	for pass, worked := 0, true; worked && pass < maxPasses; pass++ {
 		if worked, err = files.Update(ctx, p.counter("Indexing", "files")); err != nil {
@@ -137,6 +138,13 @@ func (x *Index) prepare(ctx context.Context, q Query, p progress) (vector []floa
 			continue
 		}
 		n, err := embedded.Cover(ctx, x.catalog, p.counter("Embedding", "chunks"))
+		if errors.Is(err, embedding.ErrChanged) && !renewed {
+			// The query's vector may have come from a cache that has only now seen the change.
+			renewed = true
+			if embedded, err = embedding.NewQuery(ctx, q.Embedder.Embed, q.Text); err == nil {
+				n, err = embedded.Cover(ctx, x.catalog, p.counter("Embedding", "chunks"))
+			}
+		}
 		if errors.Is(err, embedding.ErrFailed) {
 			unusable = err
 		} else if err != nil {

@@ -22,6 +22,9 @@ const (
 // ErrFailed marks an error that is the embedder's, and not the index's.
 var ErrFailed = errors.New("embedding failed")
 
+// ErrChanged is the [ErrFailed] of a query whose vector is not from the model that now answers.
+var ErrChanged = fmt.Errorf("%w: the model changed", ErrFailed)
+
 // A Func returns a vector for each text, and the name of its model.
 type Func func(ctx context.Context, texts []string) (model string, vectors [][]float32, err error)
 
@@ -89,8 +92,8 @@ func (q *Query) add(ctx context.Context, c *catalog.Catalog, texts []string) err
 		return err
 	}
 	if model != q.model {
-		return fmt.Errorf("%w: the model changed from %q with %d dimensions to %q with %d",
-			ErrFailed, q.model.Name, q.model.Dimension, model.Name, model.Dimension)
+		return fmt.Errorf("%w from %q with %d dimensions to %q with %d",
+			ErrChanged, q.model.Name, q.model.Dimension, model.Name, model.Dimension)
 	}
 	packed := make([]store.Vector, len(texts))
 	for i, text := range texts {
