@@ -4,7 +4,7 @@
 // file. A search first brings it up to date, then ranks by keywords (BM25 over
 // split identifiers) and, given an [Embedder], by meaning too. Files that
 // .gitignore, .ignore or .git/info/exclude name are left out, as are links and
-// binary, minified and generated files.
+// binary, minified, encoded and generated files.
 //
 // Its parsers are written in C. Give it an untrusted folder only inside a
 // sandbox, in a process that can be killed.
@@ -25,7 +25,7 @@ import (
 
 // version changes whenever the same chunks would be stored differently: the
 // schema, the terms and their weights, or the packing of vectors.
-const version = 1
+const version = 2
 
 // An Index is the searchable state of one folder. It is safe for concurrent
 // use, and serves one call at a time.
@@ -40,8 +40,9 @@ type Index struct {
 }
 
 // Open opens the index of the folder root that is kept in file. It creates the
-// file, and replaces one that is damaged or outdated or is no index at all. The
-// folder is not read until the first search. Only one Index can have a file open.
+// file, and replaces one that is damaged or outdated or is no index at all, though
+// never a folder with something in it. The root is not read until the first
+// search. Only one Index can have a file open.
 func Open(ctx context.Context, root, file string) (*Index, error) {
 	x, err := newIndex(root, file)
 	if err == nil {

@@ -81,6 +81,31 @@ func TestOutdatedFileIsRebuilt(t *testing.T) {
 	p.want("needle", "a.txt")
 }
 
+func TestOnlyAnEmptyFolderIsReplaced(t *testing.T) {
+	p := newProject(t, t.TempDir(), "a.txt", "needle")
+	p.must(errors.Join(p.index.Close(), store.Remove(p.file), os.Mkdir(p.file, 0o755)))
+	if _, err := search.Open(t.Context(), p.file, p.root); !errors.Is(err, syscall.ENOTEMPTY) {
+		t.Errorf("with the arguments swapped: got %v", err)
+	}
+	p.open()
+	p.want("needle", "a.txt")
+}
+
+func TestTheFileShrinks(t *testing.T) {
+	p := newProject(t, t.TempDir(), "big.txt", strings.Repeat("a needle in a haystack\n", 40_000))
+	size := func() int64 {
+		p.search("needle", nil)
+		info, err := os.Stat(p.file)
+		p.must(err)
+		return info.Size()
+	}
+	before := size()
+	p.must(os.Remove(p.path("big.txt")))
+	if after := size(); after > before/10 {
+		t.Errorf("it went from %d bytes to %d", before, after)
+	}
+}
+
 func TestCancelledIndexingResumes(t *testing.T) {
 	p := newProject(t, t.TempDir())
 	p.fill(150)

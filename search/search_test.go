@@ -100,12 +100,12 @@ func TestMisuse(t *testing.T) {
 		return err
 	}
 	for want, err := range map[string]error{
-		"no such file":   open(p.path("missing"), p.file+"2"),
-		"not a folder":   open(p.path("a.txt"), p.file+"2"),
-		"is a directory": open(p.root, p.root),
-		"open elsewhere": open(p.root, p.file),
-		"query is empty": ask(search.Query{Text: " \n"}),
-		"is negative":    ask(search.Query{Text: "a", Limit: -1}),
+		"no such file":        open(p.path("missing"), p.file+"2"),
+		"not a folder":        open(p.path("a.txt"), p.file+"2"),
+		"directory not empty": open(p.root, p.root),
+		"open elsewhere":      open(p.root, p.file),
+		"query is empty":      ask(search.Query{Text: " \n"}),
+		"is negative":         ask(search.Query{Text: "a", Limit: -1}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

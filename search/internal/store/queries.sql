@@ -1,3 +1,6 @@
+-- name: tables
+SELECT count(*) FROM sqlite_schema;
+
 -- name: format
 SELECT version FROM format;
 

@@ -26,8 +26,9 @@ var (
 // JournalSuffix ends the name of the file that SQLite keeps beside an open index.
 const JournalSuffix = "-journal"
 
-// options keep the file locked from the first transaction until it is closed.
-const options = "_locking_mode=EXCLUSIVE&_txlock=exclusive&_journal_mode=TRUNCATE&_synchronous=OFF&_busy_timeout=2000"
+// options keep the file locked from the first transaction until it is closed,
+// and shrink it when rows are deleted.
+const options = "_auto_vacuum=FULL&_locking_mode=EXCLUSIVE&_txlock=exclusive&_journal_mode=TRUNCATE&_synchronous=OFF&_busy_timeout=2000"
 
 // A Store is an open index file, which nothing else can open meanwhile. It is for one goroutine.
 type Store struct {
@@ -36,33 +37,34 @@ type Store struct {
 }
 
 // Open opens or creates the file with an absolute name. One that was made with
-// another format is [ErrDamaged].
+// another format is [ErrDamaged], as is a folder in its place.
 func Open(file, format string) (*Store, error) {
+	for _, name := range []string{file, file + JournalSuffix} {
+		if info, err := os.Stat(name); err == nil && info.IsDir() {
+			return nil, fmt.Errorf("%w: %s is a folder", ErrDamaged, name)
+		}
+	}
 	db, err := sql.Open("sqlite3", (&url.URL{Scheme: "file", Path: file, RawQuery: options}).String())
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1)
 	s := &Store{db: db, statements: map[string]*sql.Stmt{}}
-	if err := s.start(file, format); err != nil {
+	if err := s.start(format); err != nil {
 		return nil, errors.Join(explain(err), db.Close())
 	}
 	return s, nil
 }
 
-func (s *Store) start(file, format string) error {
+func (s *Store) start(format string) error {
 	texts := map[string]string{}
 	for _, section := range strings.Split(queries, "-- name: ")[1:] {
 		name, text, _ := strings.Cut(section, "\n")
 		texts[name] = strings.TrimSpace(text)
 	}
-	// Connecting rolls back what a dead process left, which may empty the file.
-	if err := s.db.Ping(); err != nil {
-		return err
-	}
 	err := s.write(func(w *writer) {
-		var info fs.FileInfo
-		if info, w.err = os.Stat(file); w.err == nil && info.Size() == 0 {
+		var tables int
+		if w.err = w.tx.QueryRow(texts["tables"]).Scan(&tables); w.err == nil && tables == 0 {
 			_, w.err = w.tx.Exec(schema+texts["setFormat"], format)
 		}
 	})
@@ -86,7 +88,7 @@ func (s *Store) start(file, format string) error {
 // Close releases the file.
 func (s *Store) Close() error { return s.db.Close() }
 
-// Remove deletes a closed index file.
+// Remove deletes a closed index file, or an empty folder in its place.
 func Remove(file string) error {
 	for _, name := range []string{file + JournalSuffix, file} {
 		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
