@@ -73,6 +73,12 @@ func (f *finder) serve(ctx context.Context, in *os.File, out io.Writer) (err err
 }
 
 func (f *finder) search(ctx context.Context, conn *ipc.Conn, request ipc.Search) (text string, err error) {
+	// The index deletes no folder with something in it, but this path is ours.
+	if info, err := os.Lstat(f.file); err == nil && info.IsDir() {
+		if err := errors.Join(f.close(), os.RemoveAll(f.file)); err != nil {
+			return "", err
+		}
+	}
 	if f.index == nil {
 		if f.index, err = search.Open(ctx, f.root, f.file); err != nil {
 			return "", err

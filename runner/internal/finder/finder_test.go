@@ -1,6 +1,7 @@
 package finder
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -33,6 +34,21 @@ func TestItEndsWhenIdle(t *testing.T) {
 	}
 }
 
+func TestAFolderInPlaceOfTheIndexIsReplaced(t *testing.T) {
+	f := finder{root: t.TempDir(), file: filepath.Join(t.TempDir(), "index")}
+	for range 2 { // before the index is open, and while it is
+		if err := errors.Join(os.RemoveAll(f.file), os.MkdirAll(filepath.Join(f.file, "inner"), 0o755)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := f.search(t.Context(), ipc.NewConn(strings.NewReader(""), t.Output()), ipc.Search{Query: "anything"}); err != nil {
+			t.Error(err)
+		}
+	}
+	if err := f.close(); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestRender(t *testing.T) {
 	long := search.Hit{Path: "a.go", StartLine: 1, EndLine: 61, Name: "Run", Text: strings.Repeat("x\n", 30) + "Backoff()\n" + strings.Repeat("x\n", 30)}
 	numbered := func(from, to int) (text string) {
@@ -51,6 +67,9 @@ func TestRender(t *testing.T) {
 			{Path: "a b.go", StartLine: 3, EndLine: 5, Text: "f\n\n\tg\n"},
 			{Path: "c\nd.go", StartLine: 1, EndLine: 1, Text: "\x1b[2Jh"},
 		}}, "a b.go:3-5\n3  f\n4\n5  \tg\n\n\"c\\nd.go\":1-1\n1  h\n"},
+		"the part of a line that matches": {"backoff", search.Result{Hits: []search.Hit{
+			{Path: "a", StartLine: 1, EndLine: 1, Text: strings.Repeat("İ", 300) + "Backoff" + strings.Repeat("x", 300)},
+		}}, "a:1-1\n1  …" + strings.Repeat("İ", 20) + "Backoff" + strings.Repeat("x", 113) + "…\n"},
 		"the start of a long hit": {"other", search.Result{Hits: []search.Hit{long}}, "a.go:1-61\n" + numbered(1, 16) + "…\n"},
 		"the part that matches": {"the backoff?", search.Result{Hits: []search.Hit{long}},
 			"a.go:1-61\n… in Run\n" + numbered(29, 30) + "31  Backoff()\n" + numbered(32, 44) + "…\n"},

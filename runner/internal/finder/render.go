@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/search"
@@ -17,6 +18,9 @@ const (
 
 	// linesBefore is how many lines lead up to the one that an excerpt is chosen for.
 	linesBefore = 2
+
+	// bytesBefore is how much of a long line leads up to its first matching word.
+	bytesBefore = 40
 
 	// Words shorter than minWord are found inside too many others to guide an excerpt.
 	minWord = 3
@@ -62,7 +66,7 @@ func excerpt(hit search.Hit, words []string) string {
 		b.WriteString("…\n")
 	}
 	for i := start; i < end; i++ {
-		line := fmt.Sprintf("%d  %s", hit.StartLine+i, cut(plain.Text(lines[i])))
+		line := fmt.Sprintf("%d  %s", hit.StartLine+i, cutAround(plain.Text(lines[i]), words))
 		b.WriteString(strings.TrimRightFunc(line, unicode.IsSpace) + "\n")
 	}
 	if end < len(lines) {
@@ -105,6 +109,26 @@ func wordsOf(query string) []string {
 	words = slices.DeleteFunc(words, func(word string) bool { return len(word) < minWord })
 	slices.Sort(words)
 	return slices.Compact(words)
+}
+
+// cutAround shortens a long line to the part with the first of the words in it.
+func cutAround(line string, words []string) string {
+	if len(line) <= lineBytes {
+		return line
+	}
+	// Lower case has as many characters, but not always as many bytes.
+	lower := strings.ToLower(line)
+	first, length := len(lower), 0
+	for _, word := range words {
+		if i := strings.Index(lower, word); i >= 0 && i < first {
+			first, length = i, len(word)
+		}
+	}
+	at := len(string([]rune(line)[:utf8.RuneCountInString(lower[:first])]))
+	if length == 0 || at <= bytesBefore || at+length <= lineBytes-bytesBefore {
+		return cut(line)
+	}
+	return "…" + cut(plain.Tail(line, max(len(line)-at+bytesBefore, lineBytes)))
 }
 
 func cut(line string) string {
