@@ -11,9 +11,9 @@ demo: all
 # BERTH_CONFORMANCE_DATA names a folder of public test files, and adds the tests that read it.
 TEST_TAGS = $(if $(BERTH_CONFORMANCE_DATA),-tags conformance)
 
-# The packages' tests start containers and are heavy, so two run at a time.
+# The packages' tests start containers and are heavy, so two run at a time, the longest first.
 test:
-	$(GO) test $(TEST_TAGS) -race -count=1 -p 2 -timeout 30m ./...
+	$(GO) test $(TEST_TAGS) -race -count=1 -p 2 -timeout 30m ./e2e/... ./...
 
 bench: all
 	@$(GO) run ./e2e/bench bin
