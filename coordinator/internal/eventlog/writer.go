@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/patient"
 )
 
 // ErrFenced is returned when someone else has written to the log.
@@ -129,8 +130,8 @@ func (l *Log) append(ctx context.Context, entry Entry) error {
 // follow, so a second writer is refused rather than interleaved.
 func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 	mine.epoch, mine.writer = l.epoch, l.writer
-	for deadline := time.Now().Add(patience); ; {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+	for round, deadline := 2, time.Now().Add(policy.Patience); ; round++ {
+		attempt, cancel := context.WithTimeout(ctx, policy.Attempt)
 		msg := &nats.Msg{Subject: subjectPrefix + l.session, Data: data, Header: mine.header()}
 		ack, failure := l.stream.js.PublishMsg(attempt, msg, jetstream.WithExpectLastSequencePerSubject(l.last))
 		cancel()
@@ -151,8 +152,8 @@ func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 		case last.at > l.last || last.at == 0 && l.last > 0:
 			return ErrFenced
 		}
-		if err := pause(ctx, deadline, failure); err != nil {
-			return err
+		if time.Now().After(deadline) || !patient.Pause(ctx, policy.Backoff, round) {
+			return patient.Unavailable(errors.Join(failure, ctx.Err()))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/patient"
 )
 
 const (
@@ -56,7 +59,7 @@ func startWatcher[T any](ctx context.Context, s *Store, b bucket, m *mirror[T]) 
 		return nil
 	case <-ctx.Done():
 		stop()
-		return unavailable("mirror "+b.name, *cmp.Or(failure.Load(), new(ctx.Err())))
+		return fmt.Errorf("mirror %s: %w", b.name, patient.Unavailable(*cmp.Or(failure.Load(), new(ctx.Err()))))
 	}
 }
 
