@@ -27,4 +27,4 @@ func retry[T any](ctx context.Context, t timing, what string, attempt func(conte
 	return value, err
 }
 
-func pause(ctx context.Context, round int) bool { return patient.Pause(ctx, time.Millisecond, round) }
+func pause(ctx context.Context, round int) { patient.Pause(ctx, time.Millisecond, round) }
