@@ -132,7 +132,7 @@ func (b *bench) takeover(ctx context.Context) error {
 			if err := owner.Message(ctx, session, "Wait."); err != nil {
 				return err
 			}
-			return await(ctx, "the task runs", func() (bool, error) { return len(model.Requests()) > asked, nil })
+			return cluster.Await(ctx, "the task runs", func() (bool, error) { return len(model.Requests()) > asked, nil })
 		}
 		w.run = func() error {
 			s.Coordinators[0].Kill()

@@ -22,6 +22,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/e2e/internal/cluster"
 )
 
 const (
@@ -74,7 +75,7 @@ func (s *service) start(ctx context.Context, b *bench) error {
 		return err
 	}
 	s.process = process
-	if err := await(ctx, "the service listens", s.findURL); err != nil {
+	if err := cluster.Await(ctx, "the service listens", s.findURL); err != nil {
 		said, _ := os.ReadFile(log.Name()) // it only adds to the error
 		return fmt.Errorf("%w; it said:\n%s", err, said)
 	}
@@ -126,7 +127,7 @@ func (s *service) containers(ctx context.Context) ([]container.Summary, error) {
 
 // settle waits until all that runs is a full pool and some sessions' containers.
 func (s *service) settle(ctx context.Context, sessions int) error {
-	err := await(ctx, "the pool is full", func() (bool, error) {
+	err := cluster.Await(ctx, "the pool is full", func() (bool, error) {
 		all, err := s.containers(ctx)
 		busy := slices.ContainsFunc(all, func(c container.Summary) bool { return c.State != container.StateRunning })
 		return len(all) == poolSize+sessions && !busy, err
@@ -167,21 +168,5 @@ func (t tenant) script(ctx context.Context, session, script string) func() error
 			err = fmt.Errorf("%.60q gave %s, %.300q", script, result.Status, result.Output)
 		}
 		return err
-	}
-}
-
-// await polls until done reports true or fails.
-func await(ctx context.Context, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("wait until %s: %w", what, ctx.Err())
-		case <-time.After(50 * time.Millisecond):
-		}
 	}
 }
