@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/coordinator/client"
-	"github.com/berth/berth/sandbox"
 )
 
 const bashTrue = `await bash("true")`
@@ -60,13 +58,7 @@ func (b *bench) create(ctx context.Context, s *service) error {
 		live++
 		return err
 	}}
-	viaRun := &work{times: 1, before: settle, run: func() error {
-		out, err := exec.CommandContext(ctx, "docker", "run", "--rm", "--network", "none", sandbox.DefaultImage, "true").CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("docker run: %w: %s", err, out)
-		}
-		return nil
-	}}
+	viaRun := &work{times: 1, before: settle, run: func() error { return dockerRun(ctx) }}
 	if err := measure(warm, viaRun); err != nil {
 		return err
 	}

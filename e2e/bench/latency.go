@@ -5,7 +5,9 @@ import (
 	_ "embed"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -15,8 +17,12 @@ import (
 	"github.com/berth/berth/coordinator"
 )
 
-//go:embed spawn.py
-var spawnProgram string
+var (
+	//go:embed spawn.py
+	spawnProgram string
+	//go:embed read.js
+	readScript string
+)
 
 // latency times the trip from the coordinator to the runner and back.
 func (b *bench) latency(ctx context.Context) error {
@@ -29,17 +35,25 @@ func (b *bench) latency(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for i := range 100 {
+		line := fmt.Sprintf("%-63s\n", fmt.Sprint("// A line of file ", i))
+		if err := os.WriteFile(filepath.Join(b.workspace, fmt.Sprint(i, ".txt")), []byte(strings.Repeat(line, 64)), 0o644); err != nil {
+			return err
+		}
+	}
 
 	spawn := &work{times: 100, run: func() error { return exec.Command(bash, "-c", "true").Run() }}
 	trivial := &work{times: 200, run: b.script(ctx, coordinator.Job{Script: `return 1 + 1`}, "2")}
 	command := &work{times: 100, run: b.script(ctx, coordinator.Job{Script: `await bash("true")`}, "")}
+	reads := &work{times: 30, run: b.script(ctx, coordinator.Job{Script: readScript}, "409600")}
 	viaExec := &work{times: 3, run: func() error { return dockerExec(ctx, docker, b.container()) }}
-	if err := measure(spawn, trivial, command, viaExec); err != nil {
+	if err := measure(spawn, trivial, command, reads, viaExec); err != nil {
 		return err
 	}
-	b.report.atMost("Trivial script", trivial, "B", spawn, 0.3)
-	b.report.atMost(`bash("true")`, command, "B", spawn, 1.5)
+	b.report.atMost("Trivial script", trivial, "B", spawn, 0.2)
+	b.report.atMost(`bash("true")`, command, "B", spawn, 1.2)
 	b.report.faster(`bash("true")`, command, "Docker's exec API", viaExec, 20)
+	b.report.atMost("100 readFile calls of 4 KB", reads, "B", spawn, 3)
 
 	// No command can beat the spawn itself, which a FUSE storage driver slows.
 	result, err := b.session.Execute(ctx, coordinator.Job{

@@ -30,9 +30,13 @@ var groups = []struct {
 	{"memory", (*bench).memory}, // first, while this process is at its smallest
 	{"egress", (*bench).egress},
 	{"latency", (*bench).latency},
+	{"flood", (*bench).flood},
+	{"json", (*bench).records},
+	{"start", (*bench).start},
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
 	{"turns", (*bench).turns},
+	{"prompt", (*bench).prompt},
 	{"search-speed", (*bench).searchSpeed},
 	{"search-recall", (*bench).searchRecall},
 	{"hosted-execute", hosted((*bench).execute)},
@@ -50,6 +54,7 @@ type bench struct {
 	bin         string // the folder of the programs
 	sessions    int    // how many a hosted service holds at once
 	tree        string // the files to search, unless they are Go's own
+	dir         string // for all that the run stores
 	session     *local.Session
 	workspace   string
 	downloadURL string // of the one server that the session may reach
@@ -82,16 +87,11 @@ func run() (err error) {
 	server := httptest.NewServer(http.HandlerFunc(serveDownload))
 	defer server.Close()
 
-	b := &bench{bin: bin, sessions: *sessions, tree: *tree, workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
+	b := &bench{bin: bin, sessions: *sessions, tree: *tree, dir: dir, workspace: filepath.Join(dir, "workspace"), downloadURL: server.URL}
 	if err := os.Mkdir(b.workspace, 0o755); err != nil {
 		return err
 	}
-	b.session, err = local.Open(ctx, local.Options{
-		Dir: b.workspace, DataDir: local.DataDir(filepath.Join(dir, "data")),
-		Runner: filepath.Join(bin, "runner"), Progress: os.Stderr,
-		Network: sandbox.Network{AllowHosts: []string{server.URL}},
-	})
-	if err != nil {
+	if b.session, err = b.open(ctx); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.session.Close()) }()
@@ -107,6 +107,17 @@ func run() (err error) {
 	}
 	return b.report.print(os.Stdout)
 }
+
+// open starts a session on the workspace.
+func (b *bench) open(ctx context.Context) (*local.Session, error) {
+	return local.Open(ctx, local.Options{
+		Dir: b.workspace, DataDir: local.DataDir(b.dataDir()),
+		Runner: filepath.Join(b.bin, "runner"), Progress: os.Stderr,
+		Network: sandbox.Network{AllowHosts: []string{b.downloadURL}},
+	})
+}
+
+func (b *bench) dataDir() string { return filepath.Join(b.dir, "data") }
 
 // script returns work that runs a script, and checks that it printed want.
 func (b *bench) script(ctx context.Context, job coordinator.Job, want string) func() error {
