@@ -12,7 +12,7 @@ var chatAPI = api{route: "chat/completions", complete: completeChat}
 
 func completeChat(ctx context.Context, a *attempt, stream func(Delta)) (Reply, error) {
 	reply := &chatReply{endpoint: &a.endpoint, stream: stream}
-	err := a.post(ctx, chatParams(a), reply.handle)
+	err := a.post(ctx, chatBody(a), reply.handle)
 	switch {
 	case reply.finished && ctx.Err() == nil:
 		// What breaks after the finish reason costs at most the usage.

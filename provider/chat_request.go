@@ -8,35 +8,16 @@ import (
 	"github.com/openai/openai-go/v3"
 )
 
-func chatParams(a *attempt) openai.ChatCompletionNewParams {
-	req := a.Request
+type chatMessage = openai.ChatCompletionMessageParamUnion
+
+func chatBody(a *attempt) json.RawMessage {
 	params := openai.ChatCompletionNewParams{
 		Model:           a.model,
 		ReasoningEffort: openai.ReasoningEffort(a.effort),
 		StreamOptions:   openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
 	}
 	params.SetExtraFields(map[string]any{"stream": true})
-	if req.System != "" {
-		params.Messages = append(params.Messages, openai.SystemMessage(req.System))
-	}
-	var images []openai.ChatCompletionContentPartUnionParam
-	for i, m := range req.Messages {
-		switch m.Role {
-		case RoleUser:
-			params.Messages = append(params.Messages, openai.UserMessage(m.Text))
-		case RoleTool:
-			params.Messages = append(params.Messages, openai.ToolMessage(m.Text, m.CallID))
-			images = append(images, imageParts(m)...)
-			// Nothing may come between the results of one turn's calls.
-			if last := i+1 == len(req.Messages) || req.Messages[i+1].Role != RoleTool; last && len(images) > 0 {
-				params.Messages = append(params.Messages, openai.UserMessage(images))
-				images = nil
-			}
-		case RoleAssistant:
-			params.Messages = append(params.Messages, assistantParam(&a.endpoint, m))
-		}
-	}
-	for _, tool := range req.Tools {
+	for _, tool := range a.Tools {
 		function := openai.FunctionDefinitionParam{Name: tool.Name, Description: openai.String(tool.Description)}
 		if len(tool.Parameters) > 0 {
 			// The SDK's map would sort the properties, and models write them in order.
@@ -44,10 +25,38 @@ func chatParams(a *attempt) openai.ChatCompletionNewParams {
 		}
 		params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(function))
 	}
+	var system []chatMessage
+	if a.System != "" {
+		system = append(system, openai.SystemMessage(a.System))
+	}
+	return requestBody(a, params, "messages", system, chatMessages)
+}
+
+// chatMessages returns one [exchange]. Its images come last, since nothing may
+// come between the results of one turn's calls.
+func chatMessages(a *attempt, messages []Message) []chatMessage {
+	var (
+		params []chatMessage
+		images []openai.ChatCompletionContentPartUnionParam
+	)
+	for _, m := range messages {
+		switch m.Role {
+		case RoleUser:
+			params = append(params, openai.UserMessage(m.Text))
+		case RoleTool:
+			params = append(params, openai.ToolMessage(m.Text, m.CallID))
+			images = append(images, imageParts(m)...)
+		case RoleAssistant:
+			params = append(params, assistantParam(&a.endpoint, m))
+		}
+	}
+	if len(images) > 0 {
+		params = append(params, openai.UserMessage(images))
+	}
 	return params
 }
 
-func assistantParam(e *endpoint, m Message) openai.ChatCompletionMessageParamUnion {
+func assistantParam(e *endpoint, m Message) chatMessage {
 	var param openai.ChatCompletionAssistantMessageParam
 	if strings.TrimSpace(m.Text) != "" {
 		param.Content.OfString = openai.String(m.Text)
@@ -62,7 +71,7 @@ func assistantParam(e *endpoint, m Message) openai.ChatCompletionMessageParamUni
 		call.SetExtraFields(e.replayFields(c.Replay))
 		param.ToolCalls = append(param.ToolCalls, openai.ChatCompletionMessageToolCallUnionParam{OfFunction: &call})
 	}
-	return openai.ChatCompletionMessageParamUnion{OfAssistant: &param}
+	return chatMessage{OfAssistant: &param}
 }
 
 // keepFields returns a Replay value of those fields that are set.

@@ -24,6 +24,7 @@ type client struct {
 	endpoint    endpoint
 	credentials Credentials
 	refused     atomic.Uint32 // the features that the model has done without
+	encoded     encodedHistories
 }
 
 // An attempt is one HTTP request in the making.
@@ -34,6 +35,7 @@ type attempt struct {
 	features feature // the optional parts to send
 	account  string
 	header   http.Header
+	encoded  *encodedHistories
 }
 
 func newClient(s service, cfg Config) (Provider, error) {
@@ -57,7 +59,7 @@ func (c *client) Complete(ctx context.Context, req Request, stream func(Delta)) 
 		req.Messages = withPortableIDs(req.Messages)
 	}
 	wanted := c.features(req)
-	a := attempt{Request: req, endpoint: c.endpoint, features: wanted &^ feature(c.refused.Load())}
+	a := attempt{Request: req, endpoint: c.endpoint, features: wanted &^ feature(c.refused.Load()), encoded: &c.encoded}
 	if err := c.authorize(ctx, &a, ""); err != nil {
 		return Reply{}, err
 	}

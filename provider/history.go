@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,7 +22,10 @@ const (
 	maxCallID   = 40
 )
 
-var notInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
+// notInName reports whether strict servers refuse r in a name or an id.
+func notInName(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
+}
 
 // check finds what no API could express.
 func (r Request) check() error {
@@ -41,7 +43,13 @@ func (r Request) check() error {
 }
 
 func toolName(name string) string {
-	return cmp.Or(plain.Head(notInName.ReplaceAllString(name, "_"), maxToolName), emptyName)
+	name = strings.Map(func(r rune) rune {
+		if notInName(r) {
+			return '_'
+		}
+		return r
+	}, name)
+	return cmp.Or(plain.Head(name, maxToolName), emptyName)
 }
 
 // objectArguments returns a JSON object that still shows the model what it wrote.
@@ -67,7 +75,7 @@ func withPortableIDs(messages []Message) []Message {
 		m.Calls = slices.Clone(m.Calls)
 		for j, c := range m.Calls {
 			id := c.ID
-			for taken[id] || len(id) > maxCallID || notInName.MatchString(id) {
+			for taken[id] || len(id) > maxCallID || strings.ContainsFunc(id, notInName) {
 				id = "call_" + digest(fmt.Sprint(i, j, id))
 			}
 			taken[id], renamed[c.ID], m.Calls[j].ID = true, id, id

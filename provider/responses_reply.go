@@ -15,7 +15,7 @@ var responsesAPI = api{
 
 func completeResponse(ctx context.Context, a *attempt, stream func(Delta)) (Reply, error) {
 	reply := &responseReply{endpoint: &a.endpoint, output: responseOutput{stream: stream}}
-	if err := a.post(ctx, responsesParams(a), reply.handle); err != nil {
+	if err := a.post(ctx, responsesBody(a), reply.handle); err != nil {
 		return Reply{}, err
 	}
 	if !reply.finished {

@@ -13,7 +13,7 @@ const maxCacheKey = 64
 
 type inputItem = responses.ResponseInputItemUnionParam
 
-func responsesParams(a *attempt) responses.ResponseNewParams {
+func responsesBody(a *attempt) json.RawMessage {
 	params := responses.ResponseNewParams{Model: a.model, Store: openai.Bool(false)}
 	params.SetExtraFields(map[string]any{"stream": true})
 	if a.System != "" {
@@ -31,18 +31,6 @@ func responsesParams(a *attempt) responses.ResponseNewParams {
 	if a.features&featureEncrypted != 0 {
 		params.Include = []responses.ResponseIncludable{responses.ResponseIncludableReasoningEncryptedContent}
 	}
-	input := []inputItem{}
-	for _, m := range a.Messages {
-		switch m.Role {
-		case RoleUser:
-			input = append(input, userItem(m.Text))
-		case RoleTool:
-			input = append(input, resultItem(m))
-		case RoleAssistant:
-			input = append(input, assistantItems(a, m)...)
-		}
-	}
-	params.Input.OfInputItemList = input
 	for _, tool := range a.Tools {
 		// A tool is strict unless it says otherwise, which makes every property required.
 		function := responses.FunctionToolParam{Name: tool.Name, Description: openai.String(tool.Description), Strict: openai.Bool(false)}
@@ -53,7 +41,23 @@ func responsesParams(a *attempt) responses.ResponseNewParams {
 		function.SetExtraFields(map[string]any{"parameters": schema})
 		params.Tools = append(params.Tools, responses.ToolUnionParam{OfFunction: &function})
 	}
-	return params
+	return requestBody(a, params, "input", nil, inputItems)
+}
+
+// inputItems returns one [exchange].
+func inputItems(a *attempt, messages []Message) []inputItem {
+	var items []inputItem
+	for _, m := range messages {
+		switch m.Role {
+		case RoleUser:
+			items = append(items, userItem(m.Text))
+		case RoleTool:
+			items = append(items, resultItem(m))
+		case RoleAssistant:
+			items = append(items, assistantItems(a, m)...)
+		}
+	}
+	return items
 }
 
 func userItem(text string) inputItem {
