@@ -7,12 +7,12 @@ import (
 )
 
 // Polyfill adds or repairs the built-ins that source mentions: Array.fromAsync,
-// toLocaleString of numbers, the options of localeCompare, and JSON.parse,
-// which learns to skip a byte order mark. Call it before vm runs any script.
+// toLocaleString of numbers, the options of localeCompare, and JSON.parse.
+// Call it before vm runs any script.
 func Polyfill(vm *goja.Runtime, source string) {
 	prototype := func(class string) goja.Value { return builtin(vm, class, "prototype") }
 	if strings.Contains(source, "JSON") && strings.Contains(source, "parse") {
-		patch(vm, vm.Get("JSON"), "parse", parseSkippingBOM(vm))
+		patch(vm, vm.Get("JSON"), "parse", jsonParse(vm))
 	}
 	if strings.Contains(source, "fromAsync") {
 		patch(vm, vm.Get("Array"), "fromAsync", deferred(vm, "fromAsync"))
@@ -41,16 +41,5 @@ func deferred(vm *goja.Runtime, name string) native {
 			fn = load(vm, "polyfill", nil).Get(name)
 		}
 		return call(vm, fn, c.This, c.Arguments...)
-	}
-}
-
-func parseSkippingBOM(vm *goja.Runtime) native {
-	parse := builtin(vm, "JSON", "parse")
-	return func(c goja.FunctionCall) goja.Value {
-		input := c.Argument(0)
-		if text, ok := input.(goja.String); ok && text.Length() > 0 && text.CharAt(0) == '\uFEFF' {
-			input = text.Substring(1, text.Length())
-		}
-		return call(vm, parse, c.This, input, c.Argument(1))
 	}
 }
