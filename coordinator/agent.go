@@ -37,6 +37,7 @@ var (
 type Agent struct {
 	model    provider.Provider
 	executor Executor
+	resident residentExecutor // the executor again in a hosted session, or else nil
 	opts     Options
 	journal  *journal
 	tools    toolbox
@@ -59,6 +60,7 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 		return nil, errors.New("an agent needs an executor")
 	}
 	a := &Agent{model: model, executor: executor, waiting: map[string]chan bool{}}
+	a.resident, _ = executor.(residentExecutor)
 	var err error
 	if a.opts, err = opts.resolve(); err != nil {
 		return nil, err
@@ -87,6 +89,9 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 // loop holds the task up, and may miss deltas, but never a stored event.
 func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
+		if a.resident != nil {
+			return a.newTask(out).serve(ctx) // it has its text from the mail
+		}
 		return a.newTask(out).run(ctx, text)
 	})
 }
@@ -95,15 +100,13 @@ func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 // history. Its events end with a [ScriptResult]; a script that fails is no
 // error. In other ways it behaves as [Agent.Send] does.
 func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
-	return func(yield func(Event, error) bool) { a.ExecAs(ctx, id.New(), script, text)(yield) }
-}
-
-// ExecAs is [Agent.Exec] with the caller's own id for the job, by which it can
-// find the result in the log after a crash. The id must be new to the session.
-func (a *Agent) ExecAs(ctx context.Context, job, script string, text map[string]string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
 		t := a.newTask(out)
 		t.recoverCrash() // its task stays open, for Send to continue
+		job := id.New()
+		if a.resident != nil {
+			job = a.resident.JobID()
+		}
 		_, err := t.execute(ctx, job, "", toolArgs{Script: script, Text: text})
 		return err
 	})

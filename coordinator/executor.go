@@ -29,10 +29,6 @@ type Job struct {
 	// Text reaches the script untouched, as the global "text".
 	Text map[string]string
 
-	// Adopt says that an earlier coordinator sent the job. Execute waits for
-	// its result, and never starts it: one that can't be found is interrupted.
-	Adopt bool
-
 	// Output, if set, receives live output as plain text.
 	Output func(text string)
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
@@ -35,7 +36,7 @@ type host struct {
 
 	denied, asked []string
 
-	summary    *string // set by taskComplete
+	completion *string // the summary that taskComplete was given
 	todoWrites int
 
 	slots chan struct{}
@@ -149,7 +150,13 @@ func (h *host) serveStarted(name string, start func(args json.RawMessage) handle
 	}
 }
 
-func (h *host) names() []string { return slices.Sorted(maps.Keys(h.handlers)) }
+// attach gives a job its id, and its way back to this host.
+func (h *host) attach(job Job) Job {
+	job.ID, job.Helpers, job.Denied, job.Asked = h.job, slices.Sorted(maps.Keys(h.handlers)), h.denied, h.asked
+	job.Call, job.Egress = h.call, h.recordEgress
+	job.Output = func(text string) { h.show(&OutputDelta{Job: h.job, Text: text}) }
+	return job
+}
 
 func (h *host) call(ctx context.Context, call Call) {
 	switch handle, ok := h.handlers[call.Helper]; {
@@ -162,6 +169,21 @@ func (h *host) call(ctx context.Context, call Call) {
 	default:
 		handle(ctx, call)
 	}
+}
+
+// settle ends the job, and records its result as the answer to the model's call, if any.
+func (h *host) settle(ctx context.Context, call string, result Result) {
+	h.end(ctx)
+	if h.completion != nil && result.Status == StatusOK {
+		h.summary = h.completion
+	}
+	if len(h.decisions()) > 0 {
+		h.summary = nil // the decision came after taskComplete
+	}
+	if call != "" && result.Output == "" {
+		result.Output = prompt.NoOutput
+	}
+	h.record(&ScriptResult{Job: h.job, Call: call, Result: result})
 }
 
 // end is the checkpoint that owns the script's clean-ups. After a cancel it
@@ -203,6 +225,6 @@ func (h *host) taskComplete(_ context.Context, args helper.TaskCompleteArgs) (he
 	if pending := h.decisions(); len(pending) > 0 {
 		return helper.None{}, fmt.Errorf("refused while actions are pending: %s. Apply or discard each with resolve first", labels(pending))
 	}
-	h.summary = &args.Summary
+	h.completion = &args.Summary
 	return helper.None{}, nil
 }

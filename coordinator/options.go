@@ -18,9 +18,6 @@ type Options struct {
 	// one, the history lasts only as long as the agent.
 	Log Log
 
-	// Keeper looks after a workspace that is on a machine that may fail.
-	Keeper Keeper
-
 	// Tools become helpers that scripts can call.
 	Tools []Tool
 

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -11,6 +12,8 @@ import (
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/provider"
 )
+
+var errNoModel = errors.New("this agent has no model")
 
 // A team is what the main agent and its subagents share during one task.
 type team struct {
@@ -35,7 +38,6 @@ type task struct {
 	policy     policy.Policy
 	place      chan struct{} // a subagent's own, which it lends while it waits
 
-	mailbox  Mailbox // the main agent's, if it has one
 	system   string
 	window   int
 	summary  *string // set by taskComplete

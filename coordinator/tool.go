@@ -76,32 +76,12 @@ func (t *task) execute(ctx context.Context, job, call string, args toolArgs) (St
 	if err := t.out.failure(); err != nil {
 		return "", err
 	}
-	return t.await(ctx, call, Job{ID: job, Script: args.Script, Text: args.Text})
-}
-
-// await serves a job's helpers until it ends, and records its result.
-func (t *task) await(ctx context.Context, call string, job Job) (Status, error) {
-	host := newHost(t, job.ID)
-	job.Output = func(text string) { t.show(&OutputDelta{Job: job.ID, Text: text}) }
-	job.Egress = t.recordEgress
-	job.Helpers, job.Call, job.Denied, job.Asked = host.names(), host.call, host.denied, host.asked
-	result, err := t.executor.Execute(ctx, job)
-	host.end(ctx)
-	switch {
-	case err != nil && job.Adopt:
-		result = Result{Status: StatusInterrupted, Output: fmt.Sprintf("[The script may have run in part, and its result is lost: %v]\n", err)}
-	case err != nil:
+	host := newHost(t, job)
+	result, err := t.executor.Execute(ctx, host.attach(Job{Script: args.Script, Text: args.Text}))
+	if err != nil {
 		result = Result{Status: StatusError, Output: fmt.Sprintf("[The script did not start: %v]\n", err)}
-	case host.summary != nil && result.Status == StatusOK:
-		t.summary = host.summary
 	}
-	if len(t.decisions()) > 0 {
-		t.summary = nil // the decision came after taskComplete
-	}
-	if call != "" && result.Output == "" {
-		result.Output = prompt.NoOutput
-	}
-	t.record(&ScriptResult{Job: job.ID, Call: call, Result: result})
+	host.settle(ctx, call, result)
 	return result.Status, err
 }
 

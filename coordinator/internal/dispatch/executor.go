@@ -100,7 +100,7 @@ func (e *Executor) Start(ctx context.Context) error {
 }
 
 // Execute implements [coordinator.Executor]. An error says nothing of whether
-// the script ran if the job is adopted, or if the executor has been detached.
+// the script ran if the executor has been detached.
 func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	return e.ExecuteIf(ctx, job, func() error { return nil })
 }
@@ -111,13 +111,6 @@ func (e *Executor) ExecuteIf(ctx context.Context, job coordinator.Job, check fun
 	job.ID = cmp.Or(job.ID, id.New())
 	if !id.Valid(job.ID) {
 		return coordinator.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
-	}
-	if job.Adopt {
-		s, err := e.sandbox(context.WithoutCancel(ctx)) // a cancel has to reach the script
-		if err != nil {
-			return coordinator.Result{}, err
-		}
-		return s.execute(ctx, job)
 	}
 	if n, limit := scriptSize(job), e.settings.Limits.Script; n > limit {
 		return ended(coordinator.StatusError, fmt.Sprintf(
@@ -142,8 +135,19 @@ func (e *Executor) attempt(ctx context.Context, job coordinator.Job, check func(
 	case err != nil:
 		return coordinator.Result{}, err
 	default:
-		return s.execute(ctx, job)
+		return s.execute(ctx, job, false)
 	}
+}
+
+// Adopt waits for the result of a job that an earlier coordinator sent. It never
+// starts the job: one that can't be found is interrupted. An error says nothing
+// of whether the script ran.
+func (e *Executor) Adopt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	s, err := e.sandbox(context.WithoutCancel(ctx)) // a cancel has to reach the script
+	if err != nil {
+		return coordinator.Result{}, err
+	}
+	return s.execute(ctx, job, true)
 }
 
 // Close stops the sandbox, which interrupts running jobs. It may be called

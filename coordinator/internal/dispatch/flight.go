@@ -28,6 +28,7 @@ var errUnheard = errors.New("the sandbox ended before the script reached it")
 type flight struct {
 	sandbox *sandbox
 	job     coordinator.Job
+	adopted bool // an earlier coordinator sent the job
 	limits  bus.Limits
 
 	inbox   chan bus.Up
@@ -51,9 +52,9 @@ type flight struct {
 	live       int64 // bytes passed to job.Output
 }
 
-func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+func (s *sandbox) execute(ctx context.Context, job coordinator.Job, adopted bool) (coordinator.Result, error) {
 	f := &flight{
-		sandbox: s, job: job, limits: s.owner.settings.Limits,
+		sandbox: s, job: job, adopted: adopted, limits: s.owner.settings.Limits,
 		inbox: make(chan bus.Up, inboxLength), result: make(chan bus.Result, 1), nudge: make(chan struct{}, 1),
 	}
 	s.mu.Lock()
@@ -72,7 +73,7 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator
 	}()
 
 	start := time.Now()
-	if job.Adopt {
+	if adopted {
 		f.remind()
 	} else if s.life.Err() != nil {
 		return coordinator.Result{}, errUnheard
@@ -80,7 +81,7 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job) (coordinator
 		return ended(coordinator.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
 	}
 	result, err := f.await(ctx)
-	if err == nil && !job.Adopt {
+	if err == nil && !adopted {
 		result.DurationMS = time.Since(start).Milliseconds()
 	}
 	return result, err
@@ -165,7 +166,7 @@ func (f *flight) unknown() {
 	f.checked = false
 	switch {
 	case f.cancelling:
-	case f.job.Adopt: // a job that the runner has as cancelled can never start
+	case f.adopted: // a job that the runner has as cancelled can never start
 		f.missing, f.cancelling = true, true
 		f.remind()
 	default:

@@ -48,7 +48,7 @@ func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
 	}
 	f.output(r.Live)
 	f.collectEgress(f.sandbox.hasEgress.Load())
-	if !f.job.Adopt {
+	if !f.adopted {
 		return f.vet(r)
 	}
 

@@ -106,7 +106,7 @@ func obliging(msg bus.Down, send func(bus.Up)) {
 func succeeded(job string) bus.Up { return bus.Up{Result: &bus.Result{Job: job, Status: bus.StatusOK}} }
 
 // execute runs a job that has to end with the given status.
-func execute(ctx context.Context, t *testing.T, e *dispatch.Executor, job coordinator.Job, want coordinator.Status) coordinator.Result {
+func execute(ctx context.Context, t *testing.T, e coordinator.Executor, job coordinator.Job, want coordinator.Status) coordinator.Result {
 	t.Helper()
 	got, err := e.Execute(ctx, job)
 	if err != nil || got.Status != want {

@@ -132,6 +132,13 @@ func (r *relay) touch(t *testing.T, name string) {
 	must(t, os.WriteFile(filepath.Join(r.workspace, name), nil, 0o644))
 }
 
+// An adopter adopts each job that it is given.
+type adopter struct{ *dispatch.Executor }
+
+func (a adopter) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return a.Adopt(ctx, job)
+}
+
 func (r *relay) testAdoptRunning(t *testing.T) {
 	t.Helper()
 	job := coordinator.Job{ID: id.New(), Script: `return await bash("sleep .2; echo $ATTACHED >> running; until [ -e go ]; do sleep .01; done; echo real")`}
@@ -139,8 +146,7 @@ func (r *relay) testAdoptRunning(t *testing.T) {
 	executor := r.owner(t)
 	must(t, executor.Start(t.Context()))
 	r.touch(t, "go")
-	job.Adopt = true
-	if got := execute(t.Context(), t, executor, job, coordinator.StatusOK); got.Output != "real\n" || got.DurationMS < 200 || strings.Count(r.read("running"), "\n") != 1 {
+	if got := execute(t.Context(), t, adopter{executor}, job, coordinator.StatusOK); got.Output != "real\n" || got.DurationMS < 200 || strings.Count(r.read("running"), "\n") != 1 {
 		t.Errorf("got %+v, and the script left %q", got, r.read("running"))
 	}
 	if got := execute(t.Context(), t, executor, coordinator.Job{Script: `return await bash("echo $ATTACHED")`}, coordinator.StatusOK); got.Output == r.read("running") {
@@ -151,7 +157,7 @@ func (r *relay) testAdoptRunning(t *testing.T) {
 	r.abandon(t, job, r.has("endless"))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	execute(cancelled, t, r.owner(t), coordinator.Job{ID: job.ID, Adopt: true}, coordinator.StatusCancelled)
+	execute(cancelled, t, adopter{r.owner(t)}, coordinator.Job{ID: job.ID}, coordinator.StatusCancelled)
 }
 
 func (r *relay) testAdoptFinished(t *testing.T) {
@@ -162,8 +168,7 @@ func (r *relay) testAdoptFinished(t *testing.T) {
 
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	job.Adopt = true
-	got := execute(cancelled, t, r.owner(t), echoing(job, &second), coordinator.StatusOK)
+	got := execute(cancelled, t, adopter{r.owner(t)}, echoing(job, &second), coordinator.StatusOK)
 	if got.Output != want.Output || len(first) != 2 || !slices.Equal(second, first[1:]) {
 		t.Errorf("got %+v, after the calls %v and then %v", got, first, second)
 	}
@@ -180,8 +185,7 @@ func (r *relay) testAdoptCalls(t *testing.T) {
 	r.abandon(t, job, func() bool { return len(heard) == 2 })
 
 	var calls []string
-	job.Adopt = true
-	got := execute(t.Context(), t, r.owner(t), echoing(job, &calls), coordinator.StatusOK)
+	got := execute(t.Context(), t, adopter{r.owner(t)}, echoing(job, &calls), coordinator.StatusOK)
 	if !strings.HasPrefix(got.Output, "echo: interrupted") || !slices.Equal(calls, []string{`taskComplete["done"]`, "echo[2]"}) {
 		t.Errorf("got %q after the calls %v", got.Output, calls)
 	}
@@ -189,13 +193,12 @@ func (r *relay) testAdoptCalls(t *testing.T) {
 
 func (r *relay) testAdoptUnknown(t *testing.T) {
 	t.Helper()
-	job := coordinator.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`, Adopt: true}
+	job := coordinator.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`}
 	for range 2 { // the second owner finds what the first left
-		if got := execute(t.Context(), t, r.owner(t), job, coordinator.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {
+		if got := execute(t.Context(), t, adopter{r.owner(t)}, job, coordinator.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {
 			t.Errorf("got %q", got.Output)
 		}
 	}
-	job.Adopt = false
 	if execute(t.Context(), t, r.owner(t), job, coordinator.StatusCancelled); r.read("unknown") != "" {
 		t.Error("the script ran")
 	}

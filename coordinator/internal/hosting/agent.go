@@ -17,16 +17,22 @@ import (
 
 func (h *session) agentOptions() coordinator.Options {
 	opts := h.service.config.Agent
-	opts.Log, opts.Keeper, opts.Attended = h.log, keeper{h}, true
+	opts.Log, opts.Attended = h.log, true
 	opts.Agents, opts.SubagentModel, opts.Models = nil, nil, nil
 	opts.Embedder = h.service.embedder(h.ref.Tenant)
 	return opts
 }
 
+// newAgent returns an agent that lives in the session, so its Send takes no text.
+// One without a model gets no mail, and only finishes what the log leaves open.
+func (h *session) newAgent(model provider.Provider, opts coordinator.Options) (*coordinator.Agent, error) {
+	return coordinator.NewAgent(h.life, model, keeper{session: h, hasMail: model != nil}, opts)
+}
+
 // scriptAgent returns the agent for scripts, which has no model. The caller holds the turn.
 func (h *session) scriptAgent() (agent *coordinator.Agent, err error) {
 	if h.scripted == nil {
-		h.scripted, err = coordinator.NewAgent(h.life, nil, h.sandbox, h.agentOptions())
+		h.scripted, err = h.newAgent(nil, h.agentOptions())
 	}
 	return h.scripted, err
 }
@@ -43,7 +49,7 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 	opts := h.agentOptions()
 	model, err := s.model(tenant, r.Model)
 	if err != nil {
-		return coordinator.NewAgent(h.life, unusable{r.Model, err}, h.sandbox, opts)
+		return h.newAgent(unusable{r.Model, err}, opts)
 	}
 
 	model = metered{model, h}
@@ -70,7 +76,7 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 	if err != nil {
 		model = unusable{r.Model, err}
 	}
-	return coordinator.NewAgent(h.life, model, h.sandbox, opts)
+	return h.newAgent(model, opts)
 }
 
 // catalog finds the workspace's commands and agents, and the tenant's.

@@ -82,13 +82,13 @@ func (h *session) execute(ctx context.Context, e execution) (*coordinator.Script
 	if !strings.HasPrefix(e.Job, requestedJob) {
 		defer context.AfterFunc(ctx, cancel)()
 	}
-	h.setWork(work{agent: agent, cancel: cancel})
+	h.setWork(work{agent: agent, cancel: cancel, job: e.Job})
 	defer h.setWork(work{})
 	if h.cancelCount() != cancels { // while it waited
 		cancel()
 	}
 
-	last, err := h.broadcast(agent.ExecAs(running, e.Job, e.Script.Script, e.Script.Text))
+	last, err := h.broadcast(agent.Exec(running, e.Script.Script, e.Script.Text))
 	if result, ok := last.(*coordinator.ScriptResult); ok {
 		return result, nil
 	}

@@ -6,13 +6,41 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/coordinator/internal/resident"
 )
 
 // moveRetry is the wait after a session has failed to leave its node.
 const moveRetry = 5 * time.Second
 
-// A keeper is a session's [coordinator.Keeper]. Its caller holds the turn.
-type keeper struct{ *session }
+// A keeper is a session as its agent sees it. Its caller holds the turn.
+type keeper struct {
+	*session
+	hasMail bool
+}
+
+var _ resident.Executor[coordinator.Job, coordinator.Result, coordinator.Event] = keeper{}
+
+func (k keeper) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return k.sandbox.Execute(ctx, job)
+}
+
+func (k keeper) Adopt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return k.sandbox.Adopt(ctx, job)
+}
+
+func (k keeper) JobID() string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.work.job
+}
+
+func (k keeper) Mail(taken int) (string, bool) {
+	if !k.hasMail {
+		return "", false
+	}
+	r, _ := k.record()
+	return r.Mail.next(taken)
+}
 
 // Save fails while a loss is untold, so that no task ends on work that is gone.
 func (k keeper) Save(ctx context.Context) error {

@@ -88,7 +88,7 @@ func (h *session) reportLoss(ctx context.Context) error {
 	}
 	agent, err := h.scriptAgent()
 	if err == nil {
-		_, err = h.broadcast(agent.Serve(ctx, noMail))
+		_, err = h.broadcast(agent.Send(ctx, ""))
 	}
 	return err
 }

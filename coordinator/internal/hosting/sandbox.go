@@ -32,12 +32,44 @@ type sandbox struct {
 	detached bool
 }
 
-// Execute implements [coordinator.Executor]. An error would fail the task, so a
-// node that goes away before the job is sent is waited for, or replaced.
+// Execute implements [coordinator.Executor].
 func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	h := b.owner
+	return b.persist(ctx, func() (coordinator.Result, error) {
+		if _, refusal, _ := h.spec(); refusal != nil {
+			return coordinator.Result{}, refusal
+		}
+		executor, err := b.forJob(ctx)
+		if err != nil {
+			return coordinator.Result{}, err
+		}
+		// Getting a container may find the node lost. Berth's own scripts have no id.
+		return executor.ExecuteIf(ctx, job, func() error {
+			if job.ID != "" && h.untoldLoss() != nil {
+				return errLost
+			}
+			return nil
+		})
+	})
+}
+
+// Adopt is [dispatch.Executor.Adopt], whatever the tenant is allowed by now.
+func (b *sandbox) Adopt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return b.persist(ctx, func() (coordinator.Result, error) {
+		executor, err := b.forJob(ctx)
+		if err != nil {
+			return coordinator.Result{}, err
+		}
+		return executor.Adopt(ctx, job)
+	})
+}
+
+// persist repeats an attempt at a job. An error would fail the task, so a node
+// that goes away before the job is sent is waited for, or replaced.
+func (b *sandbox) persist(ctx context.Context, attempt func() (coordinator.Result, error)) (coordinator.Result, error) {
+	h := b.owner
 	for deadline := time.Now().Add(h.service.config.NodeTimeout + nodePatience); ; {
-		result, err := b.attempt(ctx, job)
+		result, err := attempt()
 		if errors.Is(err, errLost) {
 			return coordinator.Result{Status: coordinator.StatusInterrupted, Output: notRunLost}, nil
 		}
@@ -47,25 +79,12 @@ func (b *sandbox) Execute(ctx context.Context, job coordinator.Job) (coordinator
 	}
 }
 
-func (b *sandbox) attempt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
-	h := b.owner
-	if _, refusal, _ := h.spec(); refusal != nil && !job.Adopt {
-		return coordinator.Result{}, refusal
+// forJob returns the executor, once a task that has left a node has another.
+func (b *sandbox) forJob(ctx context.Context) (*dispatch.Executor, error) {
+	if r, _ := b.owner.record(); r.Running && r.Node == "" {
+		b.owner.awaitSandbox(ctx)
 	}
-	if r, _ := h.record(); r.Running && r.Node == "" { // the task has left a node
-		h.awaitSandbox(ctx)
-	}
-	executor, err := b.current()
-	if err != nil {
-		return coordinator.Result{}, err
-	}
-	// Getting a container may find the node lost. Berth's own scripts have no id.
-	return executor.ExecuteIf(ctx, job, func() error {
-		if job.ID != "" && h.untoldLoss() != nil {
-			return errLost
-		}
-		return nil
-	})
+	return b.current()
 }
 
 func (b *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {

@@ -65,6 +65,7 @@ type work struct {
 	agent  *coordinator.Agent
 	cancel context.CancelFunc
 	isTask bool
+	job    string // of a script that is about to run
 }
 
 func newSession(s *Service, ref Ref) *session {

@@ -16,8 +16,6 @@ const (
 	roomTries = 8
 )
 
-func noMail(int) (string, bool) { return "", false }
-
 // finishInherited finishes what the last owner left. The caller holds the turn.
 func (h *session) finishInherited() error {
 	switch left := h.log.state(); {
@@ -33,7 +31,7 @@ func (h *session) finishInherited() error {
 		defer cancel()
 		h.setWork(work{agent: h.scripted, cancel: cancel})
 		defer h.setWork(work{})
-		if _, err := h.broadcast(h.scripted.Serve(ctx, noMail)); err != nil {
+		if _, err := h.broadcast(h.scripted.Send(ctx, "")); err != nil {
 			return err
 		}
 	}
@@ -113,10 +111,7 @@ func (h *session) runTask(ctx context.Context) error {
 	h.work.agent = agent
 	h.mu.Unlock()
 
-	last, _ := h.broadcast(agent.Serve(ctx, func(taken int) (string, bool) {
-		r, _ := h.record()
-		return r.Mail.next(taken)
-	}))
+	last, _ := h.broadcast(agent.Send(ctx, ""))
 	if _, finished := last.(*coordinator.TaskFinished); finished || h.life.Err() != nil {
 		return h.life.Err()
 	}

@@ -2,59 +2,50 @@ package coordinator
 
 import (
 	"context"
-	"errors"
-	"iter"
+	"fmt"
 	"slices"
 
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/coordinator/internal/resident"
 	"github.com/berth/berth/provider"
 )
 
-// A Mailbox holds the user's messages somewhere that outlives the process. It
-// returns the one that follows the first taken of the session, if there is one
-// yet. Since the log says how many are taken, each is delivered exactly once.
-type Mailbox func(taken int) (text string, ok bool)
+type residentExecutor = resident.Executor[Job, Result, Event]
 
-// Serve is [Agent.Send] for a service, whose sandboxes outlive its processes.
+// serve is [task.run] for a hosted session, whose sandbox outlives its coordinators.
 //
 // It goes on with what the log shows to be unfinished: a script's real result is
 // awaited, and an open task continues as the same task. If no task is open, the
-// mailbox's next message starts one. Later messages steer it, as [Agent.Steer]'s
+// next message of the mail starts one. Later messages steer it, as [Agent.Steer]'s
 // do. With nothing to do, there are no events.
-func (a *Agent) Serve(ctx context.Context, mailbox Mailbox) iter.Seq2[Event, error] {
-	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
-		t := a.newTask(out)
-		t.mailbox = mailbox
-		before := t.state()
-		if !before.taskOpen {
-			t.adoptScripts(ctx)
-			t.summary = nil // a script from Exec completes no task
-			if !t.hasMail() {
-				t.checkWorkspace(ctx)
-				return nil
-			}
-		}
-		if t.model == nil {
-			return errNoModel
-		}
-
-		t.steering.open()
-		if !before.taskOpen {
-			t.checkWorkspace(ctx)
-			t.recordStart()
-			t.deliverMail()
-		}
-		var summary string
-		err := t.inspectWorkspace(ctx, before)
+func (t *task) serve(ctx context.Context) error {
+	before := t.state()
+	if !before.taskOpen {
 		t.adoptScripts(ctx)
-		if err == nil {
-			summary, err = t.resume(ctx)
+		t.summary = nil // a script from Exec completes no task
+		if !t.hasMail() {
+			t.checkWorkspace(ctx)
+			return nil
 		}
-		return t.finish(ctx, summary, err)
-	})
-}
+	}
+	if t.model == nil {
+		return errNoModel
+	}
 
-var errNoModel = errors.New("this agent has no model")
+	t.steering.open()
+	if !before.taskOpen {
+		t.checkWorkspace(ctx)
+		t.recordStart()
+		t.deliverMail()
+	}
+	var summary string
+	err := t.inspectWorkspace(ctx, before)
+	t.adoptScripts(ctx)
+	if err == nil {
+		summary, err = t.resume(ctx)
+	}
+	return t.finish(ctx, summary, err)
+}
 
 // resume completes the turn that a crash cut, and then enters the loop.
 func (t *task) resume(ctx context.Context) (summary string, err error) {
@@ -89,22 +80,34 @@ func (t *task) adoptScripts(ctx context.Context) {
 
 func (t *task) adoptScript(ctx context.Context) {
 	t.denyApprovals()
-	if script := t.state().running; script != nil {
-		_, _ = t.await(ctx, script.Call, Job{ID: script.Job, Adopt: true}) // the result says what went wrong
+	script := t.state().running
+	if script == nil {
+		return
 	}
+	host := newHost(t, script.Job)
+	result, err := t.resident.Adopt(ctx, host.attach(Job{}))
+	if err != nil {
+		result = Result{Status: StatusInterrupted, Output: fmt.Sprintf("[The script may have run in part, and its result is lost: %v]\n", err)}
+	}
+	host.settle(ctx, script.Call, result)
+}
+
+// nextMail returns the user's next message, which only the main agent gets.
+func (t *task) nextMail() (text string, ok bool) {
+	if t.resident == nil || t.number != mainAgent {
+		return "", false
+	}
+	return t.resident.Mail(t.state().said)
 }
 
 func (t *task) hasMail() bool {
-	if t.mailbox == nil {
-		return false
-	}
-	_, ok := t.mailbox(t.state().said)
+	_, ok := t.nextMail()
 	return ok
 }
 
 func (t *task) deliverMail() {
-	for t.mailbox != nil && t.out.failure() == nil {
-		text, ok := t.mailbox(t.state().said)
+	for t.out.failure() == nil {
+		text, ok := t.nextMail()
 		if !ok {
 			return
 		}
