@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/coordinator"
@@ -15,9 +14,6 @@ import (
 	"github.com/berth/berth/coordinator/mcpserver"
 	"github.com/berth/berth/coordinator/mcptools"
 )
-
-// maxMCPMessage leaves room for the largest script with every byte escaped.
-const maxMCPMessage = 7 * maxInput
 
 // An mcpService is one client's sandbox, which starts while the client connects.
 type mcpService struct {
@@ -57,15 +53,7 @@ func (s *mcpService) run(c *cli.Context) error {
 	}
 	ctx, stop := context.WithCancel(c.Context)
 	defer stop()
-	config := mcpserver.Config{
-		Manual: manual,
-		Execute: func(callCtx context.Context, call mcpserver.Call) (coordinator.Result, error) {
-			callCtx, cancel := context.WithCancel(callCtx)
-			defer cancel()
-			defer context.AfterFunc(ctx, cancel)() // the SDK only waits for calls
-			return s.execute(callCtx, call)
-		},
-	}
+	config := mcpserver.Config{Manual: manual, Agent: s.useAgent}
 	if c.IsSet("mcp-config") || c.IsSet("web-search") || c.IsSet("web-search-url") {
 		config.FinalManual = s.finalManual
 	}
@@ -78,7 +66,7 @@ func (s *mcpService) run(c *cli.Context) error {
 			stop()
 		}
 	}()
-	err = mcpserver.New(config).Run(ctx, &mcp.StdioTransport{MaxLineLength: maxMCPMessage})
+	err = mcpserver.ServeStdio(ctx, config)
 	stop()
 	<-s.started
 
@@ -136,12 +124,12 @@ func (s *mcpService) finalManual(ctx context.Context) (string, error) {
 	return s.manual, nil
 }
 
-func (s *mcpService) execute(ctx context.Context, call mcpserver.Call) (coordinator.Result, error) {
+func (s *mcpService) useAgent(ctx context.Context) (*coordinator.Agent, error) {
 	if err := s.ready(ctx); err != nil {
-		return coordinator.Result{}, err
+		return nil, err
 	}
 	s.used = true
-	return call.Run(ctx, s.agent)
+	return s.agent, nil
 }
 
 // finish undoes as much as start did. Clients start servers that they never

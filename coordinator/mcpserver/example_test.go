@@ -4,15 +4,13 @@ import (
 	"context"
 	"log"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/mcpserver"
 )
 
 // This offers a sandbox on the current directory to a client on stdio.
-func ExampleNew() {
+func ExampleServeStdio() {
 	ctx := context.Background()
 	manual, err := coordinator.Describe(coordinator.Options{})
 	if err != nil {
@@ -29,13 +27,11 @@ func ExampleNew() {
 		return
 	}
 
-	server := mcpserver.New(mcpserver.Config{
+	err = mcpserver.ServeStdio(ctx, mcpserver.Config{
 		Manual: manual,
-		Execute: func(ctx context.Context, call mcpserver.Call) (coordinator.Result, error) {
-			return call.Run(ctx, agent)
-		},
+		Agent:  func(context.Context) (*coordinator.Agent, error) { return agent, nil },
 	})
-	if err := server.Run(ctx, &mcp.StdioTransport{}); err != nil {
+	if err != nil {
 		log.Print(err)
 	}
 }

@@ -1,157 +1,65 @@
-// Package mcpserver offers the execute tool over the Model Context Protocol, to
-// a client that has a model of its own.
+// Package mcpserver offers an agent's execute tool over the Model Context
+// Protocol, to a client that has a model of its own.
 package mcpserver
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/coordinator/internal/mcpexec"
+	"github.com/berth/berth/internal/size"
 )
 
-// maxCalls bounds the call that runs and those that wait. More are refused.
-const maxCalls = 64
+// maxMessage leaves room for the largest script, of 16 MiB, with every byte escaped.
+const maxMessage = 7 * 16 * size.MiB
 
-// A Call is one use of the tool.
-type Call struct {
-	Script string            `json:"script"`
-	Text   map[string]string `json:"text"`
-
-	// Output passes live output to the client, if it asked for progress. Call
-	// it from one goroutine at a time, and only until the call has returned.
-	Output func(text string) `json:"-"`
-}
-
-// Run carries the call out with [coordinator.Agent.Exec].
-func (c Call) Run(ctx context.Context, agent *coordinator.Agent) (coordinator.Result, error) {
-	var result coordinator.Result
-	for event, err := range agent.Exec(ctx, c.Script, c.Text) {
-		if err != nil {
-			return result, err
-		}
-		switch event := event.(type) {
-		case *coordinator.OutputDelta:
-			c.Output(event.Text)
-		case *coordinator.ScriptResult:
-			result = event.Result
-		}
-	}
-	return result, nil
-}
-
-// Config describes a server.
+// Config describes a server. Its functions may wait, so that a client can
+// connect while the sandbox is still starting.
 type Config struct {
 	// Manual is the server's instructions and the tool's description, from
 	// [coordinator.Describe].
 	Manual string
 
-	// FinalManual, if set, gives the tool's description in place of Manual. It
-	// may wait for helpers that are not yet known when a client connects.
+	// FinalManual, if set, gives the tool's description in place of Manual, for
+	// helpers that are not yet known when the client connects.
 	FinalManual func(ctx context.Context) (string, error)
 
-	// Execute runs a script, and stops it when ctx ends. It gets one call at a
-	// time. The client's model is shown any error.
-	Execute func(ctx context.Context, call Call) (coordinator.Result, error)
-
-	// Versions narrows the protocol's versions. The default is all of the SDK's.
-	Versions []string
+	// Agent returns the agent that is to run a script. It is called for one
+	// script at a time. The client's model is shown any error.
+	Agent func(ctx context.Context) (*coordinator.Agent, error)
 }
 
-type server struct {
-	Config
-	admitted chan struct{}
-	turn     chan struct{}
+// ServeStdio serves one client on standard input and output, until the input or
+// ctx ends.
+func ServeStdio(ctx context.Context, config Config) error {
+	return mcpexec.New(mcpexec.Config{
+		Manual: config.Manual, FinalManual: config.FinalManual,
+		Execute: func(callCtx context.Context, call mcpexec.Call) (coordinator.Result, error) {
+			callCtx, cancel := context.WithCancel(callCtx)
+			defer cancel()
+			defer context.AfterFunc(ctx, cancel)() // the SDK only waits for calls
+			return config.execute(callCtx, call)
+		},
+	}).Run(ctx, &mcp.StdioTransport{MaxLineLength: maxMessage})
 }
 
-// New returns a server with one tool, execute, to run on any transport.
-func New(config Config) *mcp.Server {
-	s := &server{Config: config, admitted: make(chan struct{}, maxCalls), turn: make(chan struct{}, 1)}
-	sdk := mcp.NewServer(&mcp.Implementation{Name: "berth", Title: "Berth", Version: "1"}, &mcp.ServerOptions{
-		Instructions:              config.Manual,
-		Capabilities:              &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
-		SupportedProtocolVersions: config.Versions,
-	})
-	mcp.AddTool(sdk, tool(config.Manual), s.call)
-	if config.FinalManual != nil {
-		sdk.AddReceivingMiddleware(s.listFinal)
+func (c Config) execute(ctx context.Context, call mcpexec.Call) (result coordinator.Result, err error) {
+	agent, err := c.Agent(ctx)
+	if err != nil {
+		return result, err
 	}
-	return sdk
-}
-
-func tool(manual string) *mcp.Tool {
-	return &mcp.Tool{Name: prompt.ToolName, Description: manual, InputSchema: prompt.Tool().Parameters}
-}
-
-// listFinal has a listing wait for the final manual.
-func (s *server) listFinal(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-		result, err := next(ctx, method, req)
-		list, ok := result.(*mcp.ListToolsResult)
-		if err != nil || !ok {
+	for event, err := range agent.Exec(ctx, call.Script, call.Text) {
+		if err != nil {
 			return result, err
 		}
-		manual, err := s.FinalManual(ctx)
-		if err != nil {
-			return nil, err
+		switch event := event.(type) {
+		case *coordinator.OutputDelta:
+			call.Output(event.Text)
+		case *coordinator.ScriptResult:
+			result = event.Result
 		}
-		list.Tools = []*mcp.Tool{tool(manual)}
-		return list, nil
 	}
-}
-
-// call gets arguments that fit the schema. The SDK makes a result of an error,
-// and takes an output of type any to mean that the tool has no structured one.
-func (s *server) call(ctx context.Context, req *mcp.CallToolRequest, call Call) (*mcp.CallToolResult, any, error) {
-	if strings.TrimSpace(call.Script) == "" {
-		return nil, nil, errors.New(`"script" is empty; it must be the body of an async function`)
-	}
-	call.Output = progress(ctx, req)
-	result, err := s.inTurn(ctx, call)
-	if err != nil {
-		return nil, nil, err
-	}
-	content := []mcp.Content{&mcp.TextContent{Text: cmp.Or(result.Output, prompt.NoOutput)}}
-	for _, image := range result.Images {
-		content = append(content, &mcp.ImageContent{MIMEType: image.MediaType, Data: image.Data})
-	}
-	return &mcp.CallToolResult{Content: content, IsError: result.Status != coordinator.StatusOK}, nil, nil
-}
-
-// inTurn runs a call once those before it have ended.
-func (s *server) inTurn(ctx context.Context, call Call) (coordinator.Result, error) {
-	select {
-	case s.admitted <- struct{}{}:
-		defer func() { <-s.admitted }()
-	default:
-		return coordinator.Result{}, fmt.Errorf("%d calls are in progress; wait for some to end", maxCalls)
-	}
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-	}
-	if ctx.Err() != nil {
-		return coordinator.Result{}, context.Cause(ctx)
-	}
-	return s.Execute(ctx, call)
-}
-
-// progress returns a function that sends text as the request's progress, which
-// counts its bytes.
-func progress(ctx context.Context, req *mcp.CallToolRequest) func(string) {
-	token, sent := req.Params.GetProgressToken(), 0
-	return func(text string) {
-		if token == nil || text == "" {
-			return
-		}
-		sent += len(text)
-		// Live output may be lost: the result has it too.
-		_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: float64(sent), Message: text})
-	}
+	return result, nil
 }

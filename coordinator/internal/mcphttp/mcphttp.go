@@ -17,7 +17,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/hosting"
-	"github.com/berth/berth/coordinator/mcpserver"
+	"github.com/berth/berth/coordinator/internal/mcpexec"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
@@ -94,16 +94,16 @@ func (h *handler) post(w http.ResponseWriter, r *http.Request, t target) error {
 		defer h.calls.add(callKey{t, string(msg.ID)}, cancel)()
 	}
 
-	config := mcpserver.Config{
+	config := mcpexec.Config{
 		Manual: h.manual,
-		Execute: func(_ context.Context, call mcpserver.Call) (coordinator.Result, error) {
+		Execute: func(_ context.Context, call mcpexec.Call) (coordinator.Result, error) {
 			return h.execute(ctx, t, call)
 		},
 	}
 	if t.session == "" {
 		config.Versions = h.versions
 	}
-	server := mcpserver.New(config)
+	server := mcpexec.New(config)
 	mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{
 		Stateless: true, MaxRequestBodyBytes: h.maxBody,
 		// It would refuse a proxy on this machine, and a rebinding page has no key.
@@ -129,7 +129,7 @@ func (h *handler) peek(w http.ResponseWriter, r *http.Request) (message, error) 
 	return msg, nil
 }
 
-func (h *handler) execute(ctx context.Context, t target, call mcpserver.Call) (coordinator.Result, error) {
+func (h *handler) execute(ctx context.Context, t target, call mcpexec.Call) (coordinator.Result, error) {
 	ref, err := h.open(ctx, t)
 	if err != nil {
 		return coordinator.Result{}, public(ctx, err)
