@@ -2,13 +2,11 @@ package hosting
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/internal/control"
 )
 
 // A session is this coordinator's ownership of one, for one epoch.
@@ -60,14 +58,6 @@ type session struct {
 	work      work                 // that holds the turn
 }
 
-// work is a running task or script.
-type work struct {
-	agent  *coordinator.Agent
-	cancel context.CancelFunc
-	isTask bool
-	job    string // of a script that is about to run
-}
-
 func newSession(s *Service, ref Ref) *session {
 	h := &session{
 		service: s, ref: ref, lastUsed: time.Now(), transfers: map[string]time.Time{},
@@ -94,33 +84,6 @@ func (h *session) run() {
 	h.service.mu.Lock()
 	defer h.service.mu.Unlock()
 	delete(h.service.sessions, h.ref)
-}
-
-// open claims the session, and fences its last owner out of the log.
-func (h *session) open() error {
-	s := h.service
-	var last string
-	r, err := s.update(h.life, h.ref, func(r *record) error {
-		if s.ownedElsewhere(r) {
-			return errMoved
-		}
-		last, r.Owner, r.Epoch = r.Owner, s.id, r.Epoch+1
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if last != "" {
-		s.metrics.takeovers.Inc()
-		s.config.Log.Info("took a session over", "session", h.ref.Session, "epoch", r.Epoch)
-	}
-	stored, err := s.events.Take(h.life, h.ref.Session, r.Epoch)
-	if err != nil {
-		return err
-	}
-	h.epoch, h.log = r.Epoch, newSessionLog(h, stored)
-	_, err = h.scriptAgent() // reads the log
-	return err
 }
 
 // serve runs the session's tasks, until it has been idle for long enough.
@@ -156,116 +119,11 @@ func (h *session) serve() error {
 	return err
 }
 
-// record returns the session's record, for as long as this owner holds it.
-func (h *session) record() (record, bool) {
-	entry, ok := h.service.records.Cached(h.ref.key())
-	return entry.Value, ok && h.holds(&entry.Value) && h.life.Err() == nil
-}
-
-func (h *session) holds(r *record) bool { return r.Epoch == h.epoch || !control.Fencing }
-
-// update changes the record as its owner.
-func (h *session) update(change func(*record)) error {
-	_, err := h.service.update(h.life, h.ref, func(r *record) error {
-		if !h.holds(r) {
-			return errMoved
-		}
-		r.LogSize = h.log.Size()
-		change(r)
-		return nil
-	})
-	return err
-}
-
-// recordChanged tells the owner, if that is here, of what others have written.
-func (s *Service) recordChanged(key string) {
-	s.mu.Lock()
-	h := s.sessions[refOf(key)]
-	s.mu.Unlock()
-	if h == nil || !h.isOpen() {
-		return
-	}
-	if _, ok := h.record(); !ok {
-		h.lose()
-		return
-	}
-	h.mu.Lock() // first, so that a cancel can't pass to the next task
-	defer h.mu.Unlock()
-	if r, _ := h.record(); r.Mail.Cancel != 0 && h.work.isTask {
-		h.work.cancel()
-	}
-	h.nudge()
-}
-
-func (h *session) isOpen() bool {
-	select {
-	case <-h.opened:
-		return h.openErr == nil
-	default:
-		return false
-	}
-}
-
 func (h *session) nudge() {
 	select {
 	case h.wake <- struct{}{}:
 	default:
 	}
-}
-
-// use keeps the session from retiring until done is called.
-func (h *session) use(ctx context.Context) error {
-	select {
-	case <-h.opened:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if h.openErr != nil && !errors.Is(h.openErr, context.Canceled) {
-		return h.openErr
-	}
-	h.mu.Lock()
-	usable := !h.retiring && h.life.Err() == nil
-	if usable {
-		h.users++
-	}
-	h.mu.Unlock()
-	if usable {
-		return nil
-	}
-	select {
-	case <-h.gone:
-		return errMoved
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (h *session) done() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.users, h.lastUsed = h.users-1, time.Now()
-	if h.users == 0 && h.service.draining() {
-		h.nudge()
-	}
-}
-
-// takeTurn waits until nothing else runs in the session. The caller gives the
-// turn back by receiving from it.
-func (h *session) takeTurn(ctx context.Context) error {
-	select {
-	case h.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-h.life.Done():
-		return errMoved
-	}
-}
-
-func (h *session) setWork(w work) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.work, h.lastUsed = w, time.Now()
 }
 
 // letGo gives the session up as a crash would: whatever runs in its sandbox goes
