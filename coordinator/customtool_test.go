@@ -100,7 +100,7 @@ func TestCustomTools(t *testing.T) {
 	}
 	complete(t, agent, "go")
 	wantEach(t, told(server, "system"),
-		"/** Adds points. */\nfunction geo_kit.sum(args: {/** what to add */ points: {x: number}[], scale?: number}): Promise<{x: number}>")
+		"// Adds points.\nfunction geo_kit.sum(args: {/** what to add */ points: {x: number}[], scale?: number}): Promise<{x: number}>")
 }
 
 func TestToolsThatCannotWorkAreRefused(t *testing.T) {

@@ -4,32 +4,29 @@ package helper
 var (
 	ReadFile = declare[ReadFileArgs, *string](Decl{
 		Name: "readFile", Bare: []string{"path"},
-		Doc: "Exact text, or null if the file is missing. Lines count from 1, and endLine is included.",
+		Doc: "null if missing. Lines count from 1, inclusive.",
 	})
 	WriteFile = declare[WriteFileArgs, None](Decl{
 		Name: "writeFile", Bare: []string{"path", "content"},
-		Doc: "Creates or replaces a file, and its parent directories.",
+		Doc: "Makes parent directories.",
 	})
 	RemoveFile = declare[PathArgs, None](Decl{Name: "removeFile", Bare: []string{"path"}})
 	RenameFile = declare[RenameFileArgs, None](Decl{Name: "renameFile", Bare: []string{"from", "to"}})
 	Ls         = declare[LsArgs, []string](Decl{Name: "ls", Bare: []string{"path"}})
-	Glob       = declare[GlobArgs, []string](Decl{
-		Name: "glob", Bare: []string{"pattern"},
-		Doc: `Sorted paths that match, such as "src/**/*.{js,ts}".`,
-	})
-	Rg = declare[RgArgs, string](Decl{
+	Glob       = declare[GlobArgs, []string](Decl{Name: "glob", Bare: []string{"pattern"}, Doc: `Such as "src/**/*.{js,ts}".`})
+	Rg         = declare[RgArgs, string](Decl{
 		Name: "rg", Bare: []string{"pattern"},
-		Doc: `Searches files that Git doesn't ignore for a regular expression. Gives path:line:text, or "".`,
+		Doc: `Regex search of files not ignored by Git. Gives path:line:text, or "".`,
 	})
 	Bash = declare[BashArgs, string](Decl{
 		Name: "bash", Bare: []string{"command"},
-		Doc: "Runs a command in a new shell, and gives stdout and stderr merged. On failure it throws an " +
-			"Error with exitCode and output. A process started with & keeps running.",
+		Doc: "A new shell each call. Gives stdout and stderr merged, or throws an Error with exitCode and output. " +
+			"Processes started with & keep running.",
 	})
 	ApplyPatch = declare[ApplyPatchArgs, string](Decl{
 		Name: "applyPatch", Bare: []string{"patch"},
-		Doc: "The way to edit files. Takes a unified diff or a *** Begin Patch envelope, and changes all files or none. " +
-			"With preview, it only gives the diff, and leaves a pending action.",
+		Doc: "The way to edit files: a unified diff or *** Begin Patch envelope, applied whole or not at all. " +
+			"preview gives the diff and leaves a pending action.",
 	})
 	Resolve = declare[ResolveArgs, string](Decl{
 		Name: "resolve", Side: InCoordinator, Bare: []string{"action"},
@@ -37,35 +34,33 @@ var (
 	})
 	ReadNotebook = declare[PathArgs, string](Decl{
 		Name: "readNotebook", Bare: []string{"path"},
-		Doc: "A Jupyter notebook's cells, numbered from 0, with their outputs.",
+		Doc: "Jupyter cells, numbered from 0, with outputs.",
 	})
 	EditNotebook = declare[EditNotebookArgs, string](Decl{Name: "editNotebook", Bare: []string{"path"}})
 	Python       = declare[PythonArgs, string](Decl{
 		Name: "python", Bare: []string{"code"},
-		Doc: "Runs a cell in a Jupyter kernel, whose state lasts between scripts until reset. Plots are shown to you.",
+		Doc: "A Jupyter kernel. State lasts between scripts. You see plots.",
 	})
 	Search = declare[SearchArgs, string](Decl{
 		Name: "search", Bare: []string{"query"},
-		Doc: `Finds code by what it does, such as "where are retries scheduled?". Hits are headed path:start-end. ` +
-			"For exact text, use rg.",
+		Doc: `Finds code by meaning: "where are retries scheduled?"`,
 	})
 	Fetch = declare[FetchArgs, None](Decl{
 		Name: "fetch", Bare: []string{"url"},
-		Doc:       "Like commands, it reaches only the hosts that the user allows. No streams.",
+		Doc:       "No streams.",
 		signature: "fetch(url: string, init?: RequestInit): Promise<Response>",
 	})
-	FetchMarkdown = declare[URLArgs, string](Decl{Name: "fetchMarkdown", Bare: []string{"url"}, Doc: "A web page as Markdown."})
-	GH            = declare[GHArgs, string](Decl{Name: "gh", Bare: []string{"args"}, Doc: "Runs the GitHub CLI, with no shell."})
+	FetchMarkdown = declare[URLArgs, string](Decl{Name: "fetchMarkdown", Bare: []string{"url"}})
+	GH            = declare[GHArgs, string](Decl{Name: "gh", Bare: []string{"args"}, Doc: "The GitHub CLI, with no shell."})
 	Delegate      = declare[DelegateArgs, string](Decl{
 		Name: "delegate", Side: InCoordinator, Bare: []string{"task"},
-		Doc: "Has a subagent do a task in this workspace, and gives its summary. It sees nothing of this conversation. " +
-			"Several can run at once.",
+		Doc: "Gives the summary of a subagent, which shares the workspace but not this conversation. Several can run at once.",
 	})
 	Sleep = declare[SleepArgs, None](Decl{Name: "sleep", Bare: []string{"ms"}})
 
 	ListTodos = declare[None, []Todo](Decl{
 		Name: "listTodos", Side: InCoordinator,
-		Doc: "Your todo list, which the user sees. It lasts between scripts.",
+		Doc: "The user sees your todos, which last between scripts.",
 	})
 	AddTodo      = declare[AddTodoArgs, Todo](Decl{Name: "addTodo", Side: InCoordinator, Bare: []string{"text"}})
 	UpdateTodo   = declare[UpdateTodoArgs, Todo](Decl{Name: "updateTodo", Side: InCoordinator, Bare: []string{"id"}})

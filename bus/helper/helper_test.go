@@ -48,8 +48,10 @@ func TestParseNamesTheMistakeAndShowsTheSignature(t *testing.T) {
 func TestTypeScript(t *testing.T) {
 	all := helper.TypeScript(helper.Builtin())
 	for _, want := range []string{
-		"*/\nfunction readFile(args: string | {path: string, startLine?: number, endLine?: number}): Promise<string | null>\n",
+		"inclusive.\nfunction readFile(args: string | {path: string, startLine?: number, endLine?: number}): Promise<string | null>\n",
 		"function writeFile(args: {path: string, content: string}): Promise<void>\n",
+		`// Such as "src/**/*.{js,ts}".`,
+		"function editNotebook(args: {path: string, action: ",
 		"function ls(path?: string): Promise<string[]>\n",
 		"env?: Record<string, string>}",
 		"function listTodos(): Promise<{id: number, text: string, completed: boolean}[]>\n",

@@ -30,7 +30,7 @@ func TypeScript(decls []*Decl) string {
 	var b strings.Builder
 	for _, d := range decls {
 		if d.Doc != "" {
-			fmt.Fprintln(&b, comment(d.Doc, maxDoc))
+			fmt.Fprintln(&b, "//", plain.Line(plain.Head(d.Doc, maxDoc)))
 		}
 		fmt.Fprintf(&b, "function %s\n", d.Signature())
 	}
@@ -68,7 +68,7 @@ func (d *Decl) parameters() string {
 	case len(d.Bare) != 1:
 	case len(args.Properties) == 1 && identifier.MatchString(d.Bare[0]):
 		return (&typeWriter{root: args}).field(args, d.Bare[0], 0)
-	case args.Properties[d.Bare[0]].Type == "string" && args.Properties[d.Bare[0]].Enum == nil:
+	case len(args.Required) <= 1 && args.Properties[d.Bare[0]].Type == "string" && args.Properties[d.Bare[0]].Enum == nil:
 		return "args: string | " + typeScript(args)
 	}
 	return "args: " + typeScript(args)
@@ -162,7 +162,7 @@ func (w *typeWriter) field(object *jsonschema.Schema, name string, depth int) st
 		text = literal(name)
 	}
 	if property != nil && property.Description != "" {
-		text = comment(property.Description, maxFieldDoc) + " " + text
+		text = comment(property.Description) + " " + text
 	}
 	typ := w.typeOf(property, depth+1)
 	if slices.Contains(object.Required, name) {
@@ -180,8 +180,8 @@ func literal[T any](value T) string {
 }
 
 // comment returns text as a comment of one line, which it can't break out of.
-func comment(text string, limit int) string {
-	return "/** " + strings.ReplaceAll(plain.Line(plain.Head(text, limit)), "*/", "* /") + " */"
+func comment(text string) string {
+	return "/** " + strings.ReplaceAll(plain.Line(plain.Head(text, maxFieldDoc)), "*/", "* /") + " */"
 }
 
 // isNone reports whether s is the schema of [None]: an object that allows nothing.
