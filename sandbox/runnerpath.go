@@ -5,57 +5,104 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/version"
 )
 
-const runnerName = "runner"
+const (
+	runnerName   = "runner"
+	runnerAdvice = "install it with the coordinator (`make install` or `go install ./cmd/...`), or set BERTH_RUNNER"
+)
+
+var errUnmarked = errors.New("it is some other program")
 
 // findRunner returns the absolute path of a runner that can start in any image.
+// It runs none of the programs that it considers.
 func findRunner(given string) (string, error) {
-	path := cmp.Or(given, os.Getenv("BERTH_RUNNER"), besideProgram(), onPath())
-	if path == "" {
-		return "", errors.New("can't find Berth's runner: build it with `make`, and put it beside this program or on PATH, or set BERTH_RUNNER")
+	given = cmp.Or(given, os.Getenv("BERTH_RUNNER"))
+	if given == "" {
+		return searchRunner()
 	}
-	path, err := filepath.Abs(path)
+	path, err := filepath.Abs(given)
 	if err == nil {
-		err = checkStatic(path)
+		err = inspectRunner(path)
 	}
-	if err != nil {
-		return "", fmt.Errorf("can't use %s as Berth's runner (build it with `make`, or set BERTH_RUNNER): %w", path, err)
+	// One that is named may be the user's own build, which has no mark.
+	if err != nil && !errors.Is(err, errUnmarked) {
+		return "", fmt.Errorf("can't use %s as Berth's runner, as %w: build it with `make`, or correct --runner or BERTH_RUNNER", given, err)
 	}
 	return path, nil
 }
 
-func besideProgram() string {
-	self, err := os.Executable()
-	if err != nil {
-		return ""
+// searchRunner returns the first runner that fits. The name is a common one, so
+// it passes over what doesn't, and says why only if nothing is left.
+func searchRunner() (string, error) {
+	errs := []error{errors.New("can't find Berth's runner beside this program or on PATH: " + runnerAdvice)}
+	for _, dir := range runnerDirs() {
+		path := filepath.Join(dir, runnerName)
+		if info, err := os.Stat(path); err != nil || info.IsDir() {
+			continue
+		}
+		err := inspectRunner(path)
+		if err == nil {
+			return path, nil
+		}
+		errs = append(errs, fmt.Errorf("passed over %s, as %w", path, err))
 	}
-	path, _ := exec.LookPath(filepath.Join(filepath.Dir(self), runnerName))
-	return path
+	return "", errors.Join(errs...)
 }
 
-func onPath() string {
-	path, err := exec.LookPath(runnerName)
-	if err != nil {
-		return "" // LookPath also names a match in the current directory, which may be a repository's
+// runnerDirs returns the folder that this program really is in, then those of
+// PATH. It leaves out relative ones, which may lead into a repository.
+func runnerDirs() []string {
+	self, _ := os.Executable() // Without /proc it is empty, and so relative.
+	var dirs []string
+	for _, dir := range append([]string{filepath.Dir(self)}, filepath.SplitList(os.Getenv("PATH"))...) {
+		if dir = filepath.Clean(dir); filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
 	}
-	return path
+	return dirs
 }
 
-func checkStatic(path string) error {
+// inspectRunner says why a file can't serve as this build's runner, if so.
+func inspectRunner(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("it can't be read (%w)", errors.Unwrap(err))
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("it is not a file")
+	}
 	f, err := elf.Open(path)
-	if _, ok := errors.AsType[*os.PathError](err); ok {
-		return errors.Unwrap(err)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("it can't be read (%w)", failed.Err)
 	} else if err != nil {
 		return errors.New("it is not a Linux program")
 	}
 	defer f.Close()
 	if slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		return errors.New("it is not statically linked")
+	}
+	if info.Mode()&0o111 == 0 {
+		return errors.New("it is not executable")
+	}
+	mark := f.Section(version.ProtocolSection)
+	if mark == nil {
+		return errUnmarked
+	}
+	text, err := io.ReadAll(io.LimitReader(mark.Open(), 16))
+	if err != nil {
+		return fmt.Errorf("it is damaged (%w)", err)
+	}
+	if protocol := strings.TrimRight(string(text), "\x00"); protocol != version.Protocol {
+		return fmt.Errorf("it is from another version of Berth (it speaks protocol %q, and this program %q)", protocol, version.Protocol)
 	}
 	return nil
 }

@@ -12,7 +12,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/completion"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/version"
 )
 
 // Exit statuses.
@@ -32,6 +34,12 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
 func main() {
+	// A line that is being completed never reaches the library, which would run it.
+	if len(os.Args) > 1 && os.Args[1] == completion.Arg {
+		fmt.Print(completion.Complete(newApp(), os.Args[2:]))
+		return
+	}
+
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// After the first signal, a second ends the program at once.
 	context.AfterFunc(ctx, stop)
@@ -69,8 +77,16 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), execCommand(), mcpCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
 			serveCommand(), nodeCommand(), tenantsCommand(), loginCommand(), imageCommand(), doctorCommand(),
+			completionCommand(),
 		},
-		Action: showHelp,
+		Flags: []cli.Flag{&cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
+		Action: func(c *cli.Context) error {
+			if !c.Bool("version") {
+				return showHelp(c)
+			}
+			_, err := fmt.Println(version.Line(c.App.Name))
+			return err
+		},
 
 		// A value may hold a comma, as in --env LIST=a,b.
 		DisableSliceFlagSeparator: true,

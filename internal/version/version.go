@@ -1,0 +1,39 @@
+// Package version owns what a build of Berth knows about itself.
+package version
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+)
+
+const (
+	// Protocol names the way in which a runner is started and spoken to. It goes
+	// up with any change that an earlier runner would misread. The runner's copy
+	// is in cmd/runner/protocol.c, and no sandbox starts while the two differ.
+	Protocol = "1"
+
+	// ProtocolSection is the ELF section in which a runner carries its Protocol,
+	// so that a host can read it without running the program.
+	ProtocolSection = ".berth.protocol"
+)
+
+// stamp is set by the Makefile.
+var stamp string
+
+// Line returns what the program of that name prints for --version.
+func Line(program string) string {
+	return fmt.Sprintf("%s %s (protocol %s, %s, %s/%s)", program, release(), Protocol, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// release returns the stamp, or else the version that Go took from the module's
+// download or its repository.
+func release() string {
+	if stamp != "" {
+		return stamp
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}
