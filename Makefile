@@ -1,9 +1,37 @@
 GO ?= go
+PREFIX ?= /usr/local
 
-.PHONY: all demo test bench cluster chaos lint clean
+# What --version prints. Outside a clone it is empty, and the programs say "devel".
+VERSION := $(if $(wildcard .git),$(shell git describe --tags --match 'v[0-9]*' --always --dirty 2>/dev/null))
+STAMP = -X github.com/berth/berth/internal/version.stamp=$(VERSION)
+
+# These let the coordinator do without the C library, so that it runs on any Linux.
+DIST_TAGS = netgo,osusergo
+
+.PHONY: all install uninstall dist demo test bench cluster chaos lint clean
 
 all:
-	$(GO) build -o bin/ ./cmd/coordinator ./cmd/runner
+	$(GO) build -ldflags '$(STAMP)' -o bin/ ./cmd/coordinator ./cmd/runner
+
+# The scripts get these as variables, so that a path may hold any character.
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export DESTDIR := $(DESTDIR)
+
+# Root may have no Go, so sudo installs what `make` has built, if that is up to date.
+install:
+	@if command -v $(firstword $(GO)) >/dev/null && { [ -z "$$SUDO_USER" ] || [ ! -e bin/coordinator ]; }; then \
+		$(MAKE) --no-print-directory all; \
+	fi
+	@sh internal/dist/install.sh install bin
+
+uninstall:
+	@sh internal/dist/install.sh uninstall
+
+dist:
+	rm -rf dist
+	$(GO) build -trimpath -buildvcs=false -tags $(DIST_TAGS) -ldflags '-s -w $(STAMP)' -o dist/bin/ ./cmd/coordinator ./cmd/runner
+	GO='$(GO)' TAGS=$(DIST_TAGS) sh internal/dist/pack.sh dist/bin dist
+	rm -rf dist/bin
 
 demo: all
 	@$(GO) run ./examples/demo bin/coordinator
@@ -32,4 +60,4 @@ lint:
 	golangci-lint run ./...
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
