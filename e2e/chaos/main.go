@@ -1,6 +1,13 @@
 // Command chaos runs sessions on a real cluster while it kills, pauses and cuts
 // off the cluster's processes, and then checks that nothing was lost or done
-// twice. Its argument is the path of the coordinator. See docs/chaos.md.
+// twice. Its argument is the path of the coordinator. See
+// docs/operations.md#the-chaos-test.
+//
+// Every script appends its own token to a counter file, and calls a witness on
+// the host, which remembers a run even if its workspace is lost. Each fault hits
+// each kind of process at least twice, once for longer than the lease or the node
+// timeout. To show that the checks can fail, a test builds the coordinator with
+// the tag berth_unfenced, which lets an earlier owner write.
 package main
 
 import (

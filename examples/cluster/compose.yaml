@@ -1,4 +1,4 @@
-# Three NATS servers, two coordinators and two nodes: see docs/cluster.md.
+# Three NATS servers, two coordinators and two nodes: see docs/operations.md#a-cluster.
 #
 #   ./setup.sh && docker compose up --build --detach
 

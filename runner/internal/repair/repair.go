@@ -1,9 +1,3 @@
-// Package repair escapes template literals into which a model put Markdown or
-// source code as it stands. It finds where each literal was meant to end, works
-// out what its text was meant to be, and refuses where there are two answers.
-//
-// The package knows only enough JavaScript to tell code from prose. Callers give
-// it scripts that a real parser has rejected, and have that parser check the result.
 package repair
 
 import (
