@@ -44,8 +44,8 @@ type HostOptions struct {
 	// GitWrite is ignored: a hosted workspace is the sandbox's own.
 	Container Container
 
-	// MinFree is the bytes to keep free on Dir's file system. The default is 1 GiB.
-	MinFree int64
+	// minFree is the bytes to keep free on Dir's file system. The default is 1 GiB.
+	minFree int64
 }
 
 // A Host is a node of a hosted service. It keeps the files of many tenants'
@@ -88,8 +88,8 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 		return nil, err
 	case opts.Dir == "":
 		return nil, errors.New("a node needs a folder: set --data-dir")
-	case opts.Capacity < 0 || opts.MinFree < 0:
-		return nil, errors.New("neither --capacity nor the disk space to keep free can be negative")
+	case opts.Capacity < 0:
+		return nil, errors.New("--capacity can't be negative")
 	}
 	h := &Host{capacity: cmp.Or(opts.Capacity, 128), coordinators: newRoster(), copies: map[string]*hostedCopy{}}
 	js, err := jetstream.New(conn)
@@ -101,7 +101,7 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 		return nil, err
 	}
 	h.log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("node", h.ID())
-	if h.quota, err = quota.NewMonitor(h.dir.Path(), cmp.Or(opts.MinFree, size.GiB), h.log); err != nil {
+	if h.quota, err = quota.NewMonitor(h.dir.Path(), cmp.Or(opts.minFree, size.GiB), h.log); err != nil {
 		return nil, errors.Join(err, h.dir.Close())
 	}
 	if h.launcher, err = newLauncher(ctx, conn, opts.Runner, opts.Progress); err != nil {

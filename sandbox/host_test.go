@@ -187,7 +187,7 @@ func TestHostStopsWhatOutgrowsItsDisk(t *testing.T) {
 	a.ends("16 MiB (max_disk)")
 
 	must(t, host.Close())
-	s.opts.MinFree = 1 << 60
+	s.opts.SetMinFree(1 << 60)
 	s.open()
 	s.await("stopped copies count", func(n control.NodeStatus) bool { return n.Draining && n.Disk["acme"]/size.MiB == 12 })
 	refusal(t, fault.Exhausted, "disk is nearly full")(s.session("rival", control.Spec{}).tryAttach(true))

@@ -3,70 +3,70 @@ package helper
 // The helpers that the model is told about.
 var (
 	ReadFile = declare[ReadFileArgs, *string](Decl{
-		Name: "readFile", Bare: []string{"path"},
+		Name: "readFile", bare: []string{"path"},
 		Doc: "null if missing. Lines count from 1, inclusive.",
 	})
 	WriteFile = declare[WriteFileArgs, None](Decl{
-		Name: "writeFile", Bare: []string{"path", "content"},
+		Name: "writeFile", bare: []string{"path", "content"},
 		Doc: "Makes parent directories.",
 	})
-	RemoveFile = declare[PathArgs, None](Decl{Name: "removeFile", Bare: []string{"path"}})
-	RenameFile = declare[RenameFileArgs, None](Decl{Name: "renameFile", Bare: []string{"from", "to"}})
-	Ls         = declare[LsArgs, []string](Decl{Name: "ls", Bare: []string{"path"}})
-	Glob       = declare[GlobArgs, []string](Decl{Name: "glob", Bare: []string{"pattern"}, Doc: `Such as "src/**/*.{js,ts}".`})
+	RemoveFile = declare[PathArgs, None](Decl{Name: "removeFile", bare: []string{"path"}})
+	RenameFile = declare[RenameFileArgs, None](Decl{Name: "renameFile", bare: []string{"from", "to"}})
+	Ls         = declare[LsArgs, []string](Decl{Name: "ls", bare: []string{"path"}})
+	Glob       = declare[GlobArgs, []string](Decl{Name: "glob", bare: []string{"pattern"}, Doc: `Such as "src/**/*.{js,ts}".`})
 	Rg         = declare[RgArgs, string](Decl{
-		Name: "rg", Bare: []string{"pattern"},
+		Name: "rg", bare: []string{"pattern"},
 		Doc: `Regex search of files not ignored by Git. Gives path:line:text, or "".`,
 	})
 	Bash = declare[BashArgs, string](Decl{
-		Name: "bash", Bare: []string{"command"},
+		Name: "bash", bare: []string{"command"},
 		Doc: "A new shell each call. Gives stdout and stderr merged, or throws an Error with exitCode and output. " +
 			"Processes started with & keep running.",
 	})
 	ApplyPatch = declare[ApplyPatchArgs, string](Decl{
-		Name: "applyPatch", Bare: []string{"patch"},
+		Name: "applyPatch", bare: []string{"patch"},
 		Doc: "The way to edit files: a unified diff or *** Begin Patch envelope, applied whole or not at all. " +
 			"preview gives the diff and leaves a pending action.",
 	})
 	Resolve = declare[ResolveArgs, string](Decl{
-		Name: "resolve", Side: InCoordinator, Bare: []string{"action"},
+		Name: "resolve", Side: InCoordinator, bare: []string{"action"},
 		Doc: "Decides the newest pending action.",
 	})
 	ReadNotebook = declare[PathArgs, string](Decl{
-		Name: "readNotebook", Bare: []string{"path"},
+		Name: "readNotebook", bare: []string{"path"},
 		Doc: "Jupyter cells, numbered from 0, with outputs.",
 	})
-	EditNotebook = declare[EditNotebookArgs, string](Decl{Name: "editNotebook", Bare: []string{"path"}})
+	EditNotebook = declare[EditNotebookArgs, string](Decl{Name: "editNotebook", bare: []string{"path"}})
 	Python       = declare[PythonArgs, string](Decl{
-		Name: "python", Bare: []string{"code"},
+		Name: "python", bare: []string{"code"},
 		Doc: "A Jupyter kernel. State lasts between scripts. You see plots.",
 	})
 	Search = declare[SearchArgs, string](Decl{
-		Name: "search", Bare: []string{"query"},
+		Name: "search", bare: []string{"query"},
 		Doc: `Finds code by meaning: "where are retries scheduled?"`,
 	})
 	Fetch = declare[FetchArgs, None](Decl{
-		Name: "fetch", Bare: []string{"url"},
+		Name: "fetch", bare: []string{"url"},
 		Doc:       "No streams.",
 		signature: "fetch(url: string, init?: RequestInit): Promise<Response>",
 	})
-	FetchMarkdown = declare[URLArgs, string](Decl{Name: "fetchMarkdown", Bare: []string{"url"}})
-	GH            = declare[GHArgs, string](Decl{Name: "gh", Bare: []string{"args"}, Doc: "The GitHub CLI, with no shell."})
+	FetchMarkdown = declare[URLArgs, string](Decl{Name: "fetchMarkdown", bare: []string{"url"}})
+	GH            = declare[GHArgs, string](Decl{Name: "gh", bare: []string{"args"}, Doc: "The GitHub CLI, with no shell."})
 	Delegate      = declare[DelegateArgs, string](Decl{
-		Name: "delegate", Side: InCoordinator, Bare: []string{"task"},
+		Name: "delegate", Side: InCoordinator, bare: []string{"task"},
 		Doc: "Gives the summary of a subagent, which shares the workspace but not this conversation. Several can run at once.",
 	})
-	Sleep = declare[SleepArgs, None](Decl{Name: "sleep", Bare: []string{"ms"}})
+	Sleep = declare[SleepArgs, None](Decl{Name: "sleep", bare: []string{"ms"}})
 
 	ListTodos = declare[None, []Todo](Decl{
 		Name: "listTodos", Side: InCoordinator,
 		Doc: "The user sees your todos, which last between scripts.",
 	})
-	AddTodo      = declare[AddTodoArgs, Todo](Decl{Name: "addTodo", Side: InCoordinator, Bare: []string{"text"}})
-	UpdateTodo   = declare[UpdateTodoArgs, Todo](Decl{Name: "updateTodo", Side: InCoordinator, Bare: []string{"id"}})
+	AddTodo      = declare[AddTodoArgs, Todo](Decl{Name: "addTodo", Side: InCoordinator, bare: []string{"text"}})
+	UpdateTodo   = declare[UpdateTodoArgs, Todo](Decl{Name: "updateTodo", Side: InCoordinator, bare: []string{"id"}})
 	ClearTodos   = declare[None, None](Decl{Name: "clearTodos", Side: InCoordinator})
 	TaskComplete = declare[TaskCompleteArgs, None](Decl{
-		Name: "taskComplete", Side: InCoordinator, Bare: []string{"summary"},
+		Name: "taskComplete", Side: InCoordinator, bare: []string{"summary"},
 		Doc: "Ends the task once this script succeeds. The user reads the summary.",
 	})
 )

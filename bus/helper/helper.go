@@ -31,9 +31,9 @@ type Decl struct {
 	Doc  string
 	Side Side
 
-	// Bare lists the fields that a script may pass in order, in place of an
+	// bare lists the fields that a script may pass in order, in place of an
 	// object: with {"command"}, bash("ls", {cwd}) is bash({command: "ls", cwd}).
-	Bare []string
+	bare []string
 
 	signature    string // for a helper whose types are not JSON's
 	args, result func() *jsonschema.Schema
@@ -69,7 +69,7 @@ func New[A, R any](d Decl, argsSchema json.RawMessage) (Helper[A, R], error) {
 		}
 	}
 	if required := args.Required; len(required) == 1 && args.Properties[required[0]] != nil && args.Properties[required[0]].Type == "string" {
-		d.Bare = required
+		d.bare = required
 	}
 	d.args, d.result = func() *jsonschema.Schema { return args }, func() *jsonschema.Schema { return result }
 	return Helper[A, R]{&d}, nil

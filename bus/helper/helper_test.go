@@ -39,7 +39,7 @@ func TestParseNamesTheMistakeAndShowsTheSignature(t *testing.T) {
 		`["a",{"path":"b"}]`:             `"path" is given twice`,
 	} {
 		_, err := helper.ReadFile.Parse(json.RawMessage(args))
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasSuffix(err.Error(), helper.ReadFile.Signature()) {
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasSuffix(err.Error(), helper.Prototype(helper.ReadFile.Decl)) {
 			t.Errorf("%s gave %v, want %s and the signature", args, err, want)
 		}
 	}
@@ -76,7 +76,7 @@ func TestNewWritesForeignSchemas(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", schema, err)
 		}
-		if got := h.Signature(); !strings.Contains(got, want) {
+		if got := helper.Prototype(h.Decl); !strings.Contains(got, want) {
 			t.Errorf("%s gave %s, want %s", schema, got, want)
 		}
 		if _, err := h.Parse(json.RawMessage(`[{"q":"x"}]`)); err != nil {

@@ -24,7 +24,7 @@ func (h Helper[A, R]) Parse(args json.RawMessage) (A, error) {
 		err = h.validate(object)
 	}
 	if err != nil {
-		return parsed, fmt.Errorf("%w\nThe signature is %s", err, h.Signature())
+		return parsed, fmt.Errorf("%w\nThe signature is %s", err, h.prototype())
 	}
 	return parsed, nil
 }
@@ -48,14 +48,14 @@ func (d *Decl) bind(args json.RawMessage) (json.RawMessage, error) {
 		}
 		list = list[:last]
 	}
-	if len(list) > len(d.Bare) {
+	if len(list) > len(d.bare) {
 		return nil, errors.New("too many arguments")
 	}
 	for i, value := range list {
-		if _, twice := fields[d.Bare[i]]; twice {
-			return nil, fmt.Errorf("%q is given twice", d.Bare[i])
+		if _, twice := fields[d.bare[i]]; twice {
+			return nil, fmt.Errorf("%q is given twice", d.bare[i])
 		}
-		fields[d.Bare[i]] = value
+		fields[d.bare[i]] = value
 	}
 	schema := d.args()
 	maps.DeleteFunc(fields, func(name string, value json.RawMessage) bool {

@@ -32,7 +32,7 @@ func TypeScript(decls []*Decl) string {
 		if d.Doc != "" {
 			fmt.Fprintln(&b, "//", plain.Line(plain.Head(d.Doc, maxDoc)))
 		}
-		fmt.Fprintf(&b, "function %s\n", d.Signature())
+		fmt.Fprintf(&b, "function %s\n", d.prototype())
 	}
 	return b.String()
 }
@@ -48,8 +48,8 @@ func Identifier(name string) string {
 	return strings.Join(parts, ".")
 }
 
-// Signature returns the helper's name, parameters and result in TypeScript.
-func (d *Decl) Signature() string {
+// prototype returns the helper's name, parameters and result in TypeScript.
+func (d *Decl) prototype() string {
 	if d.signature != "" {
 		return d.signature
 	}
@@ -65,10 +65,10 @@ func (d *Decl) parameters() string {
 	switch {
 	case isNone(args):
 		return ""
-	case len(d.Bare) != 1:
-	case len(args.Properties) == 1 && identifier.MatchString(d.Bare[0]):
-		return (&typeWriter{root: args}).field(args, d.Bare[0], 0)
-	case len(args.Required) <= 1 && args.Properties[d.Bare[0]].Type == "string" && args.Properties[d.Bare[0]].Enum == nil:
+	case len(d.bare) != 1:
+	case len(args.Properties) == 1 && identifier.MatchString(d.bare[0]):
+		return (&typeWriter{root: args}).field(args, d.bare[0], 0)
+	case len(args.Required) <= 1 && args.Properties[d.bare[0]].Type == "string" && args.Properties[d.bare[0]].Enum == nil:
 		return "args: string | " + typeScript(args)
 	}
 	return "args: " + typeScript(args)

@@ -1,0 +1,3 @@
+package helper
+
+var Prototype = (*Decl).prototype
