@@ -10,8 +10,10 @@ DIST_TAGS = netgo,osusergo
 
 .PHONY: all install uninstall dist demo test bench cluster chaos lint clean
 
+# A sandbox may run as another user, who must be able to start the runner.
 all:
 	$(GO) build -ldflags '$(STAMP)' -o bin/ ./cmd/coordinator ./cmd/runner
+	@chmod a+rx bin/runner
 
 # The scripts get these as variables, so that a path may hold any character.
 install uninstall: export PREFIX := $(PREFIX)

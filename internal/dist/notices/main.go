@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 )
@@ -26,7 +25,6 @@ var (
 
 var licenceName = regexp.MustCompile(`(?i)^(licen[sc]e|copying|notice|patents)([._-].*)?$`)
 
-// A module is a Go module, or the standard library.
 type module struct {
 	Path, Version, Dir string
 	Main               bool
@@ -73,7 +71,7 @@ func section(out *bytes.Buffer, title, text string) {
 // linkedFolders returns, for each of others' modules, the folders whose licences
 // may apply: those of its linked packages, and all above them.
 func linkedFolders(args []string) (map[module][]string, error) {
-	cmd := exec.Command("go", append([]string{"list", "-deps", "-json=Dir,Root,Module"}, args...)...)
+	cmd := exec.Command("go", append([]string{"list", "-deps", "-json=Dir,Module"}, args...)...)
 	cmd.Stderr = os.Stderr
 	listed, err := cmd.Output()
 	if err != nil {
@@ -82,18 +80,15 @@ func linkedFolders(args []string) (map[module][]string, error) {
 	folders := map[module][]string{}
 	for decoder := json.NewDecoder(bytes.NewReader(listed)); decoder.More(); {
 		var pkg struct {
-			Dir, Root string
-			Module    module
+			Dir    string
+			Module module
 		}
 		if err := decoder.Decode(&pkg); err != nil {
 			return nil, fmt.Errorf("read what go list printed: %w", err)
 		}
 		m := pkg.Module
-		if m.Path == "" {
-			m = module{Path: "Go", Version: runtime.Version(), Dir: pkg.Root}
-		}
-		if m.Main {
-			continue
+		if m.Main || m.Path == "" {
+			continue // The preface covers the standard library, whose files distributions move.
 		}
 		for dir := pkg.Dir; len(dir) > len(m.Dir); dir = filepath.Dir(dir) {
 			folders[m] = append(folders[m], dir)
