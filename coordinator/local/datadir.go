@@ -107,15 +107,6 @@ func (d DataDir) Sessions() ([]Info, error) {
 	return infos, errors.Join(errs...)
 }
 
-// Session describes one session.
-func (d DataDir) Session(session string) (Info, error) {
-	f, err := d.find(session)
-	if err != nil {
-		return Info{}, err
-	}
-	return f.describe()
-}
-
 func (f folder) describe() (Info, error) {
 	info, err := f.load()
 	if err == nil && embedded.StoreServed(f.storeDir()) {

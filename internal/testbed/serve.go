@@ -139,9 +139,6 @@ func (s *Server) Tenant(tb testing.TB, spec client.NewTenant) (c *client.Client,
 	return s.Client(tb, tenant.Key), tenant.Key
 }
 
-// PID returns the id of the server's latest process.
-func (s *Server) PID() int { return s.cmd.Process.Pid }
-
 // Kill ends the server as kill -9 does, and waits for that.
 func (s *Server) Kill() {
 	if s.cmd != nil {

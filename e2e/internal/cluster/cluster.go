@@ -104,15 +104,6 @@ func startAll(ctx context.Context, processes []*Process) error {
 	return group.Wait()
 }
 
-// AddCoordinator starts another coordinator, with more flags, and returns once it listens.
-func (c *Cluster) AddCoordinator(ctx context.Context, flags ...string) (*Process, error) {
-	p, err := c.newCoordinator(flags)
-	if err != nil {
-		return nil, err
-	}
-	return p, p.Restart(ctx)
-}
-
 // AddNode starts another node, with more flags, and returns once it has joined.
 func (c *Cluster) AddNode(ctx context.Context, flags ...string) (*Process, error) {
 	p, err := c.newNode(flags)
@@ -188,14 +179,6 @@ func (c *Cluster) link(from, to *Process, address string) (string, error) {
 
 // Processes returns the servers, the coordinators and the nodes.
 func (c *Cluster) Processes() []*Process { return slices.Concat(c.Servers, c.Coordinators, c.Nodes) }
-
-// Node returns the node that has an id, such as a session's Node, or else nil.
-func (c *Cluster) Node(id string) *Process {
-	if i := slices.IndexFunc(c.Nodes, func(p *Process) bool { return p.ID == id }); i >= 0 {
-		return c.Nodes[i]
-	}
-	return nil
-}
 
 // Close kills every process, and removes the cluster's containers and files. It
 // may be called twice.
