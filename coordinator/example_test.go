@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"regexp"
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
@@ -39,6 +40,28 @@ func ExampleAgent_Send() {
 			fmt.Println(e.Status, e.Summary)
 		}
 	}
+}
+
+func ExampleNewTool() {
+	type tideArgs struct {
+		Port string `json:"port"`
+	}
+	tide, err := coordinator.NewTool(coordinator.ToolSpec{Name: "tide", Doc: "The height of the water, in metres."},
+		func(_ context.Context, host *coordinator.ToolHost, args tideArgs) (float64, error) {
+			host.Progress("asking " + args.Port)
+			return 4.2, nil
+		})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// An agent with these options tells its model of the tool.
+	manual, err := coordinator.Describe(coordinator.Options{Tools: []coordinator.Tool{tide}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(regexp.MustCompile(`tide\(.*`).FindString(manual))
+	// Output: tide(port: string): Promise<number>
 }
 
 func ExampleUnmarshalEvent() {

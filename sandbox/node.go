@@ -1,6 +1,9 @@
 // Package sandbox owns the node's role on a Docker host: the containers, the
-// sockets that lead into them, and their image. A [Node] serves the sessions of
-// its own process, and a [Host] those of a hosted service.
+// sockets that lead into them, and their image.
+//
+// A program that runs agents needs only [Container] and [Network], to configure
+// a local session, and perhaps [BuildImage]. The rest assembles Berth: a [Node]
+// serves the sessions of its own process, and a [Host] those of a hosted service.
 //
 // Everything in a container is hostile, the runner included. The node makes,
 // measures and removes a sandbox's folders, but never reads a file or follows a
