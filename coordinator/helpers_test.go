@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/provider"
 )
@@ -20,12 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // done is the turn that completes a task.
 var done = fakemodel.Script(`await taskComplete("done")`)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 func serve(t *testing.T, turns ...fakemodel.Turn) *fakemodel.Server {
 	t.Helper()

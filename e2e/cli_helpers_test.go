@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/internal/testbed"
 )
@@ -125,18 +126,7 @@ func cliContainers(t *testing.T, session string) int {
 	return len(bytes.Fields(out))
 }
 
-func cliContains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func cliMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var (
+	cliContains = expect.Contains
+	cliMust     = expect.NoError
+)

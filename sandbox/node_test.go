@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/sandbox"
@@ -49,12 +50,7 @@ func (r rig) start(t *testing.T, sandboxID bus.SandboxID, spec sandbox.Spec) {
 	must(t, r.Start(t.Context(), sandboxID, spec))
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 func containers(t *testing.T, session string) []string {
 	t.Helper()

@@ -13,26 +13,16 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/catalog"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testbed"
 )
 
 type files = map[string]string
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
+var (
+	must     = expect.NoError
+	contains = expect.Contains
+)
 
 func open(t *testing.T, project files) *local.Session {
 	t.Helper()

@@ -18,6 +18,7 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -218,9 +219,4 @@ func (p *tab) download(label string) []byte {
 	return content
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError

@@ -52,5 +52,5 @@ func (server apiServer) testHibernateAndFork(t *testing.T) {
 	if stored := cliJSON[client.Session](shell, "sessions hibernate "+second); len(stored) != 1 || stored[0].State != client.StateHibernated {
 		t.Errorf("the command printed %+v", stored)
 	}
-	cliContains(t, shell.out("sessions"), "hibernated")
+	contains(t, shell.out("sessions"), "hibernated")
 }

@@ -39,7 +39,7 @@ func cliStartNATS(t *testing.T, dir string) (address string) {
 func cliStatus(t *testing.T, url string) int {
 	t.Helper()
 	resp, err := http.DefaultClient.Do(got(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)).in(t))
-	cliMust(t, err)
+	must(t, err)
 	defer resp.Body.Close()
 	return resp.StatusCode
 }
@@ -63,7 +63,7 @@ func TestCLIClusterRefusals(t *testing.T) {
 func TestCLICluster(t *testing.T) {
 	dir := t.TempDir()
 	address, config := cliStartNATS(t, dir), filepath.Join(dir, "berth.yaml")
-	cliMust(t, os.WriteFile(config, []byte("nats: [tls://"+address+"]\nnats-ca: cert.pem\nnats-cert: cert.pem\nnats-key: key.pem\npool: 0"), 0o600))
+	must(t, os.WriteFile(config, []byte("nats: [tls://"+address+"]\nnats-ca: cert.pem\nnats-cert: cert.pem\nnats-key: key.pem\npool: 0"), 0o600))
 	env := []string{"BERTH_CONFIG=" + config, "BERTH_NATS_USER=berth", "BERTH_NATS_PASSWORD=" + cliNATSPassword, "BERTH_ADMIN_KEY=the-key-of-the-clusters-admin"}
 
 	operator := cliNewUser(t, nil, env...)
@@ -97,7 +97,7 @@ func TestCLICluster(t *testing.T) {
 	}
 	stop := func(node *cliProcess, status int) {
 		t.Helper()
-		cliMust(t, node.Process.Signal(syscall.SIGTERM))
+		must(t, node.Process.Signal(syscall.SIGTERM))
 		if log := node.exits(status).stderr.String() + first.Log() + second.Log(); strings.Contains(log, cliNATSPassword) {
 			t.Errorf("the password is in %s", log)
 		}
@@ -118,7 +118,7 @@ func TestCLICluster(t *testing.T) {
 
 	// With no coordinator to move its session, the node can't drain.
 	second.Kill()
-	cliMust(t, node.Process.Signal(syscall.SIGTERM))
+	must(t, node.Process.Signal(syscall.SIGTERM))
 	node.shows("msg=draining")
 	if healthy, ready := cliStatus(t, url+"/healthz"), cliStatus(t, url+"/readyz"); healthy != http.StatusOK || ready != http.StatusServiceUnavailable {
 		t.Errorf("a draining node's probes give %d and %d", healthy, ready)
@@ -127,5 +127,5 @@ func TestCLICluster(t *testing.T) {
 	node = operator.start("node", "--data-dir", second.DataDir, "--drain-timeout", "100ms")
 	node.shows("msg=joined")
 	stop(node, 1)
-	cliContains(t, node.stderr.String(), "--drain-timeout has passed", "1 of its sessions")
+	contains(t, node.stderr.String(), "--drain-timeout has passed", "1 of its sessions")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -64,7 +65,7 @@ func (u *cliUser) command(args ...string) *cliProcess {
 func (u *cliUser) start(args ...string) *cliProcess {
 	u.t.Helper()
 	p := u.command(args...)
-	cliMust(u.t, p.Start())
+	must(u.t, p.Start())
 	return p
 }
 
@@ -74,7 +75,7 @@ func (u *cliUser) onTerminal(args ...string) *cliProcess {
 	p.Env, p.Stdin, p.Stdout, p.Stderr = append(p.Env, "TERM=dumb"), nil, nil, nil
 	var err error
 	p.keyboard, err = pty.StartWithAttrs(p.Cmd, &pty.Winsize{Rows: 30, Cols: 100}, &syscall.SysProcAttr{Setsid: true, Setctty: true})
-	cliMust(u.t, err)
+	must(u.t, err)
 	var reading sync.WaitGroup
 	reading.Go(func() { _, _ = p.keyboard.WriteTo(&p.stdout) }) // a terminal ends with an error
 	u.t.Cleanup(func() {
@@ -102,7 +103,7 @@ func (u *cliUser) out(line string) string {
 func (u *cliUser) refused(line string, parts ...string) {
 	u.t.Helper()
 	p := u.run(2, strings.Fields(line)...)
-	cliContains(u.t, p.stderr.String(), parts...)
+	contains(u.t, p.stderr.String(), parts...)
 	if p.stdout.String() != "" {
 		u.t.Errorf("%s printed %q", line, &p.stdout)
 	}
@@ -132,7 +133,7 @@ func (p *cliProcess) answers(question, keys string) {
 	p.t.Helper()
 	p.shows(question)
 	_, err := p.keyboard.WriteString(keys)
-	cliMust(p.t, err)
+	must(p.t, err)
 }
 
 // cliEvents returns the events of one kind, from output that must be all events.
@@ -141,7 +142,7 @@ func cliEvents[E coordinator.Event](p *cliProcess) []E {
 	var events []E
 	for line := range strings.Lines(p.stdout.String()) {
 		event, err := coordinator.UnmarshalEvent([]byte(line))
-		cliMust(p.t, err)
+		must(p.t, err)
 		if e, ok := event.(E); ok {
 			events = append(events, e)
 		}
@@ -155,24 +156,13 @@ func cliJSON[T any](u *cliUser, line string) []T {
 	var values []T
 	for text := range strings.Lines(u.out(line + " --json")) {
 		var value T
-		cliMust(u.t, json.Unmarshal([]byte(text), &value))
+		must(u.t, json.Unmarshal([]byte(text), &value))
 		values = append(values, value)
 	}
 	return values
 }
 
-func cliContains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func cliMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var (
+	contains = expect.Contains
+	must     = expect.NoError
+)

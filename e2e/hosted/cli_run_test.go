@@ -34,7 +34,7 @@ func cliAwaitScript(t *testing.T, c *client.Client, earlier int) (id string) {
 	t.Helper()
 	testbed.Eventually(t, "the script runs", func() bool {
 		page, err := c.Sessions(t.Context(), "", 0)
-		if cliMust(t, err); len(page.Sessions) <= earlier {
+		if must(t, err); len(page.Sessions) <= earlier {
 			return false
 		}
 		id = page.Sessions[0].ID
@@ -67,8 +67,8 @@ func TestCLIOnAServer(t *testing.T) {
 	t.Run("a task, its patch and its session", func(t *testing.T) {
 		u, _ := user(t, map[string]string{"a.txt": "one\r\n", ".gitignore": ".env\n", ".env": "x", ".git/config": "x", "sub/.git": "x", "sub/b": "b"})
 		p := u.run(0, "run", "--model", "other", `await bash("find . -type f | sort >/tmp/l; mv /tmp/l list; printf 'two\\r\\n' >>a.txt; printf '\\0' >sub/b"); await removeFile("a.txt").catch(() => {})`)
-		cliContains(t, p.stdout.String(), "All done.")
-		cliContains(t, p.stderr.String(), "changed  a.txt", "new      list", "Denied removeFile")
+		contains(t, p.stdout.String(), "All done.")
+		contains(t, p.stderr.String(), "changed  a.txt", "new      list", "Denied removeFile")
 		if u.file("list") != "" {
 			t.Error("the directory was changed unasked")
 		}
@@ -80,15 +80,15 @@ func TestCLIOnAServer(t *testing.T) {
 		}
 
 		id := only(u).ID
-		cliContains(t, u.out("sessions"), id, "completed", "other")
+		contains(t, u.out("sessions"), id, "completed", "other")
 		u.refused("run --resume "+id, "a prompt is needed")
 		failed := u.run(1, "run", "--json", "--resume", id[:len(id)-2], "fail")
 		if ends := cliEvents[*coordinator.TaskFinished](failed); len(ends) != 1 || !strings.Contains(ends[0].Error, "says no") {
 			t.Errorf("the task ended with %+v", ends)
 		}
-		cliContains(t, failed.stderr.String(), "--resume "+id)
-		cliContains(t, u.out("run --resume "+id), "Went on.")
-		cliContains(t, u.out("sessions show "+id), "All done.", "says no", "Went on.")
+		contains(t, failed.stderr.String(), "--resume "+id)
+		contains(t, u.out("run --resume "+id), "Went on.")
+		contains(t, u.out("sessions show "+id), "All done.", "says no", "Went on.")
 		u.out("sessions rm " + id)
 		u.refused("sessions show "+id, "session")
 	})
@@ -105,7 +105,7 @@ func TestCLIOnAServer(t *testing.T) {
 			t.Errorf("the files hold %q", got)
 		}
 		diff, err := c.Diff(t.Context(), only(u).ID)
-		cliMust(t, err)
+		must(t, err)
 		defer diff.Close()
 		if patch, err := io.ReadAll(diff); len(patch) > 0 || err != nil || u.out("sessions --json --server=") != "" {
 			t.Errorf("the next diff is %q (%v), or a local session is left", patch, err)
@@ -124,9 +124,9 @@ func TestCLIOnAServer(t *testing.T) {
 		for i, args := range [][]string{{"exec", "wait.js"}, {"run", cliWaitForGo}} {
 			p := u.start(append(args, "--json")...)
 			cliAwaitScript(t, c, i+1)
-			cliMust(t, p.Process.Signal(os.Interrupt))
-			cliContains(t, p.exits(130).stdout.String(), `"status":"cancelled"`)
-			cliContains(t, p.stderr.String(), "new      count")
+			must(t, p.Process.Signal(os.Interrupt))
+			contains(t, p.exits(130).stdout.String(), `"status":"cancelled"`)
+			contains(t, p.stderr.String(), "new      count")
 		}
 	})
 
@@ -163,7 +163,7 @@ func TestCLIOnAServer(t *testing.T) {
 			t.Errorf("the server's exit status is %d", status)
 		}
 		server.Restart(t)
-		cliMust(t, c.PutFile(t.Context(), id, "go", strings.NewReader("")))
+		must(t, c.PutFile(t.Context(), id, "go", strings.NewReader("")))
 		var seq uint64
 		for _, event := range cliEvents[coordinator.Event](p.exits(0)) {
 			if head := event.Head(); head.Seq != 0 {
@@ -173,7 +173,7 @@ func TestCLIOnAServer(t *testing.T) {
 			}
 		}
 		patch, err := os.ReadFile(regexp.MustCompile(`/\S+\.patch`).FindString(p.stderr.String()))
-		if cliMust(t, err); strings.Count(string(patch), "+ran\n") != 1 {
+		if must(t, err); strings.Count(string(patch), "+ran\n") != 1 {
 			t.Errorf("the patch is\n%s", patch)
 		}
 	})

@@ -57,15 +57,15 @@ func TestCLIServeRefusals(t *testing.T) {
 func cliWriteCertificate(t *testing.T, dir string) *x509.CertPool {
 	t.Helper()
 	public, private, err := ed25519.GenerateKey(nil)
-	cliMust(t, err)
+	must(t, err)
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}}}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	cliMust(t, err)
+	must(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	cliMust(t, err)
+	must(t, err)
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
-	cliMust(t, os.WriteFile(filepath.Join(dir, "cert.pem"), certPEM, 0o600))
-	cliMust(t, os.WriteFile(filepath.Join(dir, "key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "cert.pem"), certPEM, 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(certPEM)
 	return pool
@@ -91,9 +91,9 @@ func TestCLIServe(t *testing.T) {
 		transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
 		defer transport.CloseIdleConnections()
 		c, err := client.New(server.URL, key, client.WithHTTPClient(&http.Client{Transport: transport}))
-		cliMust(t, err)
+		must(t, err)
 		me, err := c.Me(t.Context())
-		cliMust(t, err)
+		must(t, err)
 		if got, want := fmt.Sprint(me.Models, me.Images, me.AllowHosts), "[flag variable] [berth-sandbox a b] [example.com example.org]"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -108,10 +108,10 @@ func TestCLIServe(t *testing.T) {
 	t.Run("the certificate is renewed", func(t *testing.T) {
 		trusted := func(roots *x509.CertPool) {
 			conn, err := tls.Dial("tcp", strings.TrimPrefix(server.URL, "https://"), &tls.Config{RootCAs: roots})
-			cliMust(t, err)
+			must(t, err)
 			conn.Close()
 		}
-		cliMust(t, os.WriteFile(filepath.Join(dir, "key.pem"), nil, 0o600))
+		must(t, os.WriteFile(filepath.Join(dir, "key.pem"), nil, 0o600))
 		trusted(roots)
 		trusted(cliWriteCertificate(t, dir))
 	})
@@ -122,7 +122,7 @@ func TestCLIServe(t *testing.T) {
 		u.out("tenants provider-key set acme")
 		path := filepath.Join(server.DataDir, "server", "secret.key")
 		secret, err := os.ReadFile(path)
-		cliMust(t, err)
+		must(t, err)
 		if info, _ := os.Stat(path); info.Mode().Perm() != 0o600 {
 			t.Errorf("the key file's mode is %v", info.Mode())
 		}
@@ -131,11 +131,11 @@ func TestCLIServe(t *testing.T) {
 		}
 		server.Restart(t)
 		defer server.Terminate()
-		cliContains(t, u.out("tenants show acme --json"), `"has_provider_key":true`)
+		contains(t, u.out("tenants show acme --json"), `"has_provider_key":true`)
 		if after, _ := os.ReadFile(path); string(after) != string(secret) || server.Stdout() != "BERTH_ADMIN_KEY="+server.AdminKey+"\n" {
 			t.Errorf("the key file went from %q to %q, and the server printed %q", secret, after, server.Stdout())
 		}
-		cliContains(t, server.Log(), path, "no model is set up")
+		contains(t, server.Log(), path, "no model is set up")
 		for line := range strings.Lines(server.Log()) {
 			leaks := func(key string) bool { return strings.Contains(line, strings.TrimSpace(key)) }
 			if !json.Valid([]byte(line)) || slices.ContainsFunc([]string{server.AdminKey, key, string(secret), u.stdin}, leaks) {

@@ -34,10 +34,10 @@ func TestCLITenants(t *testing.T) {
 		if got := cliJSON[client.Tenant](u, "tenants show other")[0].TenantSettings; fmt.Sprintf("%#v", got) != fmt.Sprintf("%#v", want) {
 			t.Errorf("got %#v, want %#v", got, want)
 		}
-		cliContains(t, u.out("tenants"), "acme", "1 GiB", "other", "no limit")
+		contains(t, u.out("tenants"), "acme", "1 GiB", "other", "no limit")
 		u.out("tenants rm other")
 		u.refused("tenants show other", "other")
-		cliContains(t, owner(t, nil).out("tenants show"), "acme", "example.com, example.org", "the server's")
+		contains(t, owner(t, nil).out("tenants show"), "acme", "example.com, example.org", "the server's")
 	})
 
 	t.Run("refusals", func(t *testing.T) {
@@ -65,7 +65,7 @@ func TestCLITenants(t *testing.T) {
 	t.Run("keys", func(t *testing.T) {
 		u := owner(t, nil)
 		made := cliJSON[client.Key](u, "tenants keys create --label ci")[0]
-		cliContains(t, u.out("tenants keys list"), made.ID, "ci")
+		contains(t, u.out("tenants keys list"), made.ID, "ci")
 		second := cliNewUser(t, nil, "BERTH_SERVER="+server.URL, "BERTH_API_KEY="+made.Key+"\r\n")
 		second.out("sessions")
 		u.out("tenants keys revoke acme " + made.ID)
@@ -80,7 +80,7 @@ func TestCLITenants(t *testing.T) {
 		p.answers("Value:", "hidden\r")
 		p.exits(0)
 		listed := u.out("tenants secrets list")
-		if cliContains(t, listed, "example.com", "X-Key", "example.org"); strings.Contains(listed+p.stdout.String(), "hidden") {
+		if contains(t, listed, "example.com", "X-Key", "example.org"); strings.Contains(listed+p.stdout.String(), "hidden") {
 			t.Errorf("a value is in %q or %q", listed, &p.stdout)
 		}
 		u.out("tenants secrets rm acme A")
@@ -93,20 +93,20 @@ func TestCLITenants(t *testing.T) {
 		u := owner(t, map[string]string{"greet.MD": "\ufeffGreet $ARGUMENTS.\r\n", "critic.md": "---\ndescription: Finds faults\n---\nCriticise.\n"})
 		u.out("tenants commands set acme greet.MD")
 		u.out("tenants agents set acme critic.md")
-		cliContains(t, u.out("tenants commands list")+u.out("tenants agents show acme critic"), "greet", "Criticise.")
+		contains(t, u.out("tenants commands list")+u.out("tenants agents show acme critic"), "greet", "Criticise.")
 		u.run(0, "run", "/greet Ann")
 		u.stdin = "sk-own\r\n"
 		u.out("tenants provider-key set")
 		u.out("run again --resume " + cliJSON[client.Session](u, "sessions")[0].ID)
 		sent := model.Requests()
-		cliContains(t, string(sent[0].Body), "Greet Ann.")
+		contains(t, string(sent[0].Body), "Greet Ann.")
 		if first, second := sent[0].Header.Get("Authorization"), sent[1].Header.Get("Authorization"); first != "" || second != "Bearer sk-own" {
 			t.Errorf("the tenant's URL got the keys %q and %q", first, second)
 		}
 		if total := cliJSON[client.UsageReport](u, "tenants usage")[0].Total; total.Tasks != 2 || total.InputTokens != 200 {
 			t.Errorf("the usage is %+v", total)
 		}
-		cliContains(t, u.out("tenants usage --from 2020-01-01"), "Sessions: 1", "total", "200")
+		contains(t, u.out("tenants usage --from 2020-01-01"), "Sessions: 1", "total", "200")
 		u.out("tenants commands rm acme greet")
 		u.refused("tenants commands show acme greet", `"greet"`)
 	})

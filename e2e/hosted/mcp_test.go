@@ -46,7 +46,7 @@ func (u mcpUser) connect(t *testing.T, query string) *mcp.ClientSession {
 	t.Helper()
 	transport := &mcp.StreamableClientTransport{Endpoint: u.url + query, HTTPClient: &http.Client{Transport: u}}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil)
-	mcpMust(t, err)
+	must(t, err)
 	t.Cleanup(func() { session.Close() })
 	return session
 }
@@ -55,20 +55,20 @@ func (u mcpUser) connect(t *testing.T, query string) *mcp.ClientSession {
 func (u mcpUser) send(t *testing.T, method, query, token, body string) (status int, answer string) {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), method, u.url+query, strings.NewReader(body))
-	mcpMust(t, err)
+	must(t, err)
 	r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Mcp-Session-Id": {token}}
 	response, err := u.RoundTrip(r)
-	mcpMust(t, err)
+	must(t, err)
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
-	mcpMust(t, err)
+	must(t, err)
 	return response.StatusCode, string(data)
 }
 
 func (u mcpUser) wantSessions(t *testing.T, n int) []client.Session {
 	t.Helper()
 	page, err := u.Sessions(t.Context(), "", 0)
-	mcpMust(t, err)
+	must(t, err)
 	if len(page.Sessions) != n {
 		t.Fatalf("the tenant has %d sessions, want %d", len(page.Sessions), n)
 	}
@@ -100,16 +100,9 @@ func mcpMessage(script string) string {
 func mcpWant(t *testing.T, session *mcp.ClientSession, script string, failed bool, part string) {
 	t.Helper()
 	result, err := session.CallTool(t.Context(), mcpParams(script))
-	mcpMust(t, err)
+	must(t, err)
 	if text := result.Content[0].(*mcp.TextContent).Text; result.IsError != failed || !strings.Contains(text, part) {
 		t.Errorf("%s gave %q with isError %t; want %q with %t", script, text, result.IsError, part, failed)
-	}
-}
-
-func mcpMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -121,7 +114,7 @@ func TestMCP(t *testing.T) {
 
 	t.Run("listing the tool makes no session", func(t *testing.T) {
 		list, err := session.ListTools(t.Context(), nil)
-		mcpMust(t, err)
+		must(t, err)
 		if len(list.Tools) != 1 || list.Tools[0].Name != "execute" {
 			t.Fatalf("want only execute, got %+v", list.Tools)
 		}
@@ -130,7 +123,7 @@ func TestMCP(t *testing.T) {
 				t.Errorf("want bash, and neither gh nor delegate, in:\n%s", manual)
 			}
 		}
-		mcpMust(t, ann.connect(t, "").Close())
+		must(t, ann.connect(t, "").Close())
 		ann.wantSessions(t, 0)
 	})
 	t.Run("first calls queue in one session", func(t *testing.T) {
@@ -166,7 +159,7 @@ func TestMCP(t *testing.T) {
 	t.Run("refusals", func(t *testing.T) {
 		call := mcpMessage(`await removeFile("count")`)
 		own, err := bob.CreateSession(t.Context(), client.NewSession{})
-		mcpMust(t, err)
+		must(t, err)
 		for name, tt := range map[string]struct {
 			user                       mcpUser
 			method, query, token, body string
@@ -193,7 +186,7 @@ func TestMCP(t *testing.T) {
 
 		overQuota := ann.connect(t, "")
 		mcpWant(t, overQuota, `return 1`, true, "max_sessions")
-		mcpMust(t, overQuota.Close())
+		must(t, overQuota.Close())
 	})
 	t.Run("an existing session", func(t *testing.T) {
 		joined := ann.connect(t, "?session="+made)
@@ -211,6 +204,6 @@ func TestMCP(t *testing.T) {
 	server.Restart(t)
 	mcpWant(t, session, `return readFile("count")`, false, "xxxx")
 
-	mcpMust(t, session.Close())
+	must(t, session.Close())
 	ann.wantSessions(t, 0)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/internal/testbed"
 )
@@ -20,12 +21,7 @@ import (
 // gated counts its runs in the file named by its session, and waits for open.
 const gated = `await bash("echo run >> runs-ID; until [ -e open ]; do sleep 0.02; done"); console.log("real result");`
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // startModel starts a model that runs each message as a script, and completes with
 // that script's output, or with whatever Berth tells it.

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/proptest"
 )
@@ -28,12 +29,7 @@ const (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 func refused(tb testing.TB, err error, kind fault.Kind, says string) {
 	tb.Helper()

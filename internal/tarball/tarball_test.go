@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/treetest"
@@ -22,12 +23,7 @@ import (
 
 const testLimit = size.MiB
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 func file(name string, n int64) tar.Header { return tar.Header{Name: name, Size: n} }
 

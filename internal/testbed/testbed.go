@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/expect"
 )
 
 const (
@@ -137,9 +138,4 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 	}
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError

@@ -13,18 +13,14 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/coordinator/internal/embedding"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/provider"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // A service is a stand-in endpoint.
 type service struct {

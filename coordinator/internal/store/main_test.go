@@ -9,6 +9,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 )
 
 // quick lets tests see markers expire and consumers be replaced. A second is
@@ -29,12 +30,7 @@ func increment(i *item) error {
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 func eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()

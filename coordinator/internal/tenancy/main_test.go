@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/store"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -26,12 +27,7 @@ var usual = Config{SecretKey: "the right key", Server: Allowance{
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // refused checks the kind that a client would get, and a part of the message.
 func refused(tb testing.TB, err error, kind fault.Kind, says string) {

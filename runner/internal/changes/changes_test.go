@@ -9,17 +9,13 @@ import (
 	"testing"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/treetest"
 )
 
 type tree = treetest.Tree
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // during returns the changes that work makes to root.
 func during(t *testing.T, root string, work func()) helper.Changes {

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/size"
@@ -47,12 +48,7 @@ func (s script) Summon(context.Context, snapwire.Op) (net.Conn, error) {
 	return ours, nil
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // repeat sends a frame until the node hangs up.
 func repeat(kind snapwire.Kind, data []byte, gap time.Duration) script {

@@ -9,17 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/search/internal/catalog"
 	"github.com/berth/berth/search/internal/store"
 	"github.com/berth/berth/search/internal/tree"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // project returns a folder of n files, each with a function, and the name for its index.
 func project(t *testing.T, n int) (root, file string) {

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/proptest"
 )
 
@@ -111,9 +112,4 @@ func TestHistoryFile(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError

@@ -20,15 +20,11 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testbed"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = expect.NoError
 
 // save writes a file as Windows would, and returns its path.
 func save(t *testing.T, content []byte) string {

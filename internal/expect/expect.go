@@ -1,0 +1,25 @@
+// Package expect owns the checks that the tests of many packages share.
+package expect
+
+import (
+	"strings"
+	"testing"
+)
+
+// NoError ends the test if there is an error.
+func NoError(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Contains fails the test for each part that text lacks.
+func Contains(tb testing.TB, text string, parts ...string) {
+	tb.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			tb.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
