@@ -29,9 +29,9 @@ func tabOpen(u *cliUser, command ...string) *tabShell {
 	shim, err := filepath.Abs("testdata/completion")
 	cliMust(t, err)
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir = u.dir
-	cmd.Env = append(u.env, "PATH="+shim+":"+os.Getenv("PATH"), "COORDINATOR="+testbed.Coordinator(t),
+	u.env = append(u.env, "PATH="+shim+":"+os.Getenv("PATH"), "COORDINATOR="+testbed.Coordinator(t),
 		"HOME="+t.TempDir(), "XDG_CONFIG_HOME="+t.TempDir(), "INPUTRC=/dev/null", "TERM=dumb", "LC_ALL=C.UTF-8")
+	cmd.Dir, cmd.Env = u.dir, u.env
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 50, Cols: 200})
 	cliMust(t, err)
 	s := &tabShell{t: t, terminal: terminal}
