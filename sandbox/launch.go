@@ -166,6 +166,9 @@ func (s *sandbox) reason() string {
 
 // configure prepares the sandbox's folders, and describes its container.
 func (l *launcher) configure(p plan) (docker.Sandbox, error) {
+	if err := checkRunnerMode(l.runner, p.owner); err != nil {
+		return docker.Sandbox{}, err
+	}
 	own, err := prepareFolders(p.dir, p.owner)
 	if err != nil {
 		return docker.Sandbox{}, fmt.Errorf("prepare the sandbox's folders: %w", err)

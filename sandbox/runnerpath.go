@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/berth/berth/internal/version"
 )
@@ -103,6 +104,26 @@ func inspectRunner(path string) error {
 	}
 	if protocol := strings.TrimRight(string(text), "\x00"); protocol != version.Protocol {
 		return fmt.Errorf("it is from another version of Berth (it speaks protocol %q, and this program %q)", protocol, version.Protocol)
+	}
+	return nil
+}
+
+// checkRunnerMode refuses a runner that a sandbox's user may not start, as one
+// that `go install` has made under a strict umask. A sandbox has no capabilities,
+// so this holds for root too.
+func checkRunnerMode(path string, u user) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("find Berth's runner again: %w", err)
+	}
+	mode := info.Mode().Perm()
+	if stat := info.Sys().(*syscall.Stat_t); int(stat.Uid) == u.uid {
+		mode >>= 6
+	} else if int(stat.Gid) == u.gid {
+		mode >>= 3
+	}
+	if mode&1 == 0 {
+		return fmt.Errorf("the sandbox runs as user %d, who may not start Berth's runner: run `chmod a+rx` on %s", u.uid, path)
 	}
 	return nil
 }
