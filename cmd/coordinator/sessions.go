@@ -33,7 +33,7 @@ func sessionsCommand() *cli.Command {
 	}
 	return &cli.Command{
 		Name:   "sessions",
-		Usage:  "list, show, fork and remove stored sessions",
+		Usage:  "list, show, remove, fork and hibernate sessions",
 		Flags:  flags(),
 		Action: f.list,
 		Subcommands: []*cli.Command{
