@@ -30,8 +30,6 @@ func (b *bench) prompt(ctx context.Context) error {
 		return err
 	}
 	system := server.Requests()[0].Messages[0].Content
-	b.report.rows = append(b.report.rows, row{
-		what: "The system prompt", figure: fmt.Sprintf("%d tokens, %d bytes", len(encoding.EncodeOrdinary(system)), len(system)), met: true,
-	})
+	b.report.note("The system prompt", fmt.Sprintf("%d tokens, %d bytes", len(encoding.EncodeOrdinary(system)), len(system)))
 	return nil
 }

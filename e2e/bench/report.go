@@ -84,6 +84,11 @@ func (r *report) beside(what string, w *work, baselineName string, baseline *wor
 	r.rows[len(r.rows)-1].target = ""
 }
 
+// note adds a figure that has no baseline.
+func (r *report) note(what, figure string) {
+	r.rows = append(r.rows, row{what: what, figure: figure, met: true})
+}
+
 // faster adds a figure whose target is to beat its baseline some times over.
 func (r *report) faster(what string, w *work, baselineName string, baseline *work, target float64) {
 	ratio := float64(baseline.median()) / float64(w.median())

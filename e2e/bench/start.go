@@ -20,8 +20,10 @@ func (b *bench) start(ctx context.Context) error {
 	viaBerth := &work{times: 3, run: func() error {
 		cmd := exec.CommandContext(ctx, filepath.Join(b.bin, "coordinator"), "exec", "--data-dir", b.dataDir(), "-C", workspace, "-")
 		cmd.Stdin = strings.NewReader("return 1 + 1")
-		if out, err := cmd.Output(); err != nil || string(out) != "2\n" {
-			return fmt.Errorf("coordinator exec printed %q (%w)", out, err)
+		if out, err := cmd.Output(); err != nil {
+			return fmt.Errorf("coordinator exec: %w", err)
+		} else if string(out) != "2\n" {
+			return fmt.Errorf("coordinator exec printed %q; want 2", out)
 		}
 		return nil
 	}}
