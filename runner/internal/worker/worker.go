@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"syscall"
@@ -27,6 +28,9 @@ const (
 // Main serves the runner on standard input and output, until that hangs up.
 func Main() error {
 	debug.SetMaxStack(maxStack)
+	// A script has one thread. With a second processor, each message and each
+	// helper's result would wake another, which costs more than it saves.
+	runtime.GOMAXPROCS(1)
 	// Reading through the poller frees the thread for the script.
 	if err := syscall.SetNonblock(syscall.Stdin, true); err != nil {
 		return err
