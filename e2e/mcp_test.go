@@ -287,6 +287,9 @@ func TestMCPFromTheCommandLine(t *testing.T) {
 		model := u.model(cliDone)
 		p := u.run(0, slices.Concat([]string{"run"}, flags, []string{"go"})...)
 		cliContains(t, p.stderr.String(), `warning: the MCP server "broken" is left out`)
+		if strings.Contains(p.stderr.String(), "__mcp") {
+			t.Errorf("the warning names a private helper: %s", p.stderr.String())
+		}
 		cliContains(t, string(model.Requests()[0].Body), "The tool echo.", "function mcp.ours.echo(args: {text?: string, times?: number})", "function mcp.theirs.echo(")
 	})
 

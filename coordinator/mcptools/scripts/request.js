@@ -2,5 +2,5 @@
 try {
   await report({value: await __mcp(JSON.parse(text.request))});
 } catch (error) {
-  await report({error: error.message});
+  await report({error: error.message.replace(/^__mcp: /, "")});
 }
