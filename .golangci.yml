@@ -4,6 +4,7 @@ run:
   tests: true
   build-tags:
     - conformance
+    - shells
   allow-parallel-runners: true
 
 linters:

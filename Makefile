@@ -39,7 +39,8 @@ demo: all
 	@$(GO) run ./examples/demo bin/coordinator
 
 # BERTH_CONFORMANCE_DATA names a folder of public test files, and adds the tests that read it.
-TEST_TAGS = $(if $(BERTH_CONFORMANCE_DATA),-tags conformance)
+# BERTH_TEST_SHELLS=1 adds those that need zsh and fish.
+TEST_TAGS = -tags '$(if $(BERTH_CONFORMANCE_DATA),conformance),$(if $(BERTH_TEST_SHELLS),shells)'
 
 # The packages' tests start containers and are heavy, so two run at a time, the longest first.
 test:
@@ -58,7 +59,7 @@ chaos: all
 	@$(GO) run ./e2e/chaos $(if $(SEED),-seed $(SEED)) bin/coordinator
 
 lint:
-	$(GO) vet -tags conformance ./...
+	$(GO) vet -tags conformance,shells ./...
 	golangci-lint run ./...
 
 clean:

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +14,15 @@ import (
 
 	"github.com/berth/berth/internal/testbed"
 )
+
+// A tabSetUp is how to start a shell, and load the completion into it.
+type tabSetUp struct {
+	command []string
+	setUp   string
+}
+
+// tabSetUps gains zsh and fish with the build tag "shells".
+var tabSetUps = []tabSetUp{{[]string{"bash", "--norc"}, "source <(coordinator completion bash --)"}}
 
 // A tabShell is an interactive shell in which `coordinator` prints its arguments,
 // unless it is asked about completion.
@@ -29,7 +39,7 @@ func tabOpen(u *cliUser, command ...string) *tabShell {
 	shim, err := filepath.Abs("testdata/completion")
 	cliMust(t, err)
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	u.env = append(u.env, "PATH="+shim+":"+os.Getenv("PATH"), "COORDINATOR="+testbed.Coordinator(t),
+	u.env = append(slices.Clone(u.env), "PATH="+shim+":"+os.Getenv("PATH"), "COORDINATOR="+testbed.Coordinator(t),
 		"HOME="+t.TempDir(), "XDG_CONFIG_HOME="+t.TempDir(), "INPUTRC=/dev/null", "TERM=dumb", "LC_ALL=C.UTF-8")
 	cmd.Dir, cmd.Env = u.dir, u.env
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 50, Cols: 200})
@@ -91,14 +101,7 @@ func TestCompletion(t *testing.T) {
 		{"run -- --max-tu\t", "run|--|--max-tu"},
 		{"run '$(touch x)' -- fix scr\t", "run|$(touch x)|--|fix|scr"},
 	}
-	for _, shell := range []struct {
-		command []string
-		setUp   string
-	}{
-		{[]string{"bash", "--norc"}, "source <(coordinator completion bash --)"},
-		{[]string{"zsh", "--no-rcs"}, "autoload compinit; compinit -D -u; source <(coordinator completion zsh --)"},
-		{[]string{"fish", "--no-config"}, "coordinator completion fish -- | source"},
-	} {
+	for _, shell := range tabSetUps {
 		t.Run(shell.command[0], func(t *testing.T) {
 			u := cliNewUser(t, map[string]string{"script one.js": "", "src/a": ""})
 			model := u.model()

@@ -40,15 +40,14 @@ func (b *bench) records(ctx context.Context) error {
 	all := []*work{berth, plain}
 
 	cold, warm := &work{}, &work{}
-	_, noNode := exec.LookPath("node")
-	if noNode == nil {
+	if _, err := exec.LookPath("node"); err == nil {
 		all = append(all, &work{times: 1, run: func() error { return b.inNode(ctx, want, cold, warm) }})
 	}
 	if err := measure(all...); err != nil {
 		return err
 	}
 	b.report.beside(what, berth, "plain goja", plain)
-	if noNode != nil {
+	if len(cold.took) == 0 {
 		b.report.note(what, "not compared with Node, which is not installed")
 		return nil
 	}
