@@ -1,0 +1,71 @@
+package stored
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/berth/berth/internal/tarball"
+	"github.com/berth/berth/internal/testbed"
+)
+
+var recordFormat = flag.Uint("record", 0, "keep what TestRecord records as the fixtures of this new `format`")
+
+// TestRecord has today's programs store data, and checks it as the fixtures are
+// checked. That keeps the recorders working until the next format needs them.
+func TestRecord(t *testing.T) {
+	t.Parallel()
+	testbed.Coordinator(t)
+	out, work := t.TempDir(), t.TempDir()
+	if *recordFormat != 0 {
+		name := fmt.Sprint("format", *recordFormat)
+		out, work = filepath.Join("testdata", name), "/tmp/berth-"+name // the data names its own path
+		if err := os.Mkdir(out, 0o755); err != nil {
+			t.Fatalf("a format is recorded only once: %v", err)
+		}
+		t.Cleanup(func() {
+			if t.Failed() {
+				must(t, os.RemoveAll(out))
+			}
+		})
+		must(t, os.Mkdir(work, 0o755))
+		t.Cleanup(func() { must(t, os.RemoveAll(work)) })
+	}
+	work, err := filepath.EvalSymlinks(work)
+	must(t, err)
+
+	t.Run("local", func(t *testing.T) {
+		t.Parallel()
+		f := fixture(filepath.Join(out, "local"))
+		save(t, f, recordLocal(t, f, filepath.Join(work, "local")))
+		checkLocal(t, f.unpack(t), load[localRecord](t, f))
+	})
+	t.Run("server", func(t *testing.T) {
+		t.Parallel()
+		f := fixture(filepath.Join(out, "server"))
+		save(t, f, recordServer(t, f, filepath.Join(work, "server")))
+		checkServer(t, f.unpack(t), load[serverRecord](t, f))
+	})
+}
+
+// pack makes dir, which no program may have open, f's tar.
+func (f fixture) pack(t *testing.T, dir string) {
+	t.Helper()
+	var archive bytes.Buffer
+	zipped := gzip.NewWriter(&archive)
+	must(t, tarball.Write(zipped, dir, tarball.Options{}))
+	must(t, zipped.Close())
+	must(t, os.WriteFile(f.tarFile(), archive.Bytes(), 0o644))
+}
+
+func save[Record any](t *testing.T, f fixture, record Record) {
+	t.Helper()
+	data, err := json.MarshalIndent(record, "", " ")
+	must(t, err)
+	must(t, os.WriteFile(f.jsonFile(), append(abridge(data), '\n'), 0o644))
+}
