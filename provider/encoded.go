@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/berth/berth/internal/size"
 )
@@ -16,9 +17,9 @@ import (
 const (
 	keepEncodedFor = 5 * time.Minute
 
-	// maxEncoded bounds what one client keeps. A history that finds no room is
-	// encoded anew each turn.
-	maxEncoded = 64 * size.MiB
+	// maxEncoded bounds the JSON that one client keeps, each piece with the messages
+	// that it came from. A history that finds no room is encoded anew each turn.
+	maxEncoded = 32 * size.MiB
 )
 
 // An exchange is a message with the tool results that follow it, and their JSON.
@@ -150,10 +151,12 @@ func (h *encodedHistories) keep(key string, history *encodedHistory) {
 	}
 	h.byKey[key] = history
 	h.size += history.size
+	// A server has a client for each task, which the timer must not keep alive.
+	owner := weak.Make(h)
 	history.expiry = time.AfterFunc(keepEncodedFor, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.byKey[key] == history {
+		if h := owner.Value(); h != nil {
+			h.mu.Lock()
+			defer h.mu.Unlock()
 			h.drop(key)
 		}
 	})

@@ -3,13 +3,16 @@ package provider
 import (
 	"bytes"
 	"encoding/json"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/internal/proptest"
 )
 
@@ -106,4 +109,18 @@ func TestKeptJSONIsReusedBoundedAndForgotten(t *testing.T) {
 			t.Errorf("%d histories of %d bytes are still kept", len(kept.byKey), kept.size)
 		}
 	})
+}
+
+func TestKeptJSONGoesWithItsClient(t *testing.T) {
+	p, _ := serve(t, Config{}, fakemodel.Say("hi"))
+	complete(t.Context(), t, p, Request{Messages: hello.Messages, CacheKey: "key"})
+	history := weak.Make(p.(*client).encoded.byKey["key"])
+	if history.Value() == nil {
+		t.Fatal("nothing was kept")
+	}
+	runtime.KeepAlive(p)
+	runtime.GC()
+	if history.Value() != nil {
+		t.Error("the history outlives its client")
+	}
 }
