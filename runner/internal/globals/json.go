@@ -105,7 +105,7 @@ func (r *jsonReader) string() string {
 	}
 	quoted := r.take(end + 1)
 	if !escaped {
-		return quoted[1:end]
+		return strings.Clone(quoted[1:end]) // or it would keep the whole text alive
 	}
 	var text string
 	check(json.Unmarshal([]byte(quoted), &text))

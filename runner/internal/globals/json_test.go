@@ -2,6 +2,8 @@ package globals_test
 
 import (
 	_ "embed"
+	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -71,4 +73,25 @@ func TestJSONParseAgreesWithGoja(t *testing.T) {
 		cut := rapid.IntRange(0, len(text)-1).Draw(t, "cut")
 		checkParse(t, text[:cut]+text[cut+1:])
 	})
+}
+
+func TestParsedStringsDoNotHoldTheirText(t *testing.T) {
+	const texts, textSize = 16, 1 << 20
+	heap := func() int {
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	vm := goja.New()
+	globals.Polyfill(vm, "JSON.parse")
+	before := heap()
+	kept, err := vm.RunString(fmt.Sprintf(`Array.from({length: %d}, () => JSON.parse('{"key": "value"}' + " ".repeat(%d)))`, texts, textSize))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if held := heap() - before; held > texts*textSize/4 {
+		t.Errorf("%d small objects hold %d bytes", texts, held)
+	}
+	runtime.KeepAlive(kept)
 }
