@@ -43,7 +43,7 @@ var (
 	})
 	Search = declare[SearchArgs, string](Decl{
 		Name: "search", bare: []string{"query"},
-		Doc: `Finds code by meaning: "where are retries scheduled?"`,
+		Doc: `Finds code by what it does: "where are retries scheduled?". For exact text, use rg.`,
 	})
 	Fetch = declare[FetchArgs, None](Decl{
 		Name: "fetch", bare: []string{"url"},
