@@ -47,15 +47,22 @@ func (b *bench) latency(ctx context.Context) error {
 	command := &work{times: 100, run: b.script(ctx, coordinator.Job{Script: `await bash("true")`}, "")}
 	reads := &work{times: 30, run: b.script(ctx, coordinator.Job{Script: readScript}, "409600")}
 	viaExec := &work{times: 3, run: func() error { return dockerExec(ctx, docker, b.container()) }}
-	if err := measure(spawn, trivial, command, reads, viaExec); err != nil {
+	bare := &work{}
+	timeBare := &work{times: 1, run: func() error { return b.bareSpawn(ctx, bare) }}
+	if err := measure(spawn, trivial, command, timeBare, reads, viaExec); err != nil {
 		return err
 	}
 	b.report.atMost("Trivial script", trivial, "B", spawn, 0.2)
 	b.report.atMost(`bash("true")`, command, "B", spawn, 1.2)
 	b.report.faster(`bash("true")`, command, "Docker's exec API", viaExec, 20)
 	b.report.atMost("100 readFile calls of 4 KB", reads, "B", spawn, 3)
+	b.report.beside("The same spawn as B, in the container", bare, "B", spawn)
+	return nil
+}
 
-	// No command can beat the spawn itself, which a FUSE storage driver slows.
+// bareSpawn adds the median time that Python in the container takes to start
+// bash, which a FUSE storage driver slows.
+func (b *bench) bareSpawn(ctx context.Context, w *work) error {
 	result, err := b.session.Execute(ctx, coordinator.Job{
 		Script: `return await bash({command: 'python3 -c "$P"', env: {P: text.program}})`,
 		Text:   map[string]string{"program": spawnProgram},
@@ -63,11 +70,11 @@ func (b *bench) latency(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	floor, err := time.ParseDuration(strings.TrimSpace(result.Output))
+	took, err := time.ParseDuration(strings.TrimSpace(result.Output))
 	if err != nil {
 		return fmt.Errorf("time a spawn in the container: %s", result.Output)
 	}
-	b.report.beside("The same spawn as B, in the container", &work{took: []time.Duration{floor}}, "B", spawn)
+	w.took = append(w.took, took)
 	return nil
 }
 

@@ -6,7 +6,7 @@ import statistics
 import time
 
 bash, env, times = shutil.which("bash"), dict(os.environ), []
-for _ in range(500):
+for _ in range(100):
     start = time.perf_counter_ns()
     os.waitpid(os.posix_spawn(bash, ["bash", "-c", "true"], env), 0)
     times.append(time.perf_counter_ns() - start)
