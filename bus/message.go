@@ -153,12 +153,6 @@ type Result struct {
 	Unstarted bool `json:"unstarted,omitempty"`
 }
 
-// A result carries at most this many images, of this many bytes each.
-const (
-	MaxImages    = 4
-	MaxImageSize = 2 << 20
-)
-
 // An Image is a picture for the model, which is also stored as an artifact.
 type Image struct {
 	MediaType string `json:"media_type"`

@@ -2,11 +2,7 @@ package bus
 
 import (
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/size"
 )
-
-// TransferChunk bounds the data of one [Transfer] or [Transferred].
-const TransferChunk = 360 * size.KiB
 
 // A TransferOp is a way to move bytes into or out of a sandbox.
 type TransferOp string

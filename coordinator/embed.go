@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/embedding"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/provider"
 )
@@ -79,8 +80,8 @@ func (h *host) admit(texts []string) error {
 	switch e := &h.embedded; {
 	case h.policy.Asks(helper.Search.Name) && !h.granted(helper.Search.Name):
 		return errors.New("no search of this script was approved")
-	case len(texts) > helper.MaxEmbedTexts || bytes > helper.MaxEmbedBytes:
-		return fmt.Errorf("one call may embed %d texts, of %s in all", helper.MaxEmbedTexts, size.Format(helper.MaxEmbedBytes))
+	case len(texts) > bound.EmbedTexts || bytes > bound.EmbedBytes:
+		return fmt.Errorf("one call may embed %d texts, of %s in all", bound.EmbedTexts, size.Format(bound.EmbedBytes))
 	case e.texts+len(texts) > maxEmbedTexts || e.bytes+bytes > maxEmbedBytes:
 		return fmt.Errorf("one script may embed %d texts, of %s in all; go on in another", maxEmbedTexts, size.Format(maxEmbedBytes))
 	default:

@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/bound"
 )
 
 func TestOneScriptEmbedsOnlySoMuch(t *testing.T) {
 	for want, texts := range map[int][]string{
-		maxEmbedTexts / helper.MaxEmbedTexts: make([]string, helper.MaxEmbedTexts),
-		maxEmbedBytes / helper.MaxEmbedBytes: {strings.Repeat("a", helper.MaxEmbedBytes)},
+		maxEmbedTexts / bound.EmbedTexts: make([]string, bound.EmbedTexts),
+		maxEmbedBytes / bound.EmbedBytes: {strings.Repeat("a", bound.EmbedBytes)},
 	} {
 		h := &host{task: &task{}}
 		for i := range want {

@@ -3,18 +3,8 @@ package helper
 import (
 	"encoding/base64"
 
-	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/vector"
 )
-
-// What one call of [Embed] may carry. More is refused.
-const (
-	MaxEmbedTexts = 256
-	MaxEmbedBytes = size.MiB // of all its texts
-)
-
-// MaxDimension bounds the numbers in a vector.
-const MaxDimension = 16384
 
 // SearchArgs are the arguments of search.
 type SearchArgs struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/provider"
@@ -143,9 +144,9 @@ func (f *flight) vet(r bus.Result) coordinator.Result {
 	if a := r.Artifact; len(a) <= maxArtifactPath && a == path.Clean(plain.Line(a)) && path.Dir(a) == bus.ArtifactDir {
 		result.Artifact = a
 	}
-	for _, image := range r.Images[:min(len(r.Images), bus.MaxImages)] {
+	for _, image := range r.Images[:min(len(r.Images), bound.Images)] {
 		// The bytes say what they are, since a service refuses a mislabelled image.
-		if kind := http.DetectContentType(image.Data); len(image.Data) <= bus.MaxImageSize && slices.Contains(imageTypes, kind) {
+		if kind := http.DetectContentType(image.Data); len(image.Data) <= bound.ImageSize && slices.Contains(imageTypes, kind) {
 			result.Images = append(result.Images, provider.Image{MediaType: kind, Data: image.Data})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
@@ -102,8 +103,8 @@ func (s *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred,
 
 // vetAnswer bounds and cleans what the runner says of a step.
 func vetAnswer(answer bus.Transferred) (bus.Transferred, error) {
-	if len(answer.Data) > bus.TransferChunk {
-		return bus.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bus.TransferChunk))
+	if len(answer.Data) > bound.TransferChunk {
+		return bus.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bound.TransferChunk))
 	}
 	if claimed := answer.Error; claimed != nil {
 		kind := fault.Internal

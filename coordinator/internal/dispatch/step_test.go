@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 )
@@ -17,7 +18,7 @@ import (
 func TestAStepsAnswerIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	answers := map[string]bus.Transferred{
-		"huge":    {Data: make([]byte, bus.TransferChunk+1)},
+		"huge":    {Data: make([]byte, bound.TransferChunk+1)},
 		"absent":  {Error: fault.NotFound.Errorf("no such file")},
 		"uppity":  {Error: fault.Fenced.Errorf("\x1b[2J%s", strings.Repeat("x", 9000)).After(time.Hour)},
 		"genuine": {Data: []byte("data")},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/size"
@@ -101,7 +102,7 @@ func (s *Service) Upload(ctx context.Context, ref Ref, op bus.TransferOp, path s
 	var chunk bytes.Buffer
 	for end := false; !t.done; {
 		if chunk.Reset(); !end {
-			_, err := io.CopyN(&chunk, body, bus.TransferChunk)
+			_, err := io.CopyN(&chunk, body, bound.TransferChunk)
 			if end = errors.Is(err, io.EOF); err != nil && !end {
 				return fmt.Errorf("read the request: %w", err)
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/bundle"
 	"github.com/berth/berth/runner/internal/ipc"
@@ -124,10 +125,10 @@ func (j *Job) attach(image bundle.Image) error {
 		return errors.New("only PNG, JPEG, GIF and WebP are")
 	case http.DetectContentType(image.Data) != image.MediaType: // a provider would refuse the whole request
 		return fmt.Errorf("its data is not %s", image.MediaType)
-	case len(image.Data) > bus.MaxImageSize:
-		return fmt.Errorf("it is over %s", size.Format(bus.MaxImageSize))
-	case len(j.images) >= bus.MaxImages:
-		return fmt.Errorf("a script shows at most %d", bus.MaxImages)
+	case len(image.Data) > bound.ImageSize:
+		return fmt.Errorf("it is over %s", size.Format(bound.ImageSize))
+	case len(j.images) >= bound.Images:
+		return fmt.Errorf("a script shows at most %d", bound.Images)
 	}
 	j.images = append(j.images, bus.Image{MediaType: image.MediaType, Data: image.Data})
 	return nil

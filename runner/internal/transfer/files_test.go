@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/treetest"
 	"github.com/berth/berth/runner/internal/workcopy"
@@ -19,7 +20,7 @@ func TestFiles(t *testing.T) {
 	wantSame(t, s.must(t, bus.GetFile, "./absolute", ""), "new")
 	bash(t, s.dirs.Workspace, `[[ $(stat -c %a bin/run) = 750 && -L bin/up && $(echo $(ls -A)) = "absolute bin" ]]`, "")
 
-	for _, n := range []int{0, bus.TransferChunk, 2*bus.TransferChunk + 1} {
+	for _, n := range []int{0, bound.TransferChunk, 2*bound.TransferChunk + 1} {
 		content := strings.Repeat("0123456\xff\x00\r\n", n/11+1)[:n]
 		_, err := s.do(bus.Transfer{Op: bus.PutFile, Path: "new é/-dir/f", Limit: int64(n)}, content)
 		must(t, err)
@@ -70,7 +71,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{ops: only(bus.GetFile), path: "f/g", kind: fault.NotFound, says: `no file "f/g"`},
 		{ops: only(bus.PutFile), path: "f/g", kind: fault.Conflict, says: "is a file"},
 		{ops: only(bus.PutFile), path: workcopy.Staging + "/f", kind: fault.Invalid, says: "reserved"},
-		{ops: only(bus.PutFile), path: "new/f", input: strings.Repeat("x", 3*bus.TransferChunk), limit: 3, kind: fault.TooLarge, says: "3 bytes"},
+		{ops: only(bus.PutFile), path: "new/f", input: strings.Repeat("x", 3*bound.TransferChunk), limit: 3, kind: fault.TooLarge, says: "3 bytes"},
 		{ops: []bus.TransferOp{bus.GetFile, bus.GetArchive, bus.GetDiff}, path: "f", limit: 3, kind: fault.TooLarge, says: "3 bytes"},
 		{ops: only(bus.PutArchive), input: archive("b"), limit: 8, kind: fault.TooLarge, says: "8 bytes"},
 		{ops: only(bus.PutArchive), input: archive("b")[:2048], kind: fault.Invalid, says: "cut off"},

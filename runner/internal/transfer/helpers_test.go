@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/tarball"
 	"github.com/berth/berth/internal/treetest"
@@ -105,7 +106,7 @@ func (s *sandbox) step(step bus.Transfer) (bus.Transferred, error) {
 	select {
 	case answer := <-s.inbox(step.ID):
 		switch {
-		case answer.Step != step.Step || len(answer.Data) > bus.TransferChunk:
+		case answer.Step != step.Step || len(answer.Data) > bound.TransferChunk:
 			return *answer, fmt.Errorf("step %d got %d bytes in answer to step %d", step.Step, len(answer.Data), answer.Step)
 		case answer.Error != nil:
 			return *answer, answer.Error
@@ -122,7 +123,7 @@ func (s *sandbox) do(step bus.Transfer, input string) (string, error) {
 	step.ID = rand.Text()
 	var output strings.Builder
 	for {
-		n := min(len(input), bus.TransferChunk)
+		n := min(len(input), bound.TransferChunk)
 		step.Data, step.End, input = []byte(input[:n]), n == len(input), input[n:]
 		lost, _ := s.step(step)
 		answer, err := s.step(step)

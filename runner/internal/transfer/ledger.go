@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -9,7 +10,7 @@ import (
 // bound, the oldest goes.
 const (
 	ledgerAnswers = 4096
-	ledgerBytes   = maxOperations * bus.TransferChunk
+	ledgerBytes   = maxOperations * bound.TransferChunk
 )
 
 var errForgotten = fault.Unavailable.Errorf("the end of the transfer was lost: start again")

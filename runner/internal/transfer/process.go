@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/proc"
@@ -106,8 +107,8 @@ func (p *process) exchange(step bus.Transfer) (output []byte, done bool, err err
 	if !p.inputDone.Load() {
 		return nil, false, nil
 	}
-	output, err = io.ReadAll(io.LimitReader(p.stdout, bus.TransferChunk))
-	if err != nil || len(output) == bus.TransferChunk {
+	output, err = io.ReadAll(io.LimitReader(p.stdout, bound.TransferChunk))
+	if err != nil || len(output) == bound.TransferChunk {
 		return output, false, err
 	}
 	return output, true, p.wait()

@@ -11,6 +11,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/treetest"
 )
@@ -76,7 +77,7 @@ func TestGivingUpLeavesNothing(t *testing.T) {
 	for _, op := range []bus.TransferOp{bus.PutFile, bus.PutArchive, bus.GetFile} {
 		for _, cause := range []*fault.Error{errAborted, errIdle} {
 			t.Run(string(op)+"/"+string(cause.Kind), func(t *testing.T) {
-				s := newSandbox(t, treetest.Tree{"big": strings.Repeat("x", 3*bus.TransferChunk)})
+				s := newSandbox(t, treetest.Tree{"big": strings.Repeat("x", 3*bound.TransferChunk)})
 				before := describe(t, s.dirs.Workspace, everything)
 				first := bus.Transfer{ID: "a", Op: op, Path: "d/f", Data: []byte(archive)}
 				if op == bus.GetFile {
@@ -118,7 +119,7 @@ func TestOperationsAreBounded(t *testing.T) {
 
 func TestLedgerIsBounded(t *testing.T) {
 	var l ledger
-	data := make([]byte, bus.TransferChunk)
+	data := make([]byte, bound.TransferChunk)
 	for i := range 2 * ledgerAnswers {
 		l.add(&bus.Transferred{ID: strconv.Itoa(i), Done: true, Data: data[:i%2*len(data)]})
 	}
