@@ -4,6 +4,7 @@ package bound
 
 import "github.com/berth/berth/internal/size"
 
+// The most that each may be.
 const (
 	// Images is how many pictures a job's result carries, of ImageSize bytes each.
 	Images    = 4
