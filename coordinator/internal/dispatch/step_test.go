@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -74,6 +75,7 @@ func TestOnlyTheFirstStepStartsASandbox(t *testing.T) {
 		{step: bus.Transfer{Step: 2}, kill: true, want: fault.Unavailable, starts: 2},
 	} {
 		dead.Store(c.kill)
+		c.step.ID = strconv.Itoa(i) // or a late answer to a repeated step would settle the next
 		if _, err := executor.Step(t.Context(), c.step); !errors.Is(err, c.want) || node.starts.Load() != c.starts {
 			t.Errorf("case %d: got %v after %d starts", i, err, node.starts.Load())
 		}
