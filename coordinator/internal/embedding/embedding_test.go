@@ -18,7 +18,14 @@ import (
 	"github.com/berth/berth/provider"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// A NATS server that is shut down while it makes its replica of a stream leaves
+// that replica's store running.
+func TestMain(m *testing.M) {
+	const server = "github.com/nats-io/nats-server/v2/server"
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreTopFunction(server+".(*fileStore).flushStreamStateLoop"),
+		goleak.IgnoreTopFunction(server+"/ats.Register.func1"))
+}
 
 var must = expect.NoError
 
