@@ -42,9 +42,9 @@ demo: all
 # BERTH_TEST_SHELLS=1 adds those that need zsh and fish.
 TEST_TAGS = -tags '$(if $(BERTH_CONFORMANCE_DATA),conformance),$(if $(BERTH_TEST_SHELLS),shells)'
 
-# The packages' tests start containers and are heavy, so three run at a time, the longest first.
+# The packages' tests start containers and are heavy, so two run at a time, the longest first.
 test:
-	$(GO) test $(TEST_TAGS) -race -count=1 -p 3 -timeout 30m ./e2e/... ./...
+	$(GO) test $(TEST_TAGS) -race -count=1 -p 2 -timeout 30m ./e2e/... ./...
 
 bench: all
 	@$(GO) run ./e2e/bench bin
