@@ -38,7 +38,7 @@ func TestKeptJSONNeverChangesARequest(t *testing.T) {
 		a := attempt{Request: Request{CacheKey: "key"}, endpoint: endpoint{model: testModel}, encoded: &encodedHistories{}}
 		some := func(t *rapid.T) *Message {
 			if len(a.Messages) == 0 {
-				t.Skip("there is no message to change")
+				a.Messages = append(a.Messages, drawMessage(t, &a.endpoint))
 			}
 			return &a.Messages[rapid.IntRange(0, len(a.Messages)-1).Draw(t, "index")]
 		}
