@@ -50,6 +50,8 @@ func TestPythonCells(t *testing.T) {
 		{"help", pythonCell("len?"), scriptHas("number of items")},
 		{"await", pythonCell("import asyncio\nawait asyncio.sleep(0)\nprint('a')"), scriptIs("a\n")},
 		{"a forked process", pythonCell("import multiprocessing as m\np = m.Process(target=display, args=[5]); p.start(); p.join()"), scriptIs("5\n")},
+		{"other messages of a forked process", pythonCell("p = m.Process(target=clear_output); p.start(); p.join(); p.exitcode"), scriptIs("0\n")},
+		{"no port but the proxy's", pythonCell(`print(*(int(f[1][-4:], 16) for f in map(str.split, open("/proc/net/tcp")) if f[3] == "0A"))`), scriptIs("23784\n")},
 		{"cells in the order of their calls", `python("n = []"); for (let i = 0; i < 30; i++) python("n.append(" + i + ")"); return python("n == list(range(30))")`, scriptIs("True\n")},
 		{"no code", `await python({})`, scriptFails("code", "reset")},
 

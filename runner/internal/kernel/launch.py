@@ -64,6 +64,8 @@ class Cells:
             return self.display(body, forward)
         if kind.startswith("comm_"):  # widgets have nobody to talk to
             return None
+        if os.getpid() != self.pid:  # the sockets are the parent's
+            return None
         if kind == "execute_input":
             body["code"] = ""
             self.begin(request)
@@ -191,15 +193,30 @@ def expect_user_packages():
     sys.path.insert(min(installed, default=len(sys.path)), packages)
 
 
+def listen_on_no_port(kernelapp):
+    """Does without the TCP socket for forked processes, which print to the cell's pipe.
+
+    Its random port could be one by which the sandbox is to reach the host.
+    """
+
+    class IOPubThread(kernelapp.IOPubThread):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **dict(kwargs, pipe=False))
+
+    kernelapp.IOPubThread = IOPubThread
+
+
 def main(connection_file, virtualenv):
     expect_user_packages()
     if virtualenv:
         borrow(virtualenv)
     if not importlib.util.find_spec("ipykernel"):
         sys.exit(EXIT_NO_IPYKERNEL)
-    from ipykernel.kernelapp import IPKernelApp
+    from ipykernel import kernelapp
 
-    class App(IPKernelApp):
+    listen_on_no_port(kernelapp)
+
+    class App(kernelapp.IPKernelApp):
         outstream_class = None
 
         def init_path(self):
@@ -222,7 +239,7 @@ def main(connection_file, virtualenv):
     sys.stderr = sys.__stderr__ = Stream(2, cells)
     pass_origin_to_threads()
     sys.argv[:] = [""]
-    IPKernelApp.init_path(app)
+    kernelapp.IPKernelApp.init_path(app)
     sys.path += WORKSPACE_PATHS
     app.start()
 
