@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/bus"
@@ -49,7 +50,8 @@ type Gateway struct {
 }
 
 // Listen serves address, with the node's proxy at socket. When the node refuses
-// a connection, refused gets the reason before the client gets the response.
+// a client that is still there, refused gets the reason before the client gets
+// the response.
 func Listen(address, socket string, refused func(line string)) (*Gateway, error) {
 	at, err := netip.ParseAddrPort(address)
 	if err != nil {
@@ -121,14 +123,14 @@ func (g *Gateway) serve(ctx context.Context, client stream) {
 	switch {
 	case !inside:
 		_, _ = server.Write(req.encode(req.target))
-		relay(client, server, fromClient, func() error { return g.passResponse(client, server) })
+		relay(client, server, fromClient, func(left func() bool) error { return g.passResponse(client, server, left) })
 		return
 	case req.method == http.MethodConnect:
 		_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
 	default:
 		_, _ = server.Write(req.encode(req.url.RequestURI()))
 	}
-	relay(client, server, fromClient, func() error {
+	relay(client, server, fromClient, func(func() bool) error {
 		_, err := io.Copy(client, server)
 		return err
 	})
@@ -148,11 +150,12 @@ func (g *Gateway) dialInside(ctx context.Context, req request) (stream, bool) {
 	return nil, false
 }
 
-// passResponse copies all that the node sends, and reports a refusal first.
-func (g *Gateway) passResponse(client, node stream) error {
+// passResponse copies all that the node sends, and reports a refusal first. That
+// of a client that has left is not reported: it may come during another script.
+func (g *Gateway) passResponse(client, node stream, left func() bool) error {
 	fromNode := bufio.NewReader(node)
 	head, _ := readHead(fromNode) // what isn't HTTP is passed on all the same
-	if line := head.field(bus.RefusalHeader); line != "" {
+	if line := head.field(bus.RefusalHeader); line != "" && !left() {
 		g.refused(plain.Line(plain.Head(line, maxRefusal)))
 	}
 	if _, err := io.WriteString(client, head.String()); err != nil {
@@ -163,19 +166,22 @@ func (g *Gateway) passResponse(client, node stream) error {
 }
 
 // relay sends fromClient to the server while download runs, and passes on the
-// end of each direction. It returns when both have ended.
-func relay(client, server stream, fromClient *bufio.Reader, download func() error) {
+// end of each direction. It returns when both have ended. Download can ask
+// whether the client has left, or at least finished sending.
+func relay(client, server stream, fromClient *bufio.Reader, download func(left func() bool) error) {
+	var left atomic.Bool
 	var upload sync.WaitGroup
 	defer upload.Wait()
 	upload.Go(func() {
 		_, err := fromClient.WriteTo(server)
+		left.Store(err == nil)
 		_ = server.CloseWrite() // fails only if the server is gone
 		if err != nil {
 			// Closing with input unread could cost the client an early response.
 			_, _ = io.Copy(io.Discard, client)
 		}
 	})
-	if download() != nil || client.CloseWrite() != nil {
+	if download(left.Load) != nil || client.CloseWrite() != nil {
 		client.Close()
 		server.Close()
 	}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/expect"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -66,12 +67,13 @@ func send(tb testing.TB, address, request string) net.Conn {
 	return conn
 }
 
+const (
+	ok      = "HTTP/1.1 200 OK\r\n\r\nnode:"
+	refusal = "HTTP/1.1 403 Forbidden\r\n" + bus.RefusalHeader + ": not \x1b[2Jallowed\r\n\r\n"
+	tunnel  = "CONNECT a.test:443 HTTP/1.1\r\n\r\nearly"
+)
+
 func TestRoutes(t *testing.T) {
-	const (
-		ok      = "HTTP/1.1 200 OK\r\n\r\nnode:"
-		refusal = "HTTP/1.1 403 Forbidden\r\n" + bus.RefusalHeader + ": not \x1b[2Jallowed\r\n\r\n"
-		tunnel  = "CONNECT a.test:443 HTTP/1.1\r\n\r\nearly"
-	)
 	inside := serve(t, "tcp", "127.0.0.1:0", echo("inside:"))
 	for _, c := range []struct {
 		name                   string
@@ -80,7 +82,7 @@ func TestRoutes(t *testing.T) {
 	}{
 		{"tunnel", echo(ok), tunnel, ok + tunnel, ""},
 		{"one request", echo(ok), "POST http://a.test/ HTTP/1.1\r\nConnection: keep-alive\r\n\r\nb", ok + "POST http://a.test/ HTTP/1.1\r\nConnection: close\r\n\r\nb", ""},
-		{"refusal", echo(refusal), tunnel, refusal, "not allowed"},
+		{"refusal of a client that has left", echo(refusal), tunnel, refusal, ""},
 		{"inside", nil, "GET http://" + inside + "/a?b HTTP/1.1\r\n\r\n", "inside:GET /a?b HTTP/1.1\r\n", ""},
 		{"tunnel inside", nil, "CONNECT " + inside + " HTTP/1.1\r\n\r\nearly", "HTTP/1.1 200 Connection established\r\n\r\ninside:early", ""},
 		{"itself", echo(ok), "GET http://$SELF/ HTTP/1.1\r\n\r\n", ok, ""},
@@ -99,6 +101,21 @@ func TestRoutes(t *testing.T) {
 				t.Errorf("the refusal is %q, want %q", line, c.refused)
 			}
 		})
+	}
+}
+
+func TestARefusalIsReportedBeforeItIsPassedOn(t *testing.T) {
+	lines := make(chan string, 1)
+	address := open(t, func(conn net.Conn) { _, _ = io.WriteString(conn, refusal) }, func(line string) { lines <- line })
+	conn, err := dial(t.Context(), "tcp", address)
+	expect.NoError(t, err)
+	defer conn.Close()
+	_, _ = io.WriteString(conn, tunnel)
+	got, err := readHead(bufio.NewReader(conn))
+	expect.NoError(t, err)
+	close(lines)
+	if line := <-lines; got.String() != refusal || line != "not allowed" {
+		t.Errorf("the client got %q, and the report is %q", got, line)
 	}
 }
 
