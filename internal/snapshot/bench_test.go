@@ -19,7 +19,7 @@ func BenchmarkWorkspace(b *testing.B) {
 	}{
 		{"new", purge, write},
 		{"shared", write, func(b *testing.B) { b.Helper(); save(b, s, fork, "", chunks...) }},
-		{"read", write, func(b *testing.B) { b.Helper(); expect(b, s, first, chunks...) }},
+		{"read", write, func(b *testing.B) { b.Helper(); mustLoad(b, s, first, chunks...) }},
 		{"free", write, purge},
 	} {
 		b.Run(step.name, func(b *testing.B) {

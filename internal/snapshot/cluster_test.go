@@ -92,7 +92,7 @@ func TestSessionsRideOutTheLossOfTheLeader(t *testing.T) {
 		t.Fatalf("the sessions made only %d requests, and ended before the leader", requests.Load())
 	}
 	for session := range sessions {
-		expect(t, s, idOf(session, rounds), chunksOf(session, rounds)...)
+		mustLoad(t, s, idOf(session, rounds), chunksOf(session, rounds)...)
 	}
 	must(t, s.PurgeTenant(t.Context(), "acme"))
 	expectEmpty(t, s)

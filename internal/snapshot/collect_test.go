@@ -29,20 +29,20 @@ func TestDeletingFreesWhatOnlyItUsed(t *testing.T) {
 	must(t, s.Link(ctx, first, fork)) // though its source is gone
 	must(t, s.Collect(ctx, "acme", always))
 	holds(len(a) + len(b) + len(c))
-	expect(t, s, second, a, c)
+	mustLoad(t, s, second, a, c)
 	if _, err := load(ctx, s, first); !errors.Is(err, fault.NotFound) {
 		t.Errorf("reading a pruned snapshot: %v", err)
 	}
 
 	must(t, s.Collect(ctx, "acme", func(_ context.Context, session string) (bool, error) { return session == fork.Session, nil }))
 	holds(len(a) + len(b))
-	expect(t, s, fork, a, b)
+	mustLoad(t, s, fork, a, b)
 
 	unsure := errors.New("no answer")
 	if err := s.Collect(ctx, "acme", func(context.Context, string) (bool, error) { return false, unsure }); !errors.Is(err, unsure) {
 		t.Errorf("Collect = %v, want the error of exists", err)
 	}
-	expect(t, s, fork, a, b)
+	mustLoad(t, s, fork, a, b)
 
 	must(t, s.Prune(ctx, "acme", "two", ""))
 	must(t, s.Collect(ctx, "acme", always))
@@ -61,7 +61,7 @@ func TestUnfinishedSnapshots(t *testing.T) {
 		must(t, s.Collect(ctx, "acme", always))
 		_, err := w.Commit(ctx)
 		must(t, err)
-		expect(t, s, second, a, b)
+		mustLoad(t, s, second, a, b)
 		must(t, s.PurgeTenant(ctx, "acme"))
 	})
 
@@ -129,7 +129,7 @@ func TestAParentMayGoAtAnyPoint(t *testing.T) {
 		for len(sched.running) > 0 {
 			advance(0, forever)
 		}
-		expect(t, s, second, chunk)
+		mustLoad(t, s, second, chunk)
 		return writing, collecting
 	}
 	for writes, writing := 0, true; writing; writes++ {

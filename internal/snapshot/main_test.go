@@ -12,12 +12,12 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { expect.NoLeaksButNATS(m) }
 
 // failer is what testing.TB and rapid.T have in common.
 type failer interface {
@@ -127,7 +127,7 @@ func load(ctx context.Context, s *Store, id ID) (chunks [][]byte, err error) {
 	return chunks, nil
 }
 
-func expect(t failer, s *Store, id ID, want ...[]byte) {
+func mustLoad(t failer, s *Store, id ID, want ...[]byte) {
 	t.Helper()
 	got, err := load(t.Context(), s, id)
 	must(t, err)

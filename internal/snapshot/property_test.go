@@ -149,7 +149,7 @@ func (w *world) check() (objects []string) {
 			}
 			continue
 		}
-		expect(w.t, w.store, h.id, h.chunks...)
+		mustLoad(w.t, w.store, h.id, h.chunks...)
 		pages, chunks, err := w.store.readManifest(w.t.Context(), "acme", record)
 		must(w.t, err)
 		for _, r := range slices.Concat(pages, chunks) {

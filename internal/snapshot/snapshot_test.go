@@ -40,7 +40,7 @@ func TestRoundTrip(t *testing.T) {
 			if total := len(bytes.Join(chunks, nil)); stats.Chunks != len(chunks) || stats.Bytes != int64(total) {
 				t.Errorf("stats = %+v, want %d chunks of %d bytes", stats, len(chunks), total)
 			}
-			expect(t, Bind(js), id, chunks...)
+			mustLoad(t, Bind(js), id, chunks...)
 		})
 	}
 
@@ -59,7 +59,7 @@ func TestRoundTrip(t *testing.T) {
 		_, err := w.Commit(t.Context())
 		must(t, err)
 		w.Abort()
-		expect(t, s, first, c)
+		mustLoad(t, s, first, c)
 	})
 	t.Run("NATS's own client reads the objects", func(t *testing.T) {
 		bucket, err := js.ObjectStore(t.Context(), Bucket)
@@ -95,7 +95,7 @@ func TestChunksAreSharedWithinATenantOnly(t *testing.T) {
 		}
 	}
 	must(t, s.PurgeTenant(t.Context(), "acme"))
-	expect(t, s, ID{"rival", "one", "1-1"}, a, b)
+	mustLoad(t, s, ID{"rival", "one", "1-1"}, a, b)
 	must(t, s.PurgeTenant(t.Context(), "rival"))
 	expectEmpty(t, s)
 }
@@ -114,7 +114,7 @@ func TestWritersAtOnceStoreOneCopy(t *testing.T) {
 	}
 	writers.Wait()
 	for n := range 6 {
-		expect(t, s, ID{"acme", strconv.Itoa(n), "1-1"}, chunks...)
+		mustLoad(t, s, ID{"acme", strconv.Itoa(n), "1-1"}, chunks...)
 	}
 	if got, want := len(subjects(t, s, dataPrefix)), len(chunks)+1; got != want {
 		t.Errorf("there are %d objects, want %d with the manifest", got, want)
@@ -159,7 +159,7 @@ func TestRequestsDependOnWhatChanged(t *testing.T) {
 			t.Errorf("%d new chunks took %d requests, want %d at most", len(step.extra), got, step.most)
 		}
 		if step.extra != nil {
-			expect(t, s, id, slices.Concat(chunks, step.extra)...)
+			mustLoad(t, s, id, slices.Concat(chunks, step.extra)...)
 		}
 	}
 }
@@ -177,7 +177,7 @@ func TestASilentReplicaHoldsUpOneRead(t *testing.T) {
 		return plain.stream.send(ctx, msg)
 	})
 	s.stream.timing.attempt = time.Second
-	expect(t, s, first, a, b, c)
+	mustLoad(t, s, first, a, b, c)
 	if got := ignored.Load(); got != 1 {
 		t.Errorf("%d reads waited for the replica, want 1", got)
 	}

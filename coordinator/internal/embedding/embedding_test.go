@@ -10,22 +10,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/provider"
 )
 
-// A NATS server that is shut down while it makes its replica of a stream leaves
-// that replica's store running.
-func TestMain(m *testing.M) {
-	const server = "github.com/nats-io/nats-server/v2/server"
-	goleak.VerifyTestMain(m,
-		goleak.IgnoreTopFunction(server+".(*fileStore).flushStreamStateLoop"),
-		goleak.IgnoreTopFunction(server+"/ats.Register.func1"))
-}
+func TestMain(m *testing.M) { expect.NoLeaksButNATS(m) }
 
 var must = expect.NoError
 

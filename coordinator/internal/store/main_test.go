@@ -6,7 +6,6 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/expect"
@@ -28,7 +27,7 @@ func increment(i *item) error {
 	return nil
 }
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { expect.NoLeaksButNATS(m) }
 
 var must = expect.NoError
 
