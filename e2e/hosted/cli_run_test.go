@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -109,6 +110,25 @@ func TestCLIOnAServer(t *testing.T) {
 		defer diff.Close()
 		if patch, err := io.ReadAll(diff); len(patch) > 0 || err != nil || u.out("sessions --json --server=") != "" {
 			t.Errorf("the next diff is %q (%v), or a local session is left", patch, err)
+		}
+	})
+
+	t.Run("tracked files that are ignored", func(t *testing.T) {
+		u, _ := user(t, map[string]string{
+			".gitignore": "out/\n*.log\n", "out/kept": "1", "out/built": "x", "old.log": "x", "ls.js": `return bash("find * -type f | sort | xargs")`,
+		})
+		git := exec.Command("sh", "-c", "git init -q && git add -f out/kept old.log")
+		git.Dir, git.Env = u.dir, u.env
+		must(t, git.Run())
+		if got := u.out("exec ls.js"); got != "ls.js old.log out/kept" {
+			t.Errorf("the workspace has %s", got)
+		}
+
+		must(t, os.Truncate(filepath.Join(u.dir, ".git/index"), 40))
+		p := u.run(0, "exec", "ls.js")
+		contains(t, p.stderr.String(), "warning: tracked files", "it is damaged")
+		if got := p.stdout.String(); strings.TrimSpace(got) != "ls.js" {
+			t.Errorf("with a damaged index, the workspace has %s", got)
 		}
 	})
 

@@ -9,6 +9,7 @@ package ignore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -63,7 +64,8 @@ func skipDirs(visit func(Entry) error) func(Entry) error {
 }
 
 // WalkAll is [Walk] from the root that also visits directories, each before its
-// contents, and all that is ignored. It visits a .git without entering it.
+// contents, and all that is ignored. It visits a .git without entering it, and
+// likewise a directory for which visit returns [fs.SkipDir].
 func WalkAll(ctx context.Context, root string, visit func(Entry) error) error {
 	return walker{root: root, visit: visit, all: true}.start(ctx, ".")
 }
@@ -135,7 +137,9 @@ func (w walker) walk(ctx context.Context, d directory) error {
 			child.entries, err = os.ReadDir(w.source(e.Path))
 			e.Unreadable = err != nil
 		}
-		if err := w.visit(e); err != nil {
+		if err := w.visit(e); errors.Is(err, fs.SkipDir) {
+			continue
+		} else if err != nil {
 			return err
 		}
 		if len(child.entries) > 0 {

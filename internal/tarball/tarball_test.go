@@ -206,6 +206,8 @@ func TestWrite(t *testing.T) {
 	}{
 		{Options{}, ".git/ .git/HEAD .git/refs/ .gitignore a.log build/ build/out out src/ src/a.go"},
 		{Options{SkipIgnored: true}, ".git/ .git/HEAD .git/refs/ .gitignore out src/ src/a.go"},
+		{Options{SkipIgnored: true, Tracked: []string{"gone", "build/out"}}, ".git/ .git/HEAD .git/refs/ .gitignore build/ build/out out src/ src/a.go"},
+		{Options{SkipIgnored: true, Tracked: []string{"build", "build/gone", "a.log/x"}}, ".git/ .git/HEAD .git/refs/ .gitignore out src/ src/a.go"},
 		{Options{SkipIgnored: true, Skip: func(path string) bool { return path == ".git" }}, ".gitignore out src/ src/a.go"},
 	} {
 		var packed bytes.Buffer

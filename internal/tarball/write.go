@@ -38,6 +38,9 @@ type Options struct {
 	// are then empty. A .git stays, whole.
 	SkipIgnored bool
 
+	// Tracked are the paths of files that SkipIgnored keeps all the same.
+	Tracked []string
+
 	// Skip, unless it is nil, is asked about each path, relative to the
 	// directory. A directory that it skips is not entered.
 	Skip func(path string) bool
@@ -57,7 +60,7 @@ func Write(w io.Writer, dir string, opts Options) error {
 	buffered := bufio.NewWriterSize(w, bufferSize)
 	p := packer{tar: tar.NewWriter(buffered), skip: opts.Skip}
 	if opts.SkipIgnored {
-		if p.unignored, err = listUnignored(dir); err != nil {
+		if p.unignored, err = listUnignored(dir, opts.Tracked); err != nil {
 			return err
 		}
 	}
@@ -70,10 +73,22 @@ func Write(w io.Writer, dir string, opts Options) error {
 	return buffered.Flush()
 }
 
-// listUnignored returns the files that aren't ignored, and the directories above them.
-func listUnignored(dir string) (map[string]bool, error) {
+// listUnignored returns the files that are tracked or aren't ignored, and the
+// directories above them.
+func listUnignored(dir string, tracked []string) (map[string]bool, error) {
+	tracked = slices.Sorted(slices.Values(tracked))
 	found := map[string]bool{}
-	err := ignore.Walk(context.Background(), dir, ".", func(e ignore.Entry) error {
+	err := ignore.WalkAll(context.Background(), dir, func(e ignore.Entry) error {
+		if e.IsDir() {
+			next, _ := slices.BinarySearch(tracked, e.Path+"/")
+			if e.Ignored && (next == len(tracked) || !strings.HasPrefix(tracked[next], e.Path+"/")) {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		if _, isTracked := slices.BinarySearch(tracked, e.Path); e.Ignored && !isTracked {
+			return nil
+		}
 		for name := e.Path; name != "." && !found[name]; name = path.Dir(name) {
 			found[name] = true
 		}

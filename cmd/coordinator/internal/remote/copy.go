@@ -37,7 +37,8 @@ type Options struct {
 	Resume  string
 	Session client.NewSession
 
-	// Runner and Progress are for the sandbox that applies a patch.
+	// Runner and Progress are for the sandbox that applies a patch. Progress also
+	// gets warnings.
 	Runner   string
 	Progress io.Writer
 }
@@ -51,7 +52,7 @@ type Copy struct {
 }
 
 // Open resumes a session, or creates one and uploads the directory: all that Git
-// doesn't ignore, and no .git, whose configuration may hold credentials.
+// tracks or doesn't ignore, and no .git, whose configuration may hold credentials.
 func Open(ctx context.Context, c *client.Client, opts Options) (*Copy, error) {
 	w := &Copy{client: c, opts: opts}
 	err := w.locate()
@@ -107,8 +108,12 @@ func (w *Copy) create(ctx context.Context) error {
 	}
 	defer archive.Close()
 	_ = os.Remove(archive.Name()) // it lasts while it is open
+	tracked, err := listTracked(w.opts.Dir)
+	if err != nil {
+		w.warn(fmt.Errorf("tracked files that an ignore rule matches are not uploaded: %w", err))
+	}
 	skip := func(name string) bool { return ctx.Err() != nil || ignore.IsGit(path.Base(name)) }
-	if err := cmp.Or(tarball.Write(archive, w.opts.Dir, tarball.Options{SkipIgnored: true, Skip: skip}), ctx.Err()); err != nil {
+	if err := cmp.Or(tarball.Write(archive, w.opts.Dir, tarball.Options{SkipIgnored: true, Tracked: tracked, Skip: skip}), ctx.Err()); err != nil {
 		return fmt.Errorf("pack %s: %w", w.opts.Dir, err)
 	}
 	if _, err := archive.Seek(0, io.SeekStart); err != nil {
@@ -198,7 +203,11 @@ func (w *Copy) Apply(ctx context.Context, patch io.Reader) error {
 		}
 	}
 	if after != nil { // the outcome stands
-		fmt.Fprintln(w.opts.Progress, "coordinator: warning:", plain.Line(after.Error()))
+		w.warn(after)
 	}
 	return err
+}
+
+func (w *Copy) warn(err error) {
+	fmt.Fprintln(w.opts.Progress, "coordinator: warning:", plain.Line(err.Error()))
 }
