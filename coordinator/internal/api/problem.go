@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
@@ -109,7 +110,7 @@ func (x *exchange) explain(err error) *problem {
 	status, known := statuses[f.Kind]
 	switch {
 	case known && f.Kind != fault.Internal:
-		p := newProblem(status, f.Message)
+		p := newProblem(status, hosting.ForTenant(f.Message))
 		p.RetryAfter = max(p.RetryAfter, f.RetryAfter)
 		return p
 	case f.Kind == fault.Fenced:

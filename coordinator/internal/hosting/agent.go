@@ -52,7 +52,7 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 		return h.newAgent(unusable{r.Model, err}, opts)
 	}
 
-	model = metered{model, h}
+	model = metered{model, h, tenant}
 
 	// A definition that names a model which the tenant lacks gets the session's.
 	opts.Models = func(name string) (provider.Provider, error) {
@@ -60,12 +60,12 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 			return model, nil
 		}
 		other, err := s.model(tenant, name)
-		return metered{other, h}, err
+		return metered{other, h, tenant}, err
 	}
 	if name := s.config.SubagentModel; name != "" && tenant.Models == nil && tenant.BaseURL == "" {
 		var subagents provider.Provider
 		subagents, err = s.config.Provider(tenant, name)
-		opts.SubagentModel = metered{subagents, h}
+		opts.SubagentModel = metered{subagents, h, tenant}
 	}
 	if err == nil {
 		var found *catalog.Catalog
@@ -115,10 +115,12 @@ func (s *Service) model(tenant tenancy.Tenant, name string) (provider.Provider, 
 	return model, nil
 }
 
-// metered is a model that stops answering when a quota is spent.
+// metered is a model that stops answering when a quota is spent, and whose
+// errors are fit for the tenant.
 type metered struct {
 	provider.Provider
-	owner *session
+	owner  *session
+	opened tenancy.Tenant // as it was when the provider was made for it
 }
 
 func (m metered) Complete(ctx context.Context, req provider.Request, stream func(provider.Delta)) (provider.Reply, error) {
@@ -130,7 +132,8 @@ func (m metered) Complete(ctx context.Context, req provider.Request, stream func
 	if err != nil {
 		return provider.Reply{}, err
 	}
-	return m.Provider.Complete(ctx, req, stream)
+	reply, err := m.Provider.Complete(ctx, req, stream)
+	return reply, s.modelFailure(ctx, m.opened, err)
 }
 
 // unusable is a model whose every request fails.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/embedding"
+	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
 )
@@ -77,7 +78,7 @@ func (t *tenantEmbedder) current(ctx context.Context) (provider.Embedder, error)
 		if err != nil {
 			return nil, err
 		}
-		t.account, t.opened = account, embedding.Cached(meteredEmbedder{e, s, t.tenant}, s.vectors.Tenant(t.tenant))
+		t.account, t.opened = account, embedding.Cached(meteredEmbedder{e, s, tenant}, s.vectors.Tenant(t.tenant))
 	}
 	return t.opened, nil
 }
@@ -115,12 +116,12 @@ func (t *tenantEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 type meteredEmbedder struct {
 	provider.Embedder
 	service *Service
-	tenant  string
+	opened  tenancy.Tenant // as it was when the embedder was made for it
 }
 
 func (m meteredEmbedder) Embed(ctx context.Context, texts []string) (provider.Embeddings, error) {
 	tenants := m.service.config.Tenants
-	tenant, err := tenants.ByID(ctx, m.tenant)
+	tenant, err := tenants.ByID(ctx, m.opened.ID)
 	if err == nil {
 		err = tenants.CheckTokens(tenant)
 	}
@@ -129,7 +130,7 @@ func (m meteredEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 	}
 	got, err := m.Embedder.Embed(ctx, texts)
 	tokens := int64(max(got.Tokens, 0))
-	tenants.Count(m.tenant, client.Usage{EmbeddingTokens: tokens})
+	tenants.Count(tenant.ID, client.Usage{EmbeddingTokens: tokens})
 	m.service.metrics.tokens.WithLabelValues("embedding").Add(float64(tokens))
-	return got, err
+	return got, m.service.modelFailure(ctx, m.opened, err)
 }

@@ -98,7 +98,13 @@ func (l *sessionLog) append(event coordinator.Event) error {
 	if h.parting.Load() {
 		return context.Canceled
 	}
-	if _, last := event.(*coordinator.TaskFinished); last {
+	switch e := event.(type) {
+	case *coordinator.Retry:
+		e.Error = ForTenant(e.Error)
+	case *coordinator.SubagentComplete:
+		e.Error = ForTenant(e.Error)
+	case *coordinator.TaskFinished:
+		e.Error = ForTenant(e.Error)
 		h.settling.Lock()
 		defer h.settling.Unlock()
 	}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -45,7 +46,7 @@ func public(ctx context.Context, err error) *fault.Error {
 	told := fault.From(err)
 	switch _, known := statuses[told.Kind]; {
 	case known && told.Kind != fault.Internal:
-		return told
+		return told.Kind.Errorf("%s", hosting.ForTenant(told.Message))
 	case ctx.Err() != nil:
 		return fault.Unavailable.Errorf("the request was cancelled")
 	}
