@@ -3,6 +3,7 @@ package hosted
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -206,4 +207,41 @@ func TestMCP(t *testing.T) {
 
 	must(t, session.Close())
 	ann.wantSessions(t, 0)
+}
+
+func TestMCPEndedSessionIsNotFound(t *testing.T) {
+	server := testbed.Serve(t, testbed.ServeOptions{Flags: []string{"--pool", "0"}})
+	u := mcpNewUser(t, server, client.NewTenant{Name: "ann"})
+	unused, closed, deleted, expired, late := u.connect(t, ""), u.connect(t, ""), u.connect(t, ""), u.connect(t, ""), u.connect(t, "")
+	for _, session := range []*mcp.ClientSession{closed, deleted, expired} {
+		mcpWant(t, session, `return 1`, false, "1")
+	}
+	for _, session := range []*mcp.ClientSession{unused, closed} {
+		if status, answer := u.send(t, http.MethodDelete, "", session.ID(), ""); status != http.StatusNoContent {
+			t.Errorf("DELETE gave %d %s", status, answer)
+		}
+	}
+	must(t, u.DeleteSession(t.Context(), deleted.ID()))
+	server.Options.Flags = []string{"--pool", "0", "--retention", "1s"}
+	server.Restart(t)
+	testbed.Eventually(t, "the last session expires", func() bool {
+		_, err := u.Session(t.Context(), expired.ID())
+		return client.Status(err) == http.StatusNotFound
+	})
+
+	for name, session := range map[string]*mcp.ClientSession{"unused": unused, "closed": closed, "deleted": deleted, "expired": expired} {
+		for _, message := range []string{mcpMessage("1"), `{"jsonrpc": "2.0", "id": 1, "method": "ping"}`} {
+			if status, answer := u.send(t, http.MethodPost, "", session.ID(), message); status != http.StatusNotFound {
+				t.Errorf("%s: %s gave %d %s", name, message, status, answer)
+			}
+		}
+	}
+	if _, err := deleted.CallTool(t.Context(), mcpParams("1")); !errors.Is(err, mcp.ErrSessionMissing) {
+		t.Errorf("the SDK's client got %v", err)
+	}
+	u.wantSessions(t, 0)
+
+	server.Options.Flags = []string{"--pool", "0"}
+	server.Restart(t)
+	mcpWant(t, late, `return "a first call"`, false, "a first call")
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/mcphttp"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
@@ -87,9 +88,15 @@ func New(ctx context.Context, cfg Config) (*API, error) {
 	if a.watcher, err = newWatcher(cfg.Log, cfg.Metrics); err != nil {
 		return nil, fmt.Errorf("register the API's metrics: %w", err)
 	}
+	mcp, err := mcphttp.Handler(ctx, cfg.Service, cfg.Store, cfg.Describe, a.maxScriptJSON(), func(r *http.Request) string {
+		return exchangeOf(r.Context()).tenant.ID
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open the MCP sessions: %w", err)
+	}
 
 	a.routes = newRoutes(a.mux)
-	a.addServiceRoutes()
+	a.addServiceRoutes(mcp)
 	a.addTenantRoutes()
 	a.addCredentialRoutes()
 	a.addSessionRoutes()

@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/console"
-	"github.com/berth/berth/coordinator/internal/mcphttp"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -20,7 +19,7 @@ type health struct {
 }
 
 // addServiceRoutes adds the routes that are about no tenant and no session.
-func (a *API) addServiceRoutes() {
+func (a *API) addServiceRoutes(mcp http.Handler) {
 	add(a, route{pattern: "GET /healthz", name: "health", summary: "Check that the process runs", access: anyone}, a.healthy)
 	add(a, route{pattern: "GET /readyz", name: "readiness", summary: "Check that it can take work", access: anyone}, a.ready)
 	add(a, route{pattern: "GET /v1/me", name: "me", summary: "Say whose the key is", access: anyKey}, a.me)
@@ -38,9 +37,6 @@ func (a *API) addServiceRoutes() {
 		gives: map[string]*huma.MediaType{"text/plain": textMedia("Prometheus's text format.")},
 	}, promhttp.HandlerFor(a.cfg.Metrics, promhttp.HandlerOpts{}))
 
-	mcp := mcphttp.Handler(a.cfg.Service, a.cfg.Describe, a.maxScriptJSON(), func(r *http.Request) string {
-		return exchangeOf(r.Context()).tenant.ID
-	})
 	documented(route{
 		pattern: "POST /mcp", name: "mcp", summary: "Use execute as an MCP tool", access: tenantKey, maxBody: a.maxScriptJSON(),
 		takes: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message.")},

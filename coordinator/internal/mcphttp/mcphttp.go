@@ -1,6 +1,6 @@
 // Package mcphttp owns /mcp: the execute tool over streamable HTTP, in a
-// tenant's sessions. Each request says all there is to know of its session, so
-// any coordinator can serve it, also after a restart.
+// tenant's sessions. All that a request doesn't say of its session is in the
+// store, so any coordinator can serve it, also after a restart.
 package mcphttp
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/coordinator/internal/mcpexec"
+	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
@@ -28,6 +29,7 @@ const firstSessionless = "2026-07-28"
 
 type handler struct {
 	service  *hosting.Service
+	unused   *store.Table[struct{}] // TENANT.TOKEN, from initialize until it has a session
 	manual   string
 	maxBody  int64
 	tenant   func(*http.Request) string
@@ -36,12 +38,19 @@ type handler struct {
 }
 
 // Handler returns the endpoint, for requests that are already authenticated.
-// describe is from [coordinator.Describe], and tenant gives a caller's id.
-func Handler(service *hosting.Service, describe string, maxBody int64, tenant func(*http.Request) string) http.Handler {
-	return &handler{
-		service: service, manual: describe, maxBody: maxBody, tenant: tenant,
+// describe is from [coordinator.Describe], and tenant gives a caller's id. It
+// must be called before the service starts.
+func Handler(ctx context.Context, service *hosting.Service, s *store.Store, describe string, maxBody int64, tenant func(*http.Request) string) (http.Handler, error) {
+	unused, err := store.OpenTable[struct{}](ctx, s, "mcp_unused", store.TableOptions{TTL: unusedLife})
+	if err != nil {
+		return nil, err
+	}
+	h := &handler{
+		service: service, unused: unused, manual: describe, maxBody: maxBody, tenant: tenant,
 		versions: slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= firstSessionless }),
 	}
+	service.OnPurge(h.purge)
+	return h, nil
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -79,12 +88,18 @@ func (h *handler) post(w http.ResponseWriter, r *http.Request, t target) error {
 	if err != nil {
 		return err
 	}
+	if msg.Method == "initialize" {
+		err = h.begin(r.Context(), w, t)
+	} else if t.session == "" && t.token != "" {
+		_, err = h.find(r.Context(), t)
+	}
+	if err != nil {
+		return err
+	}
 	// The SDK would let a call outlive its request, though no stream is resumed here.
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	switch msg.Method {
-	case "initialize":
-		w.Header().Set(sessionHeader, newToken(t.tenant))
 	case "notifications/cancelled":
 		h.calls.cancel(callKey{t, string(msg.Params.RequestID)})
 	case "tools/call":

@@ -1,13 +1,13 @@
 package mcphttp
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/hosting"
@@ -15,9 +15,18 @@ import (
 	"github.com/berth/berth/internal/id"
 )
 
-const sessionHeader = "Mcp-Session-Id"
+const (
+	sessionHeader = "Mcp-Session-Id"
 
-var errNoSession = fault.Invalid.Errorf("send the %s that initialize gave, or use /mcp?session=ID", sessionHeader)
+	// unusedLife is how long a token waits for its first call. It bounds what is
+	// stored for clients that leave without a word.
+	unusedLife = 7 * 24 * time.Hour
+)
+
+var (
+	errNoSession    = fault.Invalid.Errorf("send the %s that initialize gave, or use /mcp?session=ID", sessionHeader)
+	errUnknownToken = fault.NotFound.Errorf("there is no such MCP session; initialize another")
+)
 
 // A target is where a request's scripts run.
 type target struct {
@@ -29,8 +38,10 @@ type target struct {
 	token string
 }
 
-// newToken returns an MCP session id that is recognisably the tenant's.
-func newToken(tenant string) string { return tokenOf(tenant, id.New()) }
+func unusedKey(ref hosting.Ref) string { return ref.Tenant + "." + ref.Session }
+
+// made names the session that the target's token stands for.
+func (t target) made() hosting.Ref { return hosting.Ref{Tenant: t.tenant, Session: t.token} }
 
 // tokenOf ends a nonce with a digest of it and the tenant. A client can
 // therefore name neither another tenant's session, nor one that the API made.
@@ -45,7 +56,7 @@ func (h *handler) target(r *http.Request) (target, error) {
 	nonce, _, _ := strings.Cut(t.token, "-")
 	switch {
 	case t.token != "" && (!id.Valid(t.token) || t.token != tokenOf(t.tenant, nonce)):
-		return t, fault.NotFound.Errorf("there is no such MCP session; initialize another")
+		return t, errUnknownToken
 	case query.Has("session"):
 		_, err := h.service.Get(r.Context(), hosting.Ref{Tenant: t.tenant, Session: t.session})
 		return t, err
@@ -53,24 +64,49 @@ func (h *handler) target(r *http.Request) (target, error) {
 	return t, nil
 }
 
-// open returns the target's session, which it creates if need be.
-func (h *handler) open(ctx context.Context, t target) (hosting.Ref, error) {
-	ref := hosting.Ref{Tenant: t.tenant, Session: cmp.Or(t.session, t.token)}
-	switch {
-	case t.session != "":
-		return ref, nil
-	case t.token == "":
-		return ref, errNoSession
+// begin gives a client a new token.
+func (h *handler) begin(ctx context.Context, w http.ResponseWriter, t target) error {
+	if t.token = tokenOf(t.tenant, id.New()); t.session == "" {
+		if _, err := h.unused.Create(ctx, unusedKey(t.made()), struct{}{}); err != nil {
+			return err
+		}
 	}
-	_, err := h.service.Get(ctx, ref)
-	if errors.Is(err, fault.NotFound) {
-		// The request's id becomes the session's, so first calls that race make one.
-		_, err = h.service.Create(ctx, t.tenant, client.NewSession{}, t.token)
-	}
-	return ref, err
+	w.Header().Set(sessionHeader, t.token)
+	return nil
 }
 
-// end deletes the session that was made for the target, if one was.
+// find refuses a token that neither waits for its session nor has one. It looks
+// in that order, since the wait ends only after the session is made.
+func (h *handler) find(ctx context.Context, t target) (unused bool, err error) {
+	if _, err := h.unused.Get(ctx, unusedKey(t.made())); !errors.Is(err, fault.NotFound) {
+		return err == nil, err
+	}
+	if _, err = h.service.Get(ctx, t.made()); errors.Is(err, fault.NotFound) {
+		err = errUnknownToken
+	}
+	return false, err
+}
+
+// open returns the target's session, which it creates on the token's first call.
+func (h *handler) open(ctx context.Context, t target) (hosting.Ref, error) {
+	switch {
+	case t.session != "":
+		return hosting.Ref{Tenant: t.tenant, Session: t.session}, nil
+	case t.token == "":
+		return hosting.Ref{}, errNoSession
+	}
+	ref := t.made()
+	if unused, err := h.find(ctx, t); !unused {
+		return ref, err
+	}
+	// The request's id becomes the session's, so first calls that race make one.
+	if _, err := h.service.Create(ctx, t.tenant, client.NewSession{}, t.token); err != nil {
+		return ref, err
+	}
+	return ref, h.unused.Delete(ctx, unusedKey(ref))
+}
+
+// end ends the target's token, and deletes the session that was made for it, if one was.
 func (h *handler) end(ctx context.Context, t target) error {
 	switch {
 	case t.session != "":
@@ -78,8 +114,19 @@ func (h *handler) end(ctx context.Context, t target) error {
 	case t.token == "":
 		return errNoSession
 	}
-	if err := h.service.Delete(ctx, hosting.Ref{Tenant: t.tenant, Session: t.token}); !errors.Is(err, fault.NotFound) {
+	if err := h.unused.Delete(ctx, unusedKey(t.made())); err != nil {
+		return err
+	}
+	if err := h.service.Delete(ctx, t.made()); !errors.Is(err, fault.NotFound) {
 		return err
 	}
 	return nil
+}
+
+// purge forgets the unused tokens of a tenant that is deleted.
+func (h *handler) purge(ctx context.Context, ref hosting.Ref) error {
+	if ref.Session != "" {
+		return nil
+	}
+	return h.unused.DeletePrefix(ctx, unusedKey(ref))
 }
