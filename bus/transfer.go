@@ -1,9 +1,5 @@
 package bus
 
-import (
-	"github.com/berth/berth/internal/fault"
-)
-
 // A TransferOp is a way to move bytes into or out of a sandbox.
 type TransferOp string
 
@@ -46,7 +42,9 @@ type Transferred struct {
 	Step int    `json:"step"`
 	Data []byte `json:"data,omitempty"`
 
-	// Done ends the operation, at any step, with Error if it failed.
-	Done  bool         `json:"done,omitempty"`
-	Error *fault.Error `json:"error,omitempty"`
+	// Done ends the operation, at any step. If it failed, Failure has the kind,
+	// such as "not_found" or "too_large", and Error the message.
+	Done    bool   `json:"done,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	Error   string `json:"error,omitempty"`
 }

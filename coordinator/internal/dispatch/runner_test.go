@@ -99,7 +99,7 @@ func (r *relay) testTransfer(t *testing.T) {
 	for ; step.Step < 10; step.Step++ {
 		step.Data, step.End = bytes.Repeat([]byte{'a' + byte(step.Step)}, 1000), step.Step == 9
 		want += string(step.Data)
-		if got, err := executor.Step(t.Context(), step); err != nil || got.Error != nil || got.Done != step.End {
+		if got, err := executor.Step(t.Context(), step); err != nil || got.Failure != "" || got.Done != step.End {
 			t.Fatalf("step %d gave %+v, %v", step.Step, got, err)
 		}
 	}

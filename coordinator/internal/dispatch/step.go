@@ -106,12 +106,13 @@ func vetAnswer(answer bus.Transferred) (bus.Transferred, error) {
 	if len(answer.Data) > bound.TransferChunk {
 		return bus.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bound.TransferChunk))
 	}
-	if claimed := answer.Error; claimed != nil {
+	if claimed := fault.Kind(answer.Failure); claimed != "" {
 		kind := fault.Internal
-		if slices.Contains(transferKinds, claimed.Kind) {
-			kind = claimed.Kind
+		if slices.Contains(transferKinds, claimed) {
+			kind = claimed
 		}
-		answer.Done, answer.Error = true, kind.Errorf("%s", reason(claimed.Message))
+		answer.Done, answer.Failure = true, string(kind)
 	}
+	answer.Error = reason(answer.Error)
 	return answer, nil
 }

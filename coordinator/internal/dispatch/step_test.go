@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
@@ -20,8 +19,8 @@ func TestAStepsAnswerIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	answers := map[string]bus.Transferred{
 		"huge":    {Data: make([]byte, bound.TransferChunk+1)},
-		"absent":  {Error: fault.NotFound.Errorf("no such file")},
-		"uppity":  {Error: fault.Fenced.Errorf("\x1b[2J%s", strings.Repeat("x", 9000)).After(time.Hour)},
+		"absent":  {Failure: "not_found", Error: "no such file"},
+		"uppity":  {Failure: "fenced", Error: "\x1b[2J" + strings.Repeat("x", 9000)},
 		"genuine": {Data: []byte("data")},
 	}
 	executor, _ := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
@@ -33,8 +32,8 @@ func TestAStepsAnswerIsNotTrusted(t *testing.T) {
 	})
 	for _, want := range []bus.Transferred{
 		{ID: "genuine", Data: []byte("data")},
-		{ID: "absent", Done: true, Error: fault.NotFound.Errorf("no such file")},
-		{ID: "uppity", Done: true, Error: fault.Internal.Errorf("%s", strings.Repeat("x", 496))},
+		{ID: "absent", Done: true, Failure: "not_found", Error: "no such file"},
+		{ID: "uppity", Done: true, Failure: "internal", Error: strings.Repeat("x", 496)},
 	} {
 		if got, err := executor.Step(t.Context(), bus.Transfer{ID: want.ID}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)

@@ -79,8 +79,8 @@ func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err
 		answer, err := h.step(ctx, transferStep{Transfer: mark})
 		if err != nil {
 			return none, err
-		} else if done = answer.Done; answer.Error != nil {
-			return none, answer.Error
+		} else if done = answer.Done; answer.Failure != "" {
+			return none, fault.Kind(answer.Failure).Errorf("%s", answer.Error)
 		}
 	}
 	if err := h.noteUpload("."); err != nil {

@@ -44,7 +44,7 @@ func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred,
 	switch {
 	case errors.Is(err, dispatch.ErrClosed): // the container was attached again
 		err = errMoved
-	case err == nil && answer.Done && answer.Error == nil && step.Upload != "":
+	case err == nil && answer.Done && answer.Failure == "" && step.Upload != "":
 		err = h.noteUpload(step.Upload)
 	}
 	return answer, err
@@ -149,8 +149,8 @@ func (t *transfer) advance(input []byte, end bool) error {
 	if t.room -= int64(max(len(answer.Data), 4*size.KiB)); t.room < 0 && !t.done && end {
 		return fault.TooLarge.Errorf("the sandbox's answer is longer than its files can be (--disk)")
 	}
-	if answer.Error != nil {
-		return answer.Error
+	if answer.Failure != "" {
+		return fault.Kind(answer.Failure).Errorf("%s", answer.Error)
 	}
 	return nil
 }

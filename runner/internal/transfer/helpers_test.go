@@ -108,8 +108,8 @@ func (s *sandbox) step(step bus.Transfer) (bus.Transferred, error) {
 		switch {
 		case answer.Step != step.Step || len(answer.Data) > bound.TransferChunk:
 			return *answer, fmt.Errorf("step %d got %d bytes in answer to step %d", step.Step, len(answer.Data), answer.Step)
-		case answer.Error != nil:
-			return *answer, answer.Error
+		case answer.Failure != "":
+			return *answer, fault.Kind(answer.Failure).Errorf("%s", answer.Error)
 		}
 		return *answer, nil
 	case <-time.After(patience):

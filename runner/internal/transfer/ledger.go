@@ -66,8 +66,8 @@ func (l *ledger) find(step bus.Transfer) (answer *bus.Transferred, found bool) {
 	switch {
 	case !found:
 		return nil, false
-	case last.Error != nil:
-		return failure(step, last.Error), true
+	case last.Failure != "":
+		return failure(step, fault.Kind(last.Failure).Errorf("%s", last.Error)), true
 	case step.Step < last.Step:
 		return nil, true
 	case step.Step > last.Step:

@@ -192,5 +192,6 @@ func (t *Table) run(ctx context.Context, op *operation, step bus.Transfer) *bus.
 }
 
 func failure(step bus.Transfer, err error) *bus.Transferred {
-	return &bus.Transferred{ID: step.ID, Step: step.Step, Done: true, Error: fault.From(err)}
+	failed := fault.From(err)
+	return &bus.Transferred{ID: step.ID, Step: step.Step, Done: true, Failure: string(failed.Kind), Error: failed.Message}
 }

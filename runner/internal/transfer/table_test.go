@@ -38,7 +38,7 @@ func TestRepeatsTakeEffectOnce(t *testing.T) {
 		s.Handle(step)
 	}
 	must(t, lock.Close())
-	if answer := <-s.inbox("a"); !answer.Done || answer.Error != nil {
+	if answer := <-s.inbox("a"); !answer.Done || answer.Failure != "" {
 		t.Fatalf("got %+v", answer)
 	}
 	wantSame(t, s.must(t, bus.GetFile, "f", ""), "one two")
@@ -126,9 +126,9 @@ func TestLedgerIsBounded(t *testing.T) {
 	if len(l.answers) != ledgerAnswers || l.bytes != ledgerBytes {
 		t.Errorf("it holds %d answers and %d bytes", len(l.answers), l.bytes)
 	}
-	if put, _ := l.find(bus.Transfer{ID: strconv.Itoa(ledgerAnswers)}); put.Error != nil {
+	if put, _ := l.find(bus.Transfer{ID: strconv.Itoa(ledgerAnswers)}); put.Failure != "" {
 		t.Errorf("an old answer without data: %v", put.Error)
 	}
 	get, _ := l.find(bus.Transfer{ID: strconv.Itoa(ledgerAnswers + 1)})
-	wantError(t, get.Error, fault.Unavailable, "lost")
+	wantError(t, fault.Kind(get.Failure).Errorf("%s", get.Error), fault.Unavailable, "lost")
 }
