@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/internal/fakemodel"
@@ -85,10 +86,17 @@ type call struct {
 	Arguments string `json:"arguments"`
 }
 
-// history returns a request's messages after the system prompt, which isn't stored.
+// notes starts the summary of a compacted history.
+const notes = "The stand-in's notes:"
+
+// history returns a request's messages, without what isn't stored: the system
+// prompt, and the words that introduce a summary.
 func history(request fakemodel.Request) (messages []message) {
 	for _, m := range request.Messages[1:] {
 		entry := message{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning, Answers: m.ToolCallID}
+		if i := strings.Index(m.Content, notes); i >= 0 {
+			entry.Content = m.Content[i:]
+		}
 		for _, c := range m.ToolCalls {
 			entry.Calls = append(entry.Calls, call(c))
 		}

@@ -28,6 +28,7 @@ func recordLocal(t *testing.T, f fixture, dir string) (r localRecord) {
 		fakemodel.Script(`await taskComplete("It reads well.") // `+strings.Repeat("~", 600<<10)),
 		fakemodel.Script(`throw new Error("a script that fails")`),
 		complete("Planned."),
+		fakemodel.Script(`await removeFile("plan.txt")`),
 		fakemodel.Script(script(t, "local_preview")),
 		fakemodel.Refuse(http.StatusBadRequest, "invalid_request_error", "the stand-in stops here"),
 	)
@@ -35,16 +36,11 @@ func recordLocal(t *testing.T, f fixture, dir string) (r localRecord) {
 
 	u := user{t, dir}
 	events := u.run(0, model, "Plan a better greeting.")
-	var start coordinator.TaskStart
-	must(t, json.Unmarshal(events[0], &start))
-	r.Session = start.Session
-	events = append(events, u.run(1, model, "--resume", r.Session, "Now propose it.")...)
-	r.Events = encode(t, slices.DeleteFunc(events, func(event json.RawMessage) bool {
-		var head struct{ Seq uint64 }
-		must(t, json.Unmarshal(event, &head))
-		return head.Seq == 0 // it was live only
-	}))
-	expect.Contains(t, string(r.Events), `"todos.changed"`, `"action.pending"`, `"subagent.complete"`, `"artifact":"/artifacts/`)
+	r.Session = sessionOf(t, events)
+	events = append(events, u.run(1, model, "--resume", r.Session, "--ask", "removeFile", "Now propose it.")...)
+	r.Events = storedOnly(t, events)
+	expect.Contains(t, string(r.Events), `"todos.changed"`, `"action.pending"`, `"subagent.complete"`, `"artifact":"/artifacts/`,
+		`"approval.requested"`, "nobody is there to approve it")
 	r.History, r.Listing = lastHistory(model), u.listing()
 	f.pack(t, dir)
 
@@ -52,6 +48,24 @@ func recordLocal(t *testing.T, f fixture, dir string) (r localRecord) {
 	_, r.Probe.Result = u.resume(r.Session, r.Probe.Script)
 	expect.Contains(t, string(r.Probe.Result), "Reword it", "hello, world", "the end of a long output", "kept at home")
 	return r
+}
+
+// sessionOf returns the id in the first of a task's events.
+func sessionOf(t *testing.T, events []json.RawMessage) string {
+	t.Helper()
+	var start coordinator.TaskStart
+	must(t, json.Unmarshal(events[0], &start))
+	return start.Session
+}
+
+// storedOnly leaves out the events that were live only.
+func storedOnly(t *testing.T, events []json.RawMessage) json.RawMessage {
+	t.Helper()
+	return encode(t, slices.DeleteFunc(events, func(event json.RawMessage) bool {
+		var head struct{ Seq uint64 }
+		must(t, json.Unmarshal(event, &head))
+		return head.Seq == 0
+	}))
 }
 
 // lastHistory returns the history of the model's last request, up to its last

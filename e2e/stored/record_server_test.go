@@ -25,11 +25,13 @@ func recordServer(t *testing.T, f fixture, dir string) serverRecord {
 	}
 	model := fakemodel.Service{Name: "compat", Token: r.ProviderKey}.Start(
 		fakemodel.Reply{Text: "I'll write the files.", Calls: []fakemodel.Call{fakemodel.Execute(script(t, "server_work"))}}.Turn(),
+		fakemodel.Script(`await removeFile("draft.txt")`),
+		fakemodel.Script(`await removeFile("greeting.txt")`),
 		complete("Greeted."),
 	)
 	defer model.Close()
 	must(t, treetest.Tree{"server/secret.key": "fake-secret-key-for-the-stored-data-tests\n"}.Write(dir))
-	server, ctx := serve(t, dir), t.Context()
+	server, ctx := serve(t, dir, "--ask", "removeFile"), t.Context()
 
 	c := tenant{t: t, url: server.URL}
 	c.Client, c.key = server.Tenant(t, client.NewTenant{Name: r.Tenant, TenantSettings: client.TenantSettings{
@@ -46,18 +48,20 @@ func recordServer(t *testing.T, f fixture, dir string) serverRecord {
 	must(t, err)
 	r.Key, r.Session = c.key, session.ID
 	must(t, c.PutFile(ctx, r.Session, "greeting.txt", strings.NewReader("hello\n")))
+	must(t, c.PutFile(ctx, r.Session, "draft.txt", strings.NewReader("hi\n")))
 	must(t, c.MarkBase(ctx, r.Session))
-	c.task(r.Session, "/greet the world", 0)
+	c.task(r.Session, "/greet the world", 0, true, false)
 	r.History, r.Diff = lastHistory(model), c.diff(r.Session)
 	r.Probe.Script = script(t, "server_probe")
 	r.Probe.Result = c.execute(r.Session, r.Probe.Script)
 	expect.Contains(t, string(r.Probe.Result), "bin/greet f 755", "link l 777 greeting.txt", "a report", "Greet again", "has a placeholder")
-	expect.Contains(t, r.Diff, "-hello\n+hello, world\n")
+	expect.Contains(t, r.Diff, "-hello\n+hello, world\n", "-hi\n")
 	_, err = c.Hibernate(ctx, r.Session)
 	must(t, err)
 	setBaseURL(t, server, r.Tenant, "https://models.invalid/v1") // the stand-in's port won't last
 
 	r.Answers = c.answers(r.Tenant, r.Session)
+	expect.Contains(t, string(r.Answers["/v1/sessions/"+r.Session+"/events"]), `"allow":true`, `"allow":false`)
 	page, err := c.Events(ctx, r.Session, 0, 0)
 	must(t, err)
 	r.LastSeq = page.Next

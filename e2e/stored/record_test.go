@@ -45,6 +45,18 @@ func TestRecord(t *testing.T) {
 		save(t, f, recordLocal(t, f, filepath.Join(work, "local")))
 		checkLocal(t, f.unpack(t), load[localRecord](t, f))
 	})
+	t.Run("copy", func(t *testing.T) {
+		t.Parallel()
+		f := fixture(filepath.Join(out, "copy"))
+		save(t, f, recordCopy(t, f, filepath.Join(work, "copy")))
+		checkCopy(t, f.unpack(t), load[copyRecord](t, f))
+	})
+	t.Run("login", func(t *testing.T) {
+		t.Parallel()
+		f := fixture(filepath.Join(out, "login"))
+		save(t, f, recordLogin(t, f, filepath.Join(work, "login")))
+		checkLogin(t, f.unpack(t), load[loginRecord](t, f))
+	})
 	t.Run("server", func(t *testing.T) {
 		t.Parallel()
 		f := fixture(filepath.Join(out, "server"))

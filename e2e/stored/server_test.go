@@ -64,10 +64,10 @@ func checkServer(t *testing.T, dir string, want serverRecord) { //nolint:thelper
 }
 
 // serve starts a server on dir. Without --retention, no session is too old for it.
-func serve(t *testing.T, dir string) *testbed.Server {
+func serve(t *testing.T, dir string, flags ...string) *testbed.Server {
 	t.Helper()
 	server := testbed.Serve(t, testbed.ServeOptions{
-		Flags: []string{"--data-dir", dir, "--pool", "0"},
+		Flags: append(flags, "--data-dir", dir, "--pool", "0"),
 		Env:   []string{"BERTH_ADMIN_KEY=fake-admin-key-for-the-stored-data-tests"},
 	})
 	server.DataDir = dir // so that its containers are found and removed
@@ -121,11 +121,19 @@ func (c tenant) diff(session string) string {
 }
 
 // task sends a message, and waits for the first task to complete after a seq.
-func (c tenant) task(session, text string, after uint64) {
+// It gives the answers to the task's approvals, in order.
+func (c tenant) task(session, text string, after uint64, answers ...bool) {
 	c.t.Helper()
 	must(c.t, c.Message(c.t.Context(), session, text))
 	for event, err := range c.Follow(c.t.Context(), session, after) {
 		must(c.t, err)
+		if asked, ok := event.(*coordinator.ApprovalRequested); ok {
+			if len(answers) == 0 {
+				c.t.Fatalf("the task asks for %+v", asked)
+			}
+			must(c.t, c.Approve(c.t.Context(), session, asked.ID, answers[0]))
+			answers = answers[1:]
+		}
 		if finished, ok := event.(*coordinator.TaskFinished); ok {
 			if finished.Status != coordinator.TaskCompleted {
 				c.t.Fatalf("the task ended with %+v", finished)
