@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/version"
 )
 
 const (
@@ -26,7 +27,8 @@ const (
 	maxSilence = 3 * control.BeatInterval
 )
 
-// A roster knows the live coordinators.
+// A roster knows the live coordinators that speak the node's protocol. Only
+// their word is good enough to remove files.
 type roster struct {
 	changed chan struct{} // a coordinator has appeared, or the node has been away
 
@@ -41,7 +43,7 @@ func newRoster() *roster {
 func (r *roster) hear(member control.Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if member.Node != nil || member.Left {
+	if member.Node != nil || member.Left || member.Protocol != version.Protocol {
 		delete(r.heard, member.ID)
 		return
 	}

@@ -10,10 +10,12 @@ package control
 import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/rpc"
+	"github.com/berth/berth/internal/version"
 )
 
-// NodeAddress is where a node serves its methods.
-func NodeAddress(node string) string { return "berth.node." + node }
+// NodeAddress is where a node serves its methods. It names the protocol, so
+// that no request reaches a node that would misread it.
+func NodeAddress(node string) string { return "berth.node." + node + ".v" + version.Protocol }
 
 // CoordinatorAddress is where a coordinator serves its methods.
 func CoordinatorAddress(coordinator string) string { return "berth.coordinator." + coordinator }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/version"
 )
 
 // MembersSubject carries every member's heartbeat.
@@ -18,10 +20,15 @@ const BeatInterval = time.Second
 // rollSubject asks every member for a heartbeat now.
 const rollSubject = "berth.members.roll"
 
-// A Member is the heartbeat of a coordinator or a node.
+// A Member is the heartbeat of a coordinator or a node. Members of every
+// protocol must be able to read it, so its subject stays, and its JSON only
+// gains fields.
 type Member struct {
 	// ID is new for each run of a coordinator. A node keeps its own, with its files.
 	ID string `json:"id"`
+
+	// Protocol is the member's [version.Protocol]. [Announce] sets it.
+	Protocol string `json:"protocol"`
 
 	// Node is nil for a coordinator.
 	Node *NodeStatus `json:"node,omitempty"`
@@ -51,7 +58,7 @@ type NodeStatus struct {
 func Announce(conn *nats.Conn, describe func() Member) (leave func(), err error) {
 	beat := func(left bool) {
 		member := describe()
-		member.Left = left
+		member.Protocol, member.Left = version.Protocol, left
 		if data, err := json.Marshal(member); err == nil {
 			_ = conn.Publish(MembersSubject, data) // the next one follows soon
 		}

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// Protocol names the way in which a runner is started and spoken to. It goes
-	// up with any change that an earlier runner would misread. The runner's copy
+	// Protocol names the way in which coordinators, nodes and runners speak to
+	// each other, and in which a runner is started. It goes up with any change
+	// that an earlier one would misread. Heartbeats carry it. The runner's copy
 	// is in cmd/runner/protocol.c, and no sandbox starts while the two differ.
 	Protocol = "1"
 

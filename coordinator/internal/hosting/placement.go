@@ -24,7 +24,7 @@ const (
 	maxEvictions = 3
 )
 
-var errNoNode = fault.Unavailable.Errorf("no node takes a new sandbox: none is connected, or all are draining or low on disk").After(5 * time.Second)
+var errNoNode = fault.Unavailable.Errorf("no node takes a new sandbox: none is connected, or all are draining, low on disk or of another protocol").After(5 * time.Second)
 
 // A placement is a [dispatch.Node] that stands for whichever node holds a session.
 type placement struct{ owner *session }

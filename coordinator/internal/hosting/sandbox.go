@@ -136,6 +136,11 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 	if err := b.dropIfLost(); err != nil {
 		return nil, err
 	}
+	if r, _ := h.record(); r.Made { // or else another node can take the session
+		if err := h.service.roster.CheckProtocol(r.Node); err != nil {
+			return nil, err
+		}
+	}
 	b.mu.Lock()
 	executor := b.executor
 	b.mu.Unlock()

@@ -121,7 +121,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err = s.openEmbeddings(ctx); err != nil {
 		return nil, err
 	}
-	if s.roster, err = roster.Open(config.Conn, s.id); err != nil {
+	if s.roster, err = roster.Open(config.Conn, s.id, config.Log); err != nil {
 		return nil, err
 	}
 	s.closers = append(s.closers, s.roster.Close)
