@@ -124,6 +124,17 @@ func TestCLIOnAServer(t *testing.T) {
 			t.Errorf("the workspace has %s", got)
 		}
 
+		chat := u.onTerminal("run")
+		chat.answers("Type a task", `await bash("printf 2 >>out/kept; rm old.log; echo >out/new")`+"\r")
+		chat.answers("All done.", "/exit\r")
+		chat.answers("[a]pply", "a\r")
+		chat.exits(0)
+		if got := u.file("out/kept") + u.file("old.log") + u.file("out/new") + u.file("out/built"); got != "12x" {
+			t.Errorf("the files hold %q", got)
+		}
+		again := u.run(0, "run", "--resume", cliJSON[client.Session](u, "sessions")[0].ID, `await bash("printf 3 >>out/kept")`)
+		contains(t, again.stderr.String(), "changed  out/kept")
+
 		must(t, os.Truncate(filepath.Join(u.dir, ".git/index"), 40))
 		p := u.run(0, "exec", "ls.js")
 		contains(t, p.stderr.String(), "warning: tracked files", "it is damaged")

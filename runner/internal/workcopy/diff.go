@@ -18,11 +18,11 @@ func (s Store) Diff(w io.Writer, limit int64) error {
 		if err != nil {
 			return err
 		}
-		known, err := output(s.git("ls-tree", "-r", "-z", "--name-only", b.tree))
+		known, err := s.filesOf(b)
 		if err != nil {
 			return err
 		}
-		tree, _, err := s.snapshot(split(known), b.ignored)
+		tree, _, err := s.snapshot(known, b.ignored)
 		if err != nil {
 			return err
 		}

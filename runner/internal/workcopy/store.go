@@ -46,10 +46,15 @@ func HoldsBase(folders []string, name string) bool {
 	return len(folders) > 1 || name != "index"
 }
 
-// MarkBase takes the workspace, as it is, for the base.
+// MarkBase takes the workspace, as it is, for the base. The files of the last
+// base stay in it, even if they are ignored.
 func (s Store) MarkBase() error {
 	return s.locked(func() error {
-		b, err := s.takeBase()
+		var known []string
+		if last, err := s.loadBase(); err == nil { // a new base also mends a damaged one
+			known, _ = s.filesOf(last)
+		}
+		b, err := s.takeBase(known)
 		if err != nil {
 			return err
 		}
@@ -118,17 +123,23 @@ type base struct {
 	ignored []string
 }
 
-func (s Store) takeBase() (base, error) {
+func (s Store) filesOf(b base) ([]string, error) {
+	list, err := output(s.git("ls-tree", "-r", "-z", "--name-only", b.tree))
+	return split(list), err
+}
+
+// takeBase stores the known paths, and the unignored ones.
+func (s Store) takeBase(known []string) (base, error) {
 	// Listing comes first, so that a file made meanwhile isn't hidden for good.
 	all, err := listAll()
 	if err != nil {
 		return base{}, err
 	}
-	tree, paths, err := s.snapshot(nil, nil)
+	tree, paths, err := s.snapshot(known, nil)
 	return base{tree: tree, ignored: without(all, paths)}, err
 }
 
-// takeBaseIn is takeBase with dir for the workspace.
+// takeBaseIn is takeImported with dir for the workspace.
 func (s Store) takeBaseIn(dir string) (base, error) {
 	workspace, err := os.Getwd()
 	if err == nil {
@@ -137,8 +148,22 @@ func (s Store) takeBaseIn(dir string) (base, error) {
 	if err != nil {
 		return base{}, err
 	}
-	b, err := s.takeBase()
+	b, err := s.takeImported()
 	return b, errors.Join(err, os.Chdir(workspace))
+}
+
+// takeImported counts every file as tracked if no repository came with them to
+// say which are, as with the output of git archive.
+func (s Store) takeImported() (base, error) {
+	_, hasRepository, err := lookUp(".git")
+	var known []string
+	if err == nil && !hasRepository {
+		known, err = listAll()
+	}
+	if err != nil {
+		return base{}, err
+	}
+	return s.takeBase(known)
 }
 
 func (s Store) saveBase(b base) error {
