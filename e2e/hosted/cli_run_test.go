@@ -117,8 +117,11 @@ func TestCLIOnAServer(t *testing.T) {
 		u, _ := user(t, map[string]string{
 			".gitignore": "out/\n*.log\n", "out/kept": "1", "out/built": "x", "old.log": "x", "ls.js": `return bash("find * -type f | sort | xargs")`,
 		})
-		git := exec.Command("sh", "-c", "git init -q && git add -f out/kept old.log")
-		git.Dir, git.Env = u.dir, u.env
+		// In a linked worktree, the sandbox that applies the diff can't tell what is tracked.
+		home := t.TempDir()
+		git := exec.Command("sh", "-ec", `git init -q ~/main; git -C ~/main -c user.name=a -c user.email=a@b commit -q --allow-empty -m m
+			git -C ~/main worktree add -q ~/linked; mv ~/linked/.git .; git worktree repair; git add -f out/kept old.log`)
+		git.Dir, git.Env = u.dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "GIT_CONFIG_NOSYSTEM=1"}
 		must(t, git.Run())
 		if got := u.out("exec ls.js"); got != "ls.js old.log out/kept" {
 			t.Errorf("the workspace has %s", got)
@@ -135,7 +138,7 @@ func TestCLIOnAServer(t *testing.T) {
 		again := u.run(0, "run", "--resume", cliJSON[client.Session](u, "sessions")[0].ID, `await bash("printf 3 >>out/kept")`)
 		contains(t, again.stderr.String(), "changed  out/kept")
 
-		must(t, os.Truncate(filepath.Join(u.dir, ".git/index"), 40))
+		must(t, os.Truncate(filepath.Join(home, "main/.git/worktrees/linked/index"), 40))
 		p := u.run(0, "exec", "ls.js")
 		contains(t, p.stderr.String(), "warning: tracked files", "it is damaged")
 		if got := p.stdout.String(); strings.TrimSpace(got) != "ls.js" {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,17 +57,40 @@ func (s Store) stageBase() ([]string, error) {
 	if err = errors.Join(err, removeLocks(index)); err != nil {
 		return nil, err
 	}
-	var tree string
-	for _, args := range [][]string{{"read-tree", b.tree}, {"apply", "--cached", "--whitespace=nowarn", patchFile}, {"write-tree"}} {
-		if tree, err = output(with("GIT_INDEX_FILE", index, s.git(args...))); err != nil {
-			return nil, fmt.Errorf("the patch is not a diff of this copy, or was applied before: %w", err)
+	// git runs a command on the index, unless one has failed.
+	git := func(input string, args ...string) (out string) {
+		if err == nil {
+			cmd := with("GIT_INDEX_FILE", index, s.git(args...))
+			cmd.Stdin = strings.NewReader(input)
+			out, err = output(cmd)
 		}
+		return out
 	}
-	list, err := output(s.git("diff-tree", "-r", "-z", "--name-only", "--no-renames", b.tree, tree))
+	git("", "read-tree", b.tree)
+
+	// The base of a hosted session's patch may hold files that are ignored here.
+	patched := numstatPaths(git("", "apply", "--numstat", "-z", patchFile))
+	ignored := without(patched, without(patched, b.ignored))
+	git(join(ignored), "update-index", "--add", "--remove", "-z", "--stdin")
+
+	before := git("", "write-tree")
+	git("", "apply", "--cached", "--whitespace=nowarn", patchFile)
+	after := git("", "write-tree")
+	list := git("", "diff-tree", "-r", "-z", "--name-only", "--no-renames", before, after)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the patch is not a diff of this copy, or was applied before: %w", err)
 	}
-	return split(list), os.WriteFile(s.path(baseFile+".new"), []byte(tree), 0o600)
+	return split(list), os.WriteFile(s.path(baseFile+".new"), []byte(after), 0o600)
+}
+
+// numstatPaths returns the paths of a list whose items start with two counts.
+func numstatPaths(list string) []string {
+	paths := split(list)
+	for i, item := range paths {
+		fields := strings.SplitN(item, "\t", 3)
+		paths[i] = fields[len(fields)-1]
+	}
+	return paths
 }
 
 // A backup is how some paths, and the directories above them, were. The content
