@@ -108,7 +108,7 @@ func (w *Copy) create(ctx context.Context) error {
 	}
 	defer archive.Close()
 	_ = os.Remove(archive.Name()) // it lasts while it is open
-	tracked, err := listTracked(w.opts.Dir)
+	tracked, err := listTracked(ctx, w.opts.Dir)
 	if err != nil {
 		w.warn(fmt.Errorf("tracked files that an ignore rule matches are not uploaded: %w", err))
 	}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -22,11 +23,11 @@ var errLink = errors.New("a symbolic link is in the way")
 //
 // A repository's configuration can make Git run commands, so this reads the
 // index itself.
-func listTracked(dir string) ([]string, error) {
+func listTracked(ctx context.Context, dir string) ([]string, error) {
 	l := trackedList{top: dir, homes: []string{dir}, room: 2 * maxIndex}
 	var first error
 	seen := map[string]bool{".": true}
-	for trees := []string{"."}; len(trees) > 0 && l.room >= 0; trees = trees[1:] {
+	for trees := []string{"."}; len(trees) > 0 && l.room >= 0 && ctx.Err() == nil; trees = trees[1:] {
 		submodules, err := l.add(trees[0])
 		if err != nil && first == nil {
 			first = fmt.Errorf("read the index of %s: %w", filepath.Join(dir, trees[0]), err)
@@ -65,15 +66,13 @@ func (l *trackedList) add(tree string) (submodules []string, err error) {
 		name := filepath.Join(tree, entry.path)
 		switch l.room -= len(name); {
 		case l.room < 0:
-		case !filepath.IsLocal(entry.path):
+			return nil, fmt.Errorf("the indexes and their paths are over the limit of %s", size.Format(2*maxIndex))
+		case len(name) >= unix.PathMax, !filepath.IsLocal(entry.path):
 		case entry.submodule:
 			submodules = append(submodules, name)
 		default:
 			l.paths = append(l.paths, name)
 		}
-	}
-	if l.room < 0 {
-		err = fmt.Errorf("the indexes and their paths are over the limit of %s", size.Format(2*maxIndex))
 	}
 	return submodules, err
 }

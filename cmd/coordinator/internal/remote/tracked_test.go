@@ -54,10 +54,10 @@ func TestListTracked(t *testing.T) {
 		{"a huge index", "truncate -s 1G .git/index", "", "over the limit"},
 		{"a wrong checksum", "sed -i s,d/b,d/c, .git/index", "", "damaged"},
 		{"a split index", "git update-index --split-index", "", "split"},
-		{"a sparse index", "git sparse-checkout set --cone --sparse-index e", "", "sparse"},
+		{"a sparse index", "git sparse-checkout init --cone --sparse-index", "", "sparse"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			paths, err := listTracked(repository(t, "sha1", tt.script))
+			paths, err := listTracked(t.Context(), repository(t, "sha1", tt.script))
 			if got := strings.Join(paths, " "); got != tt.want || (err == nil) != (tt.warning == "") {
 				t.Fatalf("got %q, %v; want %q, %q", got, err, tt.want, tt.warning)
 			} else if err != nil { // the path in it has the test's name
