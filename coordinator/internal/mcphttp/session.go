@@ -123,10 +123,11 @@ func (h *handler) end(ctx context.Context, t target) error {
 	return nil
 }
 
-// purge forgets the unused tokens of a tenant that is deleted.
+// purge forgets the tokens of a tenant or a session that is deleted. A session
+// still has one if its first call was cut short.
 func (h *handler) purge(ctx context.Context, ref hosting.Ref) error {
 	if ref.Session != "" {
-		return nil
+		return h.unused.Delete(ctx, unusedKey(ref))
 	}
 	return h.unused.DeletePrefix(ctx, unusedKey(ref))
 }
