@@ -25,7 +25,7 @@ func TestWebSearchAppearsOnlyWhereConfigured(t *testing.T) {
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { requests.Add(1); return exa }, nil)
 	service := httptest.NewServer(handler)
 	defer service.Close()
-	flag := "--web-search-url=" + service.URL + "/mcp?key=hunter2"
+	flag := "--web-search-url=" + service.URL + "/hunter2/mcp?key=hunter2"
 
 	u := cliNewUser(t, map[string]string{"s.js": `return webSearch({query: "tides", numResults: 99})`})
 	model := u.model(cliDone, cliDone)

@@ -158,6 +158,9 @@ func (s *service) connectMCP(c *cli.Context) ([]coordinator.Tool, error) {
 	var none noSandbox
 	config := mcpConfig(c, s.nodeDir(), &none)
 	config.Warn = func(text string) { s.log.Warn(text) }
+	config.Confide = func(helper string, err error) {
+		s.log.Warn("a call to an MCP server failed", "helper", helper, "error", err)
+	}
 	servers, err := mcptools.Connect(c.Context, config)
 	if err != nil {
 		return nil, err

@@ -45,6 +45,11 @@ type Config struct {
 	// Warn, if set, is told in a line of plain text about each server or tool
 	// that is left out or renamed. It is called only by Connect's goroutine.
 	Warn func(text string)
+
+	// Confide, if set, is told why a call to a server failed, and the script is
+	// not: that may name the server's address or quote its standard error. Set it
+	// where tenants share the servers. It may be called from any goroutine.
+	Confide func(helper string, err error)
 }
 
 // Servers are connected MCP servers. One that dies is restarted by the next call to it.
@@ -80,7 +85,7 @@ func Connect(ctx context.Context, config Config) (*Servers, error) {
 
 	connected := &Servers{}
 	if config.WebSearch {
-		if err := connected.enableSearch(config.WebSearchURL); err != nil {
+		if err := connected.enableSearch(config); err != nil {
 			return nil, err
 		}
 	}

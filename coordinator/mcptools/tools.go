@@ -3,6 +3,8 @@ package mcptools
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -46,11 +48,11 @@ func (s *setup) tools(server *server) []coordinator.Tool {
 		if part != clean(t.Name) {
 			s.warn(server, "has its tool %q as %s, because the name is taken", t.Name, name)
 		}
-		tool, err := newTool(name, t, server.client)
+		tool, err := s.newTool(name, t, server.client)
 		if err != nil {
 			s.warn(server, "has to check the arguments of %q itself: %v", t.Name, err)
 			t.Schema = nil
-			tool, err = newTool(name, t, server.client)
+			tool, err = s.newTool(name, t, server.client)
 		}
 		if err != nil {
 			s.warn(server, "has its tool %q left out: %v", t.Name, err)
@@ -61,12 +63,23 @@ func (s *setup) tools(server *server) []coordinator.Tool {
 	return tools
 }
 
-func newTool(name string, t mcpconn.Tool, c client) (coordinator.Tool, error) {
+func (s *setup) newTool(name string, t mcpconn.Tool, c client) (coordinator.Tool, error) {
 	spec := coordinator.ToolSpec{Name: name, Doc: t.Description, Timeout: callTimeout, ArgsSchema: t.Schema}
 	if spec.ArgsSchema == nil {
 		spec.ArgsSchema = anyObject
 	}
 	return coordinator.NewTool(spec, func(ctx context.Context, host *coordinator.ToolHost, args json.RawMessage) (json.RawMessage, error) {
-		return c.Call(ctx, t.Name, args, host.Progress)
+		result, err := c.Call(ctx, t.Name, args, host.Progress)
+		return result, s.told(name, err)
 	})
+}
+
+// told returns what a script learns of a helper's error, which may be nil.
+func (c Config) told(helper string, err error) error {
+	failure, ok := errors.AsType[*mcpconn.RequestError](err)
+	if !ok || c.Confide == nil {
+		return err
+	}
+	c.Confide(helper, err)
+	return fmt.Errorf("%s (the operator's log says more)", failure.Brief())
 }

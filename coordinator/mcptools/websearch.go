@@ -25,8 +25,8 @@ type searchArgs struct {
 }
 
 // enableSearch adds the helper webSearch, which connects on first use.
-func (s *Servers) enableSearch(url string) error {
-	client, err := overHTTP(entry{URL: cmp.Or(url, exaURL)})
+func (s *Servers) enableSearch(config Config) error {
+	client, err := overHTTP(entry{URL: cmp.Or(config.WebSearchURL, exaURL)})
 	if err != nil {
 		return fmt.Errorf("--web-search-url: %w", err)
 	}
@@ -42,7 +42,8 @@ func (s *Servers) enableSearch(url string) error {
 			return "", err
 		}
 		result, err := client.Call(ctx, exaTool, request, func(string) {})
-		if _, key, _ := strings.Cut(url, "?"); err != nil && key != "" {
+		err = config.told(spec.Name, err)
+		if _, key, _ := strings.Cut(config.WebSearchURL, "?"); err != nil && key != "" {
 			err = errors.New(strings.ReplaceAll(err.Error(), key, "…")) // the model reads the error
 		}
 		var text string

@@ -1,10 +1,17 @@
 package hosted
 
 import (
+	"context"
+	"errors"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
@@ -68,4 +75,40 @@ func TestTenantsSeeOnlyTheirOwnProvider(t *testing.T) {
 
 	_, err := shared.Execute(shared.ctx, sessions[shared.name], client.Script{Script: strings.Repeat("1", 3000)})
 	shared.refused(err, 413, "(the operator's --script-limit)")
+}
+
+func TestTenantsDontSeeWhereSharedServersAre(t *testing.T) {
+	shared := mcp.NewServer(&mcp.Implementation{Name: "shared"}, nil)
+	mcp.AddTool(shared, &mcp.Tool{Name: "refuse"}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, *struct{}, error) {
+		return nil, nil, errors.New("no such ticket")
+	})
+	var down atomic.Bool
+	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return shared }, nil)
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	t.Cleanup(service.Close)
+	address := service.URL + "/hunter2/mcp?key=hunter2"
+	dir := testbed.Workspace(t, map[string]string{"mcp.json": `{"mcpServers": {"s": {"url": "` + address + `"}}}`})
+	server := apiServer{testbed.Serve(t, testbed.ServeOptions{Flags: []string{
+		"--mcp-config", filepath.Join(dir, "mcp.json"), "--web-search-url", address, "--pool", "0",
+	}})}
+	u := server.tenant(t, client.TenantSettings{})
+	session := u.session()
+	failure := func(call string) string { return u.run(session, "return "+call+".catch(e => e.message)") }
+
+	contains(t, failure("mcp.s.refuse({})"), "no such ticket")
+	down.Store(true)
+	for _, call := range []string{"mcp.s.refuse({})", `webSearch({query: "a"})`} {
+		if told := failure(call); !strings.Contains(told, "the operator's log") || strings.Contains(told, "127.0.0.1") {
+			t.Errorf("%s tells the tenant: %s", call, told)
+		}
+	}
+	testbed.Eventually(t, "the operator's log has the causes", func() bool { return strings.Count(server.Log(), "a call to an MCP server failed") == 2 })
+	if log := server.Log(); !strings.Contains(log, service.URL) || strings.Contains(log, "hunter2") {
+		t.Errorf("the log should have the URL's origin alone: %s", log)
+	}
 }

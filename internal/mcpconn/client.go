@@ -81,6 +81,7 @@ func (c *Client) Tools(ctx context.Context) (tools []Tool, err error) {
 // Call calls a tool with a JSON object, and returns its structured content, or
 // else its text as a JSON string. A result that is marked as an error is one.
 // Progress gets a line for each notification, and none once Call has returned.
+// Any other error is a [*RequestError], unless ctx has ended.
 func (c *Client) Call(ctx context.Context, tool string, args json.RawMessage, progress func(line string)) (json.RawMessage, error) {
 	token := c.listeners.add(progress)
 	defer c.listeners.remove(token)
@@ -110,7 +111,12 @@ type request func(context.Context, *mcp.ClientSession) error
 
 // request sends a request a second time only if the server turned it away for
 // having forgotten the session, as one does after its own restart.
-func (c *Client) request(ctx context.Context, send request) error {
+func (c *Client) request(ctx context.Context, send request) (err error) {
+	defer func() {
+		if err != nil && ctx.Err() == nil {
+			err = &RequestError{err}
+		}
+	}()
 	for retried := false; ; retried = true {
 		conn, err := c.connection(ctx)
 		if err != nil {

@@ -68,7 +68,8 @@ func (s *Service) modelFailure(ctx context.Context, tenant tenancy.Tenant, err e
 func withoutEndpoint(failure *provider.Error, tenant tenancy.Tenant) string {
 	const service = "the model's service "
 	first, words, _ := strings.Cut(failure.Message, " ")
-	aboutRequest := failure.Err == nil && !failure.Temporary && slices.Contains(requestStatuses, failure.Status)
+	aboutRequest := failure.Err == nil && !failure.Temporary && slices.Contains(requestStatuses, failure.Status) &&
+		!strings.Contains(words, "base-url")
 	if where, err := url.Parse(first); err == nil && where.Host != "" && aboutRequest && !strings.Contains(strings.ToLower(words), "key") {
 		return service + withoutAddresses(words, where)
 	}
