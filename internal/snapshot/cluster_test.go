@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"strconv"
 	"strings"
@@ -15,25 +14,25 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/internal/port"
 )
 
 // cluster starts three servers on loopback, and returns them by name.
 func cluster(t *testing.T) (map[string]*server.Server, *nats.Conn) {
 	t.Helper()
 	var routes []*url.URL
-	var reserved []net.Listener
+	var ports []int
 	for range 3 {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		reserved, routes = append(reserved, l), append(routes, &url.URL{Scheme: "nats", Host: l.Addr().String()})
+		address := port.ForTest(t)
+		ports, routes = append(ports, int(address.Port())), append(routes, &url.URL{Scheme: "nats", Host: address.String()})
 	}
 	servers := map[string]*server.Server{}
 	var urls []string
-	for n, l := range reserved {
-		must(t, l.Close())
+	for n, p := range ports {
 		srv := serve(t, &server.Options{
 			ServerName: strconv.Itoa(n), Host: "127.0.0.1", Port: server.RANDOM_PORT, Routes: routes,
-			Cluster: server.ClusterOpts{Name: "berth", Host: "127.0.0.1", Port: l.Addr().(*net.TCPAddr).Port},
+			Cluster: server.ClusterOpts{Name: "berth", Host: "127.0.0.1", Port: p},
 		})
 		servers[srv.Name()], urls = srv, append(urls, srv.ClientURL())
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/internal/port"
 )
 
 const (
@@ -55,7 +56,7 @@ func Serve(tb testing.TB, opts ServeOptions) *Server {
 	tb.Helper()
 	dir, err := filepath.EvalSymlinks(tb.TempDir())
 	must(tb, err)
-	s := &Server{DataDir: dir, Options: opts, program: Coordinator(tb), address: "127.0.0.1:0"}
+	s := &Server{DataDir: dir, Options: opts, program: Coordinator(tb), address: port.ForTest(tb).String()}
 	tb.Cleanup(func() { s.cleanUp(tb) })
 	s.Restart(tb)
 

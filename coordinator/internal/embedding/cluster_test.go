@@ -3,7 +3,6 @@ package embedding_test
 import (
 	"context"
 	"fmt"
-	"net"
 	"testing"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/coordinator/internal/store"
+	"github.com/berth/berth/internal/port"
 )
 
 // cluster returns a connection to three servers that sync every write.
@@ -19,17 +19,15 @@ func cluster(tb testing.TB) *nats.Conn {
 	var ports []int
 	var routes string
 	for range 3 {
-		free, err := net.Listen("tcp", "127.0.0.1:0")
-		must(tb, err)
-		ports, routes = append(ports, free.Addr().(*net.TCPAddr).Port), routes+",nats://"+free.Addr().String()
-		must(tb, free.Close())
+		address := port.ForTest(tb)
+		ports, routes = append(ports, int(address.Port())), routes+",nats://"+address.String()
 	}
 	var servers []*server.Server
-	for _, port := range ports {
+	for _, p := range ports {
 		srv, err := server.NewServer(&server.Options{
-			ServerName: fmt.Sprint("n", port), Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
+			ServerName: fmt.Sprint("n", p), Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
 			JetStream: true, StoreDir: tb.TempDir(), SyncAlways: true,
-			Cluster: server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: port}, Routes: server.RoutesFromStr(routes[1:]),
+			Cluster: server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: p}, Routes: server.RoutesFromStr(routes[1:]),
 		})
 		must(tb, err)
 		srv.Start()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/port"
 )
 
 func TestFormatIsStoredAndANewerOneIsRefusedUntouched(t *testing.T) {
@@ -97,10 +97,8 @@ func TestCluster(t *testing.T) {
 	var routes []string
 	var ports []int
 	for range 3 {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		routes, ports = append(routes, "nats://"+l.Addr().String()), append(ports, l.Addr().(*net.TCPAddr).Port)
-		must(t, l.Close())
+		address := port.ForTest(t)
+		routes, ports = append(routes, "nats://"+address.String()), append(ports, int(address.Port()))
 	}
 	servers := map[string]*server.Server{}
 	join := func(i int) *server.Server {

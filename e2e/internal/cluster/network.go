@@ -2,13 +2,11 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/berth/berth/internal/port"
 )
 
 // A network is a cluster's loopback ports, and the proxies between its processes.
@@ -30,27 +28,16 @@ func newNetwork() *network {
 	return n
 }
 
-// reserve returns an address that a process can listen on in every run. It stays
-// bound here without listening, so the kernel gives its port to nobody else.
+// reserve returns an address that a process can listen on in every run.
 func (n *network) reserve() (string, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	r, err := port.Reserve()
 	if err != nil {
-		return "", fmt.Errorf("reserve a port: %w", err)
+		return "", err
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.reserved = append(n.reserved, os.NewFile(uintptr(fd), "reserved port"))
-	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
-		return "", fmt.Errorf("reserve a port: %w", err)
-	}
-	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
-		return "", fmt.Errorf("share a port: %w", err)
-	}
-	bound, err := unix.Getsockname(fd)
-	if err != nil {
-		return "", fmt.Errorf("reserve a port: %w", err)
-	}
-	return fmt.Sprintf("127.0.0.1:%d", bound.(*unix.SockaddrInet4).Port), nil
+	n.reserved = append(n.reserved, r)
+	return r.String(), nil
 }
 
 // link returns the address of a proxy for target, which passes nothing while
@@ -128,8 +115,8 @@ func (n *network) close() {
 	n.mu.Lock()
 	n.end()
 	n.changed.Broadcast()
-	for _, port := range n.reserved {
-		port.Close()
+	for _, r := range n.reserved {
+		r.Close()
 	}
 	n.reserved = nil
 	n.mu.Unlock()

@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/port"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -66,12 +67,10 @@ func serve(t *testing.T, address, conf string) *server.Server {
 	return s
 }
 
-// vacant returns the address of a server that has stopped.
+// vacant returns an address on which nothing listens, until the test starts a server there.
 func vacant(t *testing.T) string {
 	t.Helper()
-	s := serve(t, "", "")
-	defer s.Shutdown()
-	return s.Addr().String()
+	return port.ForTest(t).String()
 }
 
 // A journal is a log that can be read while it is written.
