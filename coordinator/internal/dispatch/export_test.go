@@ -1,8 +1,15 @@
 package dispatch
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
-// SetPace sets the time between checks, and how many a silent runner is given.
+// SetPace sets the time between checks, and how many a silent runner is given
+// to end a job. It may take any time to get ready.
 func (e *Executor) SetPace(check time.Duration, patience int) {
-	e.pace = pace{check: check, grace: patience, ready: patience}
+	e.pace = pace{check: check, grace: patience, ready: math.MaxInt}
 }
+
+// SetReadyPatience sets how many checks a runner is given to get ready.
+func (e *Executor) SetReadyPatience(checks int) { e.pace.ready = checks }

@@ -64,6 +64,7 @@ func TestAFailedStartStopsOnlyAUselessRunner(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, _ func(bus.Up)) { t.Errorf("%+v came before Ready", msg) })
 			executor.SetPace(brisk, 3)
+			executor.SetReadyPatience(3)
 			node.configure = func(bus.Settings) *bus.Ready { return nil }
 			c.spoil(node)
 			if _, err := executor.Execute(t.Context(), coordinator.Job{}); fault.From(err).Kind != c.want || node.stops.Load() != c.stops {
@@ -108,11 +109,17 @@ func TestAnOutageIsNotTheRunnersFault(t *testing.T) {
 		}
 	})
 	executor.SetPace(brisk, patience)
-	node.poll = func(context.Context) (control.Polled, error) {
-		if over.Store(node.polls.Load() > 2*patience); !over.Load() {
+	var polls atomic.Int32 // since the job was cancelled
+	node.poll = func(pollCtx context.Context) (control.Polled, error) {
+		switch {
+		case ctx.Err() == nil:
+		case polls.Add(1) <= 2*patience:
 			return control.Polled{}, fault.Unavailable.Errorf("it is silent")
+		case polls.Load() > 2*patience+1: // one answer, and then the runner may take its time
+			over.Store(true)
+			<-pollCtx.Done()
 		}
-		return control.Polled{}, nil
+		return control.Polled{}, pollCtx.Err()
 	}
 	if execute(ctx, t, executor, coordinator.Job{}, coordinator.StatusOK); node.stops.Load() != 0 {
 		t.Error("the sandbox was stopped")
