@@ -178,7 +178,7 @@ func TestHostStopsWhatOutgrowsItsDisk(t *testing.T) {
 	host := s.open()
 	hog := s.session("acme", control.Spec{Disk: 8 * size.MiB})
 	a := hog.attach()
-	a.start("mkdir hidden; head -c 12M /dev/zero > hidden/big; chmod 0 hidden")
+	a.start("mkdir hidden; exec > hidden/big; chmod 0 hidden; head -c 12M /dev/zero")
 	a.ends("8 MiB (--disk)")
 
 	// A file with no name counts too, here against the tenant.
@@ -189,7 +189,10 @@ func TestHostStopsWhatOutgrowsItsDisk(t *testing.T) {
 	must(t, host.Close())
 	s.opts.SetMinFree(1 << 60)
 	s.open()
-	s.await("stopped copies count", func(n control.NodeStatus) bool { return n.Draining && n.Disk["acme"]/size.MiB == 12 })
+	s.await("stopped copies count", func(n control.NodeStatus) bool {
+		used := n.Disk["acme"] / size.MiB // the hog was stopped anywhere past its limit
+		return n.Draining && used >= 8 && used <= 12
+	})
 	refusal(t, fault.Exhausted, "disk is nearly full")(s.session("rival", control.Spec{}).tryAttach(true))
 	a = hog.attach()
 	a.expect("chmod 700 hidden; rm hidden/big", "")

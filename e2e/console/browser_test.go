@@ -38,7 +38,7 @@ func startBrowser(t *testing.T) context.Context {
 		t.Fatalf("this test needs Debian's package chromium: %v", err)
 	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU,
+		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("disable-background-networking", true),
@@ -194,9 +194,14 @@ func (p *tab) enter() {
 	must(p.t, err)
 }
 
+// resize returns once the page has had a whole frame at the new width, in which
+// its observers may scroll, so that a click finds things where they stay.
 func (p *tab) resize(width int64) {
 	p.t.Helper()
 	p.do(chromedp.EmulateViewport(width, height))
+	p.until(fmt.Sprint("innerWidth === ", width))
+	eval[bool](p, "requestAnimationFrame(() => requestAnimationFrame(() => window.drawn = true)), window.drawn = false")
+	p.until("window.drawn")
 }
 
 // download clicks a button, and returns the one file that it saves.

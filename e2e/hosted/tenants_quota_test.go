@@ -49,7 +49,13 @@ func (server apiServer) testMaxTasks(t *testing.T) {
 
 	u.ok(u.PutFile(u.ctx, first, "go", strings.NewReader("")))
 	apiAwait[*coordinator.TaskFinished](u, first, 0)
-	u.ok(u.Message(u.ctx, second, "Now me."))
+	testbed.Eventually(t, "the task's place is free", func() bool { // that follows its last event
+		answer := u.send("POST", "/v1/sessions/"+second+"/messages", `{"text": "Now me."}`)
+		if answer.status != http.StatusAccepted {
+			answer.want(429, "max_tasks")
+		}
+		return answer.status == http.StatusAccepted || t.Failed()
+	})
 }
 
 func (server apiServer) testMaxTokens(t *testing.T) {

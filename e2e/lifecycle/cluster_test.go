@@ -12,11 +12,17 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-func startCluster(t *testing.T, coordinators, capacity int) (*cluster.Cluster, *client.Client, string) {
+// These are values of --node-timeout, for tests that wait one out and for those that lose no node.
+const (
+	soonLost  = "5s"
+	neverLost = "1h"
+)
+
+func startCluster(t *testing.T, coordinators, capacity int, nodeTimeout string) (*cluster.Cluster, *client.Client, string) {
 	t.Helper()
 	all := cluster.ForTest(t, cluster.Options{
 		Coordinators: coordinators, Nodes: 1, NodeFlags: []string{"--pool", "0", "--capacity", strconv.Itoa(capacity)},
-		CoordinatorFlags: []string{"--base-url", startModel(t), "--lease", "3s", "--node-timeout", "5s"},
+		CoordinatorFlags: []string{"--base-url", startModel(t), "--lease", "3s", "--node-timeout", nodeTimeout},
 	})
 	c, key, err := all.Tenant(t.Context(), client.NewTenant{Name: "acme"})
 	must(t, err)
@@ -32,7 +38,7 @@ func (s *session) node() string {
 
 func TestPausedOwnerLosesItsTaskToAnother(t *testing.T) {
 	t.Parallel()
-	all, _, key := startCluster(t, 2, 1)
+	all, _, key := startCluster(t, 2, 1, neverLost)
 	first, second := all.Coordinators[0], all.Coordinators[1]
 	s := newSession(t, all.Dir, first.Client(key))
 	s.say(gated)
@@ -58,7 +64,7 @@ func TestPausedOwnerLosesItsTaskToAnother(t *testing.T) {
 
 func TestSessionGoesOnWhenItsNodeIsLost(t *testing.T) {
 	t.Parallel()
-	all, c, _ := startCluster(t, 1, 4)
+	all, c, _ := startCluster(t, 1, 4, soonLost)
 	s, doomed := newSession(t, all.Dir, c), all.Nodes[0]
 	s.say(`await writeFile({path: "saved", content: "kept"})`)
 	s.wantSummary("")
@@ -95,7 +101,7 @@ func TestSessionGoesOnWhenItsNodeIsLost(t *testing.T) {
 
 func TestNodeRestartsAndDrainsWithNoLoss(t *testing.T) {
 	t.Parallel()
-	all, c, _ := startCluster(t, 1, 4)
+	all, c, _ := startCluster(t, 1, 4, neverLost)
 	idle, working, leaving := newSession(t, all.Dir, c), newSession(t, all.Dir, c), all.Nodes[0]
 	idle.exec(`await writeFile({path: "note", content: "kept"})`)
 	banned, _, err := all.Tenant(t.Context(), client.NewTenant{Name: "banned"})

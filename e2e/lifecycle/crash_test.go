@@ -80,7 +80,11 @@ func TestSIGTERMDrains(t *testing.T) {
 	exited := make(chan int)
 	go func() { exited <- server.Terminate() }()
 	testbed.Eventually(t, "the server is not ready", func() bool { return impatient.Ready(t.Context()) != nil })
-	if _, err := impatient.CreateSession(t.Context(), client.NewSession{}); client.Status(err) != http.StatusServiceUnavailable {
+	testbed.Eventually(t, "the drain has begun", func() bool { // readiness fails before that
+		_, err = impatient.CreateSession(t.Context(), client.NewSession{})
+		return err != nil
+	})
+	if client.Status(err) != http.StatusServiceUnavailable {
 		t.Errorf("a draining server answered new work with %v", err)
 	}
 	s.openGate()

@@ -42,7 +42,7 @@ func beatAsLaterNode(t *testing.T, conn *nats.Conn, node string) (stop func()) {
 
 func TestNodeOfAnotherProtocolGetsNoWorkAndKeepsItsFiles(t *testing.T) {
 	t.Parallel()
-	all, c, key := startCluster(t, 1, 4)
+	all, c, key := startCluster(t, 1, 4, soonLost)
 	s, upgraded := newSession(t, all.Dir, c), all.Nodes[0]
 	s.exec(`await writeFile({path: "unsaved", content: "kept"})`)
 	other, err := all.AddNode(t.Context())
