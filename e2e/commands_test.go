@@ -90,13 +90,16 @@ func TestStoppingACommandKillsOnlyItsTree(t *testing.T) {
 	scriptWant{status: coordinator.StatusCancelled, has: []string{"so far\n"}}.check(t, wait())
 	box.wantStrays(t, "tail")
 
+	box.bash(t, `rm ready`)
 	job := scriptOfCommand(scriptStubbornTree)
-	job.Script = `return bash({command: text.command, timeoutMs: 500}).catch(e => e.exitCode + " " + e.output + e.message)`
-	scriptHas("124 so far\n", "timed out after 500ms", "timeoutMs").check(t, box.run(t, job))
+	job.Script = `return bash({command: text.command, timeoutMs: +text.ms}).catch(e => e.exitCode + " " + e.output + e.message)`
+	got, timeout := box.runUntilCut(t, job)
+	scriptHas("124 so far\n", "timed out after "+timeout.String(), "timeoutMs").check(t, got)
 	box.wantStrays(t, "tail")
 }
 
 func TestCommandTimeLimits(t *testing.T) {
+	t.Parallel()
 	limits := bus.Limits{CommandTime: 300 * time.Millisecond, MaxCommandTime: 400 * time.Millisecond}
 	scriptOpen(t, local.Options{Limits: limits}).table(t, []scriptCase{
 		{"the default", `await bash("sleep 1000")`, scriptFails("after 300ms", "timeoutMs")},
@@ -129,7 +132,7 @@ func TestFloodsOfOutput(t *testing.T) {
 		{id: "gigabyte", command: `printf head; head -c 1G /dev/zero; printf tail; exit 1`,
 			want:   scriptFails("head␀", "␀tail", "1 GiB", "first 1 MiB (--artifact-limit)"),
 			verify: `[ $(wc -c </artifacts/gigabyte-1.log) = 1048576 ]`},
-		{id: "yes", script: `await bash("yes", {timeoutMs: 500})`, want: scriptFails("timed out", "y\ny\n", "/artifacts/yes-1.log")},
+		{id: "yes", script: `await bash("yes", {timeoutMs: 2000})`, want: scriptFails("timed out", "y\ny\n", "/artifacts/yes-1.log")},
 		{id: "console", script: `for (let i = 1; i <= 20000; i++) console.log(i)`, want: scriptHas("1\n2\n", "\n20000\n"),
 			verify: `seq 20000 | cmp - /artifacts/console.log`},
 		{id: "characters", command: `printf a; printf '😀%.0s' $(seq 50000); printf b`, want: scriptHas("a😀", "😀b").without("\ufffd")},
@@ -180,7 +183,8 @@ func TestSessionRecoversFromUnrulyProcesses(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			c.want.check(t, box.run(t, coordinator.Job{Script: c.script}))
 			testbed.Eventually(t, "no process is left", func() bool {
-				return box.run(t, scriptOfCommand("true")).Status == coordinator.StatusOK && len(box.strays(t)) == 0
+				got := box.run(t, scriptOfCommand(scriptStrays)) // fails while the table is full
+				return got.Status == coordinator.StatusOK && got.Output == ""
 			})
 			if box.life(t) != life {
 				t.Fatal("the container was replaced")

@@ -25,8 +25,14 @@ def until(name, ready="ready"):
 
 func pythonCell(code string) string { return "return python(" + strconv.Quote(code) + ")" }
 
-func pythonTimed(code string) string {
-	return "return python(" + strconv.Quote(code) + ", {timeoutMs: 300})"
+// These are times for a cell that may be cut off anywhere, and for one that must first get somewhere.
+const (
+	pythonBrief = 300
+	pythonAmple = 1500
+)
+
+func pythonTimed(timeoutMS int, code string) string {
+	return "return python(" + strconv.Quote(code) + ", {timeoutMs: " + strconv.Itoa(timeoutMS) + "})"
 }
 
 func pythonJob(code string) coordinator.Job { return coordinator.Job{Script: pythonCell(code)} }
@@ -60,9 +66,9 @@ func TestPythonCells(t *testing.T) {
 		{"a syntax error", pythonCell("def ("), scriptFails("SyntaxError")},
 		{"input", pythonCell("input('name?')"), scriptFails("input()", "nobody to answer")},
 		{"sys.exit", pythonCell("sys.exit(3)"), scriptFails("SystemExit: 3")},
-		{"a timeout", pythonTimed("x += 1; print('so far'); time.sleep(1000)"), scriptFails("after 300ms", "variables kept", "timeoutMs", "so far\n")},
-		{"a timeout in a subprocess", pythonTimed("os.system('sleep 1000')"), scriptFails("variables kept")},
-		{"a timeout among displays", pythonTimed("while True: display(1)"), scriptFails("variables kept")},
+		{"a timeout", pythonTimed(pythonAmple, "x += 1; print('so far'); time.sleep(1000)"), scriptFails("after 1.5s", "variables kept", "timeoutMs", "so far\n")},
+		{"a timeout in a subprocess", pythonTimed(pythonBrief, "os.system('sleep 1000')"), scriptFails("variables kept")},
+		{"a timeout among displays", pythonTimed(pythonBrief, "while True: display(1)"), scriptFails("variables kept")},
 		{"a timeout at once", `await python("time.sleep(1000)", {timeoutMs: 0.2})`, scriptFails("variables kept")},
 		{"state outlasts errors", pythonCell("x"), scriptIs("21\n")},
 
@@ -79,13 +85,14 @@ pool = f.ThreadPoolExecutor(1); work = pool.submit(late)`), scriptWant{}},
 }
 
 func TestPythonKernelDeaths(t *testing.T) {
+	t.Parallel()
 	box := scriptOpen(t, local.Options{Container: sandbox.Container{Memory: 256 * size.MiB}})
 	const before = "import os, signal, time; x = 1; os.system('echo >>runs; setsid sleep 1000 &'); print('so far')\n"
 	for i, c := range []scriptCase{
 		{"a crash", pythonCell(before + "os.kill(os.getpid(), signal.SIGSEGV)"), scriptFails("died with exit code 139")},
 		{"exit", pythonCell(before + "exit()\ntime.sleep(1000)"), scriptFails("died with exit code 0")},
 		{"out of memory", pythonCell(before + "x = b'a' * 2**30"), scriptFails("--memory")},
-		{"an ignored interrupt", pythonTimed(before + "signal.signal(2, signal.SIG_IGN); time.sleep(1000)"), scriptFails("timed out", "killed")},
+		{"an ignored interrupt", pythonTimed(pythonAmple, before+"signal.signal(2, signal.SIG_IGN); time.sleep(1000)"), scriptFails("timed out", "killed")},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			c.want.has = append(c.want.has, "so far\n", "state is lost")

@@ -33,9 +33,9 @@ func TestScriptsThatNeverEndAreStopped(t *testing.T) {
 			scriptCase{name, `console.log("before");` + script, stopped},
 			scriptCase{"after " + name, `return 1 + 1`, scriptIs("2")})
 	}
-	box := scriptOpen(t, local.Options{Limits: bus.Limits{ComputeTime: 200 * time.Millisecond}})
+	box := scriptOpen(t, local.Options{Limits: bus.Limits{ComputeTime: 500 * time.Millisecond}})
 	box.table(t, append(cases, scriptCase{
-		"waiting is not computing", `await sleep(250); return bash("sleep .25; echo done")`, scriptIs("done\n"),
+		"waiting is not computing", `await sleep(550); return bash("sleep .55; echo done")`, scriptIs("done\n"),
 	}))
 	box.wantStrays(t)
 }

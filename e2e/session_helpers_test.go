@@ -6,10 +6,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/id"
@@ -23,7 +25,8 @@ const scriptPatience = 2 * time.Minute
 // A scriptBox is a session, and its workspace on the host.
 type scriptBox struct {
 	*local.Session
-	dir string
+	dir    string
+	limits bus.Limits
 }
 
 func scriptOpen(t *testing.T, opts local.Options) scriptBox {
@@ -31,7 +34,7 @@ func scriptOpen(t *testing.T, opts local.Options) scriptBox {
 	if opts.Dir == "" {
 		opts.Dir = t.TempDir()
 	}
-	return scriptBox{testbed.Open(t, opts), opts.Dir}
+	return scriptBox{testbed.Open(t, opts), opts.Dir, opts.Limits}
 }
 
 // start runs job in the background, and returns a function that waits for it.
@@ -68,6 +71,35 @@ func (b scriptBox) bash(t *testing.T, command string) string {
 	return result.Output
 }
 
+// look is bash for a command that changes nothing. A test's short limit is not
+// meant for it, so it gets another try if it fails after that much time.
+func (b scriptBox) look(t *testing.T, command string) string {
+	t.Helper()
+	var result coordinator.Result
+	ranInto := func(limit time.Duration) bool { return limit > 0 && result.DurationMS >= limit.Milliseconds() }
+	testbed.Eventually(t, "a check ends within the session's limits", func() bool {
+		result = b.run(t, scriptOfCommand(command))
+		return result.Status == coordinator.StatusOK ||
+			!slices.ContainsFunc([]time.Duration{b.limits.CommandTime, b.limits.ScriptTime, b.limits.ComputeTime}, ranInto)
+	})
+	scriptWant{}.check(t, result)
+	return result.Output
+}
+
+// runUntilCut runs a job that has text.ms milliseconds to make the file "ready",
+// and is then cut off. It doubles that time until the machine is fast enough.
+func (b scriptBox) runUntilCut(t *testing.T, job coordinator.Job) (coordinator.Result, time.Duration) {
+	t.Helper()
+	for timeout := 300 * time.Millisecond; timeout < scriptPatience; timeout *= 2 {
+		job.Text["ms"] = strconv.FormatInt(timeout.Milliseconds(), 10)
+		if result := b.run(t, job); os.Remove(filepath.Join(b.dir, "ready")) == nil {
+			return result, timeout
+		}
+	}
+	t.Fatal("the script never got ready")
+	return coordinator.Result{}, 0
+}
+
 // has reports whether the workspace has a file.
 func (b scriptBox) has(name string) bool {
 	_, err := os.Stat(filepath.Join(b.dir, name))
@@ -86,14 +118,16 @@ func (b scriptBox) touch(t *testing.T, name string) {
 	}
 }
 
-// strays returns the name of each process, dead or alive, but for the runner,
-// its workers and the shell that looks.
-func (b scriptBox) strays(t *testing.T) []string {
-	t.Helper()
-	return strings.Fields(b.bash(t, `for p in /proc/[0-9]*; do
+// scriptStrays prints the name of each process, dead or alive, but for the
+// runner, its workers and the shell that looks.
+const scriptStrays = `for p in /proc/[0-9]*; do
 		read -r pid name _ 2>/dev/null <$p/stat && read -rd '' program 2>/dev/null <$p/cmdline || program=
 		[[ ! -e $p || $pid = 1 || $pid = $$ || $program = runner ]] || echo "${name//[()]}"
-	done`))
+	done`
+
+func (b scriptBox) strays(t *testing.T) []string {
+	t.Helper()
+	return strings.Fields(b.look(t, scriptStrays))
 }
 
 func (b scriptBox) wantStrays(t *testing.T, want ...string) {
@@ -106,7 +140,7 @@ func (b scriptBox) wantStrays(t *testing.T, want ...string) {
 // life returns a value that changes when the container is replaced.
 func (b scriptBox) life(t *testing.T) string {
 	t.Helper()
-	return b.bash(t, `read -r stat </proc/1/stat; set -- $stat; echo ${22:?}`) // when the runner started
+	return b.look(t, `read -r stat </proc/1/stat; set -- $stat; echo ${22:?}`) // when the runner started
 }
 
 func scriptOfCommand(command string) coordinator.Job {

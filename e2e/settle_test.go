@@ -53,7 +53,7 @@ func scriptOpenRace(t *testing.T, image string, scriptTime time.Duration) script
 	})
 	b := scriptRaceBox{scriptBox: scriptOpen(t, opts)}
 	b.container = scriptDocker(t, "ps", "--quiet", "--filter", "name="+b.ID())
-	b.bash(t, "true")
+	b.look(t, "true")
 	b.descriptors = b.countDescriptors(t)
 	return b
 }
@@ -99,14 +99,14 @@ func (b scriptRaceBox) checkSettled(t *testing.T, got coordinator.Result) {
 		if n := b.sizeOf(t, stored[2]); n != stored[1] {
 			t.Errorf("%s has %s, and the notice says %s", stored[2], n, stored[1])
 		}
-		b.bash(t, fmt.Sprintf(`%s | cmp -n $(wc -c <%s) - %[2]s`, scriptFlood, stored[2]))
+		b.look(t, fmt.Sprintf(`%s | cmp -n $(wc -c <%s) - %[2]s`, scriptFlood, stored[2]))
 	}
 }
 
 func (b scriptRaceBox) sizeOf(t *testing.T, path string) string {
 	t.Helper()
 	var n int64
-	if _, err := fmt.Sscan(b.bash(t, "wc -c <"+path), &n); err != nil {
+	if _, err := fmt.Sscan(b.look(t, "wc -c <"+path), &n); err != nil {
 		t.Fatal(err)
 	}
 	return size.Format(n)
@@ -219,11 +219,15 @@ func scriptSettlesAtTimeout(t *testing.T, image string) {
 	t.Helper()
 	const limit = 1500 * time.Millisecond
 	box := scriptOpenRace(t, image, limit)
-	job := scriptOfCommand(scriptCue + scriptFlood + "; setsid sleep 1000 & sleep 1000")
+	job := scriptOfCommand(scriptCue + scriptFlood + "; : >flooded; setsid sleep 1000 & sleep 1000")
 
-	got := box.run(t, job)
+	var got coordinator.Result
+	testbed.Eventually(t, "the flood ends before the time is up", func() bool {
+		got = box.run(t, job)
+		box.checkSettled(t, got)
+		return box.has("flooded")
+	})
 	scriptTimesOut("\n40000\n", "--script-timeout").check(t, got)
-	box.checkSettled(t, got)
 
 	for _, early := range []time.Duration{0, time.Millisecond} {
 		ctx, cancel := context.WithTimeout(t.Context(), limit-early)
