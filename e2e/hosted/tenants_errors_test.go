@@ -3,8 +3,10 @@ package hosted
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/fakemodel"
+	"github.com/berth/berth/internal/port"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -30,12 +33,21 @@ func TestTenantsSeeOnlyTheirOwnProvider(t *testing.T) {
 	}
 	model := fakemodel.StartFunc(func(r fakemodel.Request) fakemodel.Turn { return refusals[r.Messages[len(r.Messages)-1].Content] })
 	t.Cleanup(model.Close)
+
+	// The address must stay dead once its server is closed.
+	front := &httptest.Server{
+		Listener: got(net.Listen("tcp", port.ForTest(t).String())).in(t),
+		Config:   &http.Server{Handler: httputil.NewSingleHostReverseProxy(got(url.Parse(strings.TrimSuffix(model.URL(), "/v1"))).in(t))},
+	}
+	front.Start()
+	t.Cleanup(front.Close)
+	base := front.URL + "/v1"
 	server := apiServer{testbed.Serve(t, testbed.ServeOptions{Flags: []string{
-		"--base-url", model.URL() + "?token=hunter2", "--embedding-model", "vectors", "--max-attempts", "2", "--script-limit", "2k", "--pool", "0",
+		"--base-url", base + "?token=hunter2", "--embedding-model", "vectors", "--max-attempts", "2", "--script-limit", "2k", "--pool", "0",
 	}})}
 	shared, keyed := server.tenant(t, client.TenantSettings{}), server.tenant(t, client.TenantSettings{})
 	keyed.ok(keyed.SetProviderKey(keyed.ctx, keyed.name, "own-key"))
-	own := server.tenant(t, client.TenantSettings{BaseURL: model.URL()})
+	own := server.tenant(t, client.TenantSettings{BaseURL: base})
 	sessions := map[string]string{shared.name: shared.session(), keyed.name: keyed.session(), own.name: own.session()}
 	seen := map[string]uint64{}
 	fails := func(u apiUser, text string, parts ...string) {
@@ -53,13 +65,13 @@ func TestTenantsSeeOnlyTheirOwnProvider(t *testing.T) {
 	fails(shared, "echo", "400 Bad Request")
 	fails(shared, "busy", "attempt 2 (the operator's --max-attempts)", "503")
 	fails(keyed, "key", "401 Unauthorized", "the tenant's provider key")
-	fails(own, "key", model.URL(), "hunter2 is wrong", "set the tenant's provider key")
-	model.Close()
+	fails(own, "key", base, "hunter2 is wrong", "set the tenant's provider key")
+	front.Close()
 	fails(shared, "gone", "gave no whole answer")
 	contains(t, shared.run(sessions[shared.name], `await writeFile("a.py", "def f(): pass"); return search("f")`), "gave no whole answer")
-	fails(own, "gone", model.URL(), "check the tenant's base_url")
+	fails(own, "gone", base, "check the tenant's base_url")
 
-	address := got(url.Parse(model.URL())).in(t)
+	address := got(url.Parse(base)).in(t)
 	for _, u := range []apiUser{shared, keyed} {
 		events := u.send("GET", "/v1/sessions/"+sessions[u.name]+"/events", "").want(200).body
 		for _, secret := range []string{address.Hostname(), "hunter2", "OPENAI_API_KEY", "--base-url"} {
@@ -68,7 +80,7 @@ func TestTenantsSeeOnlyTheirOwnProvider(t *testing.T) {
 			}
 		}
 	}
-	testbed.Eventually(t, "the operator's log has the URL", func() bool { return strings.Contains(server.Log(), model.URL()+" answered 401") })
+	testbed.Eventually(t, "the operator's log has the URL", func() bool { return strings.Contains(server.Log(), base+" answered 401") })
 	if strings.Contains(server.Log(), "token=hunter2") {
 		t.Errorf("the log has the URL's query: %s", server.Log())
 	}
