@@ -181,11 +181,18 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 func (c *conn) request(ctx context.Context, send request) error {
 	sending, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
-
-	// No context ends a write to a server that has stopped reading.
 	returned := make(chan struct{})
 	defer close(returned)
+
+	// What ended the connection may be this request's answer, which the SDK
+	// would drop for a context that has ended.
+	defer context.AfterFunc(c.life, func() {
+		if !soon(returned) {
+			cancel()
+		}
+	})()
+
+	// No context ends a write to a server that has stopped reading.
 	defer context.AfterFunc(ctx, func() {
 		if !soon(returned) {
 			c.end()
