@@ -48,7 +48,8 @@ func TestAShortRunBreaksNoRule(t *testing.T) {
 }
 
 // Each coordinator in turn is cut off with appends on their way, which arrive
-// after the other has taken its sessions.
+// after the other has taken its sessions. A round can miss every append, so the
+// cuts go on until one has arrived.
 func TestTheCheckerNoticesWhenFencingIsOff(t *testing.T) {
 	t.Parallel()
 	testbed.Runner(t)
@@ -56,14 +57,18 @@ func TestTheCheckerNoticesWhenFencingIsOff(t *testing.T) {
 	for victim := range 2 {
 		cuts = append(cuts, fault{after: time.Second, harm: cut, role: coordinatorRole, victim: victim, lasts: 2 * shortLease})
 	}
+	noticed := func(found []violation) bool {
+		has := func(want rule) bool {
+			return slices.ContainsFunc(found, func(v violation) bool { return v.rule == want })
+		}
+		return has(oneWriter) && has(noGap)
+	}
 	violations := try(t, trial{
 		program: testbed.Build(t, "coordinator-unfenced", "cmd/coordinator", "-tags", "berth_unfenced"),
-		seed:    1, servers: 1, sessions: 6, schedule: schedule{cuts},
+		seed:    1, servers: 1, sessions: 6, schedule: schedule{cuts}, until: noticed,
 		grace: time.Second, // a session with two owners may never finish
 	})
-	for _, want := range []rule{oneWriter, noGap} {
-		if !slices.ContainsFunc(violations, func(v violation) bool { return v.rule == want }) {
-			t.Errorf("the checker found no breach of %q, only %v", want, violations)
-		}
+	if !noticed(violations) {
+		t.Errorf("want breaches of both %q and %q, but the checker found %v", oneWriter, noGap, violations)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/e2e/internal/cluster"
 )
 
@@ -16,6 +17,23 @@ type blow struct {
 	process      *cluster.Process
 	began, ended time.Time
 	crashed      []string // the processes of its role that had ended by themselves
+}
+
+// inflictRounds runs the schedule once, or as often as t.until asks.
+func (t *trial) inflictRounds(ctx context.Context, c *cluster.Cluster, tenant *client.Client, h *history) (blows []blow, _ error) {
+	for {
+		round, err := t.inflict(ctx, c)
+		if blows = append(blows, round...); err != nil || t.until == nil || time.Since(t.began) > patience {
+			return blows, err
+		}
+		var soFar history // the users are still writing to h
+		for _, a := range h.Accounts {
+			soFar.Accounts = append(soFar.Accounts, &account{Session: a.Session})
+		}
+		if err := soFar.readLogs(ctx, c, tenant); err != nil || t.until(check(&soFar)) {
+			return blows, err
+		}
+	}
 }
 
 // inflict runs the schedule, and returns with every process well.

@@ -37,6 +37,10 @@ type trial struct {
 	schedule           schedule
 	grace              time.Duration // for users to finish after the last fault
 
+	// until, unless nil, has the schedule repeated until it accepts what the logs
+	// so far break, or patience runs out.
+	until func([]violation) bool
+
 	out      io.Writer // for progress and the summary
 	evidence string    // the folder that gets the logs and the history
 
@@ -119,7 +123,7 @@ func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client
 	}
 
 	t.began = time.Now()
-	blows, err := t.inflict(ctx, c)
+	blows, err := t.inflictRounds(ctx, c, tenant, h)
 	if err != nil {
 		return nil, err
 	}
