@@ -48,14 +48,20 @@ func (server apiServer) testMaxTasks(t *testing.T) {
 	}
 
 	u.ok(u.PutFile(u.ctx, first, "go", strings.NewReader("")))
-	apiAwait[*coordinator.TaskFinished](u, first, 0)
-	testbed.Eventually(t, "the task's place is free", func() bool { // that follows its last event
-		answer := u.send("POST", "/v1/sessions/"+second+"/messages", `{"text": "Now me."}`)
-		if answer.status != http.StatusAccepted {
-			answer.want(429, "max_tasks")
+	seen := map[string]uint64{}
+	for round := range 20 { // a task's place is free by its last event, for a task or a script
+		for finished := false; !finished; { // polling gets that event sooner than a stream does
+			for _, event := range got(u.Events(u.ctx, first, seen[first], 0)).in(t).Events {
+				_, finished = event.(*coordinator.TaskFinished)
+				seen[first] = event.Head().Seq
+			}
 		}
-		return answer.status == http.StatusAccepted || t.Failed()
-	})
+		if round%2 == 1 {
+			u.run(second, "return 1")
+		}
+		u.ok(u.Message(u.ctx, second, "Now me."))
+		first, second = second, first
+	}
 }
 
 func (server apiServer) testMaxTokens(t *testing.T) {

@@ -52,7 +52,7 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 		case s.draining():
 			return errDraining
 		default:
-			if err := s.checkTasks(tenant, ref); err != nil {
+			if err := s.checkTasks(ctx, tenant, ref); err != nil {
 				return err
 			}
 		}

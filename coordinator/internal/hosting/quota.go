@@ -79,28 +79,46 @@ func (s *Service) checkSessions(tenant tenancy.Tenant) error {
 	return nil
 }
 
-func (s *Service) checkTasks(tenant tenancy.Tenant, ref Ref) error {
+func (s *Service) checkTasks(ctx context.Context, tenant tenancy.Tenant, ref Ref) error {
 	if tasks := s.holdings(tenant.ID).tasks; tenant.MaxTasks == 0 && tasks >= maxQueued {
 		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).After(quotaWait)
 	}
-	return cmp.Or(s.checkWork(tenant, ref), s.config.Tenants.CheckTokens(tenant))
+	return cmp.Or(s.checkWork(ctx, tenant, ref), s.config.Tenants.CheckTokens(tenant))
 }
 
-// checkWork counts the tenant's tasks, and its other sessions that run a script here.
-func (s *Service) checkWork(tenant tenancy.Tenant, ref Ref) error {
-	if tenant.MaxTasks == 0 {
+// checkWork refuses more work for ref once the tenant has its max_tasks.
+func (s *Service) checkWork(ctx context.Context, tenant tenancy.Tenant, ref Ref) error {
+	full := func() bool { return tenant.MaxTasks > 0 && s.countWork(tenant.ID, ref) >= tenant.MaxTasks }
+	if !full() {
 		return nil
 	}
-	n := s.holdings(tenant.ID).tasks
+	// The client may have seen a task end that the records here don't yet show.
+	if s.refreshBusy(ctx, tenant.ID); !full() {
+		return nil
+	}
+	return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+}
+
+// countWork counts the tenant's tasks, and its other sessions that run a script here.
+func (s *Service) countWork(tenant string, ref Ref) int {
+	n := s.holdings(tenant).tasks
 	for _, h := range s.owned() {
-		if h.ref.Tenant == tenant.ID && h.ref != ref && h.scripting() {
+		if h.ref.Tenant == tenant && h.ref != ref && h.scripting() {
 			n++
 		}
 	}
-	if n >= tenant.MaxTasks {
-		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+	return n
+}
+
+// refreshBusy reads the records of the tenant's tasks again, as far as time allows.
+func (s *Service) refreshBusy(ctx context.Context, tenant string) {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	for _, entry := range s.recordsOf(tenant) {
+		if entry.Value.busy() && ctx.Err() == nil {
+			_, _ = s.readSettled(ctx, refOf(entry.Key)) // a failure leaves the task counted
+		}
 	}
-	return nil
 }
 
 // checkGrowth refuses scripts and turns, which add to the log and may add files.

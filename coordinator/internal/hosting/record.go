@@ -11,11 +11,15 @@ import (
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/rpc"
 )
 
 // nobody is the owner of a session that was handed over with its container. It
 // is never alive, so the first coordinator to notice takes the session.
 const nobody = "-"
+
+// settleTimeout bounds how long a read waits for a session's owner.
+const settleTimeout = time.Second
 
 // A Ref names a session. Its Tenant is an id, and its Session may be any text.
 type Ref struct {
@@ -141,6 +145,19 @@ func (s *Service) read(ctx context.Context, ref Ref) (record, error) {
 		return record{}, ref.notFound()
 	}
 	return entry.Value, err
+}
+
+// readSettled is read, but waits out the moment by which the record follows a
+// task's last event.
+func (s *Service) readSettled(ctx context.Context, ref Ref) (record, error) {
+	r, err := s.read(ctx, ref)
+	if err != nil || !r.Running || !s.alive(r.Owner) {
+		return r, err
+	}
+	brief, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	_, _ = awaitRecord.do(brief, s, ref, rpc.None{}) // or else it is as new as can be
+	return s.read(ctx, ref)
 }
 
 // peek returns a session's record, which may be a moment old.

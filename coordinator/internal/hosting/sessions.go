@@ -12,11 +12,7 @@ import (
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
-	"github.com/berth/berth/internal/rpc"
 )
-
-// settleTimeout bounds how long a read waits for a session's owner.
-const settleTimeout = time.Second
 
 // Create makes a session, and clones its repository if it has one. A request, if
 // it is not "", is an id that stays the same over retries.
@@ -61,14 +57,7 @@ func (s *Service) insert(ctx context.Context, tenant tenancy.Tenant, ref Ref, r 
 
 // Get describes a session. It is never behind the session's events.
 func (s *Service) Get(ctx context.Context, ref Ref) (client.Session, error) {
-	r, err := s.read(ctx, ref)
-	if err == nil && r.Running && s.alive(r.Owner) {
-		// The record follows the task's last event by a moment.
-		brief, cancel := context.WithTimeout(ctx, settleTimeout)
-		defer cancel()
-		_, _ = awaitRecord.do(brief, s, ref, rpc.None{}) // or else it is as new as can be
-		r, err = s.read(ctx, ref)
-	}
+	r, err := s.readSettled(ctx, ref)
 	if err == nil && r.Cloning {
 		err = ref.notFound()
 	}

@@ -122,7 +122,7 @@ func (h *session) runTask(ctx context.Context) error {
 func (h *session) settle() error {
 	state := h.log.state()
 	h.mu.Lock()
-	h.work.isTask = false // a cancel from here on is for the next
+	h.work.cancel, h.work.isTask = nil, false // a cancel from here on is for the next
 	h.mu.Unlock()
 	return h.update(func(r *record) {
 		r.Mail.settle(state.said)
