@@ -146,6 +146,16 @@ func TestTarball(t *testing.T) {
 			t.Errorf("%s has mode %v, want %v", path, got[path], mode)
 		}
 	}
+	for path := range got {
+		if filepath.Ext(path) != ".md" {
+			continue
+		}
+		page, err := os.ReadFile(filepath.Join(top, path))
+		cliMust(t, err)
+		if bytes.Contains(page, []byte("](../")) {
+			t.Errorf("%s links to a source file, which the tarball lacks", path)
+		}
+	}
 	notices, err := os.ReadFile(filepath.Join(top, "THIRD_PARTY_NOTICES"))
 	cliMust(t, err)
 	for _, program := range []string{"bin/coordinator", "bin/runner"} {

@@ -18,6 +18,8 @@ trap 'rm -rf "$stage"' EXIT
 top=$stage/$name
 DESTDIR='' PREFIX=$top sh internal/dist/install.sh install "$bin" >/dev/null
 cp -R LICENSE README.md docs "$top"
+# The tarball has no sources, so a link to one becomes its text.
+sed -i -E 's|\[([^]]*)\]\(\.\./[^)]*\)|\1|g' "$top"/docs/*.md
 $go run ./internal/dist/notices -tags "${TAGS:-}" ./cmd/coordinator ./cmd/runner >"$top/THIRD_PARTY_NOTICES"
 
 mkdir -p "$out"
