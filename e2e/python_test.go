@@ -69,7 +69,9 @@ func TestPythonCells(t *testing.T) {
 		{"a timeout", pythonTimed(pythonAmple, "x += 1; print('so far'); time.sleep(1000)"), scriptFails("after 1.5s", "variables kept", "timeoutMs", "so far\n")},
 		{"a timeout in a subprocess", pythonTimed(pythonBrief, "os.system('sleep 1000')"), scriptFails("variables kept")},
 		{"a timeout among displays", pythonTimed(pythonBrief, "while True: display(1)"), scriptFails("variables kept")},
+		{"a timeout in an await", pythonTimed(pythonBrief, "await asyncio.sleep(1000)"), scriptFails("variables kept")},
 		{"a timeout at once", `await python("time.sleep(1000)", {timeoutMs: 0.2})`, scriptFails("variables kept")},
+		{"a dropped interrupt", pythonTimed(pythonBrief, "try: time.sleep(1000)\nexcept KeyboardInterrupt: time.sleep(1000)"), scriptFails("variables kept")},
 		{"state outlasts errors", pythonCell("x"), scriptIs("21\n")},
 
 		{"work left running", pythonCell(`import subprocess, threading, concurrent.futures as f

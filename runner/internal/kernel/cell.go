@@ -20,6 +20,10 @@ const (
 	// grace is how long a cell has to heed an interrupt.
 	grace = 2 * time.Second
 
+	// An interrupt is repeated, since Python and IPython drop one that lands in
+	// their own hooks. This leaves a cell time to clean up after the first.
+	interruptAgain = grace / 2
+
 	aftermath = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
 )
 
@@ -112,12 +116,12 @@ func (e *execution) run(ctx context.Context, code string) error {
 	}
 
 	stop := ctx.Done()
-	var overdue <-chan time.Time
+	var again, overdue <-chan time.Time
 	// An interrupt that lands in the kernel's own code leaves it without a reply.
 	for !e.idle || e.reply == nil && !e.interrupted {
 		if stop == nil && e.begun && !e.interrupted { // any sooner, it would be ignored
 			e.process.Interrupt()
-			e.interrupted = true
+			e.interrupted, again = true, time.After(interruptAgain)
 			continue
 		}
 		select {
@@ -127,6 +131,8 @@ func (e *execution) run(ctx context.Context, code string) error {
 			}
 		case <-stop:
 			stop, overdue = nil, time.After(grace)
+		case <-again:
+			e.process.Interrupt()
 		case <-overdue:
 			return ErrKilled
 		case <-e.process.Done():

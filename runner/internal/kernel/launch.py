@@ -19,6 +19,7 @@ import array
 import contextvars
 import importlib.util
 import io
+import signal
 import site
 import socket
 import threading
@@ -206,6 +207,17 @@ def listen_on_no_port(kernelapp):
     kernelapp.IOPubThread = IOPubThread
 
 
+def wake_on_signals():
+    """Lets an interrupt reach a cell that awaits.
+
+    The kernel's handler only queues the cancel, for a loop that is asleep. Once
+    the loop handles any signal itself, every signal wakes it.
+    """
+    from tornado.ioloop import IOLoop
+
+    IOLoop.current().asyncio_loop.add_signal_handler(signal.SIGWINCH, lambda: None)
+
+
 def main(connection_file, virtualenv):
     expect_user_packages()
     if virtualenv:
@@ -238,6 +250,7 @@ def main(connection_file, virtualenv):
     sys.stdout = sys.__stdout__ = Stream(1, cells)
     sys.stderr = sys.__stderr__ = Stream(2, cells)
     pass_origin_to_threads()
+    wake_on_signals()
     sys.argv[:] = [""]
     kernelapp.IPKernelApp.init_path(app)
     sys.path += WORKSPACE_PATHS
