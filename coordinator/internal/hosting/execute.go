@@ -114,8 +114,9 @@ func (h *session) checkScript(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.recountWork(ctx, tenant, h.ref)
 	r, _ := h.record()
-	return cmp.Or(s.checkGrowth(tenant, &r), s.checkWork(ctx, tenant, h.ref), s.checkShare(tenant.ID))
+	return cmp.Or(s.checkGrowth(tenant, &r), s.checkWork(tenant, h.ref), s.checkShare(tenant.ID))
 }
 
 // admit takes the turn for something other than a task, unless there is one.

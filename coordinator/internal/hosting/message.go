@@ -43,6 +43,9 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 		}
 	}
 
+	if !r.busy() {
+		s.recountWork(ctx, tenant, ref)
+	}
 	defer s.lockQuotas(tenant)()
 	r, err = s.update(ctx, ref, func(r *record) error {
 		switch {
@@ -52,7 +55,7 @@ func (s *Service) Message(ctx context.Context, ref Ref, text, request string) er
 		case s.draining():
 			return errDraining
 		default:
-			if err := s.checkTasks(ctx, tenant, ref); err != nil {
+			if err := s.checkTasks(tenant, ref); err != nil {
 				return err
 			}
 		}

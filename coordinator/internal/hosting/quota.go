@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
@@ -18,6 +20,8 @@ const (
 
 	// quotaWait is a guess, since it is up to the tenant when a quota frees up.
 	quotaWait = 10 * time.Second
+
+	recountsAtOnce = 32
 )
 
 // holdings is what a tenant has at one moment.
@@ -79,46 +83,48 @@ func (s *Service) checkSessions(tenant tenancy.Tenant) error {
 	return nil
 }
 
-func (s *Service) checkTasks(ctx context.Context, tenant tenancy.Tenant, ref Ref) error {
+func (s *Service) checkTasks(tenant tenancy.Tenant, ref Ref) error {
 	if tasks := s.holdings(tenant.ID).tasks; tenant.MaxTasks == 0 && tasks >= maxQueued {
 		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).After(quotaWait)
 	}
-	return cmp.Or(s.checkWork(ctx, tenant, ref), s.config.Tenants.CheckTokens(tenant))
+	return cmp.Or(s.checkWork(tenant, ref), s.config.Tenants.CheckTokens(tenant))
 }
 
-// checkWork refuses more work for ref once the tenant has its max_tasks.
-func (s *Service) checkWork(ctx context.Context, tenant tenancy.Tenant, ref Ref) error {
-	full := func() bool { return tenant.MaxTasks > 0 && s.countWork(tenant.ID, ref) >= tenant.MaxTasks }
-	if !full() {
+// checkWork counts the tenant's tasks, and its other sessions that run a script here.
+func (s *Service) checkWork(tenant tenancy.Tenant, ref Ref) error {
+	if tenant.MaxTasks == 0 {
 		return nil
 	}
-	// The client may have seen a task end that the records here don't yet show.
-	if s.refreshBusy(ctx, tenant.ID); !full() {
-		return nil
-	}
-	return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
-}
-
-// countWork counts the tenant's tasks, and its other sessions that run a script here.
-func (s *Service) countWork(tenant string, ref Ref) int {
-	n := s.holdings(tenant).tasks
+	n := s.holdings(tenant.ID).tasks
 	for _, h := range s.owned() {
-		if h.ref.Tenant == tenant && h.ref != ref && h.scripting() {
+		if h.ref.Tenant == tenant.ID && h.ref != ref && h.scripting() {
 			n++
 		}
 	}
-	return n
+	if n >= tenant.MaxTasks {
+		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+	}
+	return nil
 }
 
-// refreshBusy reads the records of the tenant's tasks again, as far as time allows.
-func (s *Service) refreshBusy(ctx context.Context, tenant string) {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
-	defer cancel()
-	for _, entry := range s.recordsOf(tenant) {
-		if entry.Value.busy() && ctx.Err() == nil {
-			_, _ = s.readSettled(ctx, refOf(entry.Key)) // a failure leaves the task counted
+// recountWork reads the records of the tenant's tasks again if checkWork would
+// refuse, since the client may have seen an end that they don't yet show. It can
+// take seconds, so the caller must not hold the lock on the quotas.
+func (s *Service) recountWork(ctx context.Context, tenant tenancy.Tenant, ref Ref) {
+	if s.checkWork(tenant, ref) == nil {
+		return
+	}
+	var reads errgroup.Group
+	reads.SetLimit(recountsAtOnce)
+	for _, entry := range s.recordsOf(tenant.ID) {
+		if entry.Value.busy() {
+			reads.Go(func() error {
+				_, err := s.readSettled(ctx, refOf(entry.Key))
+				return err
+			})
 		}
 	}
+	_ = reads.Wait() // a failure leaves its task counted
 }
 
 // checkGrowth refuses scripts and turns, which add to the log and may add files.
