@@ -112,7 +112,6 @@ func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
 	}
 	x.Header().Set("Content-Type", eventsType)
 	x.Header().Set("X-Accel-Buffering", "no") // for nginx
-	x.Flush()
 	beating.Go(func() {
 		ticker := time.NewTicker(keepAlive)
 		defer ticker.Stop()
@@ -125,7 +124,9 @@ func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
 			}
 		}
 	})
-	for event, err := range a.cfg.Service.Follow(ctx, x.subject, after) {
+	// A client that has the headers may start work, and expects its deltas.
+	sendHeaders := func() { send(nil) }
+	for event, err := range a.cfg.Service.Follow(ctx, x.subject, after, sendHeaders) {
 		if ctx.Err() != nil {
 			return
 		}

@@ -75,11 +75,12 @@ func (s *Service) Events(ctx context.Context, ref Ref, after uint64, limit int) 
 
 // Follow yields the stored events after the given one, and then those and the
 // deltas as they come, until ctx ends or the session is deleted. Stored events
-// are always read from the log, so a slow reader loses only deltas.
-func (s *Service) Follow(ctx context.Context, ref Ref, after uint64) iter.Seq2[Event, error] {
+// are always read from the log, so a slow reader loses only deltas. It calls
+// listening first, at the point from which deltas are kept for it.
+func (s *Service) Follow(ctx context.Context, ref Ref, after uint64, listening func()) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		f := follower{service: s, ref: ref, reader: s.events.Read(ref.Session, after), yield: yield}
-		if err := f.run(ctx); !errors.Is(err, errLeft) && ctx.Err() == nil {
+		if err := f.run(ctx, listening); !errors.Is(err, errLeft) && ctx.Err() == nil {
 			yield(Event{}, err)
 		}
 	}
@@ -94,7 +95,7 @@ type follower struct {
 	yield   func(Event, error) bool
 }
 
-func (f *follower) run(ctx context.Context) error {
+func (f *follower) run(ctx context.Context, listening func()) error {
 	if _, err := f.service.visible(ctx, f.ref); err != nil {
 		return err
 	}
@@ -104,6 +105,7 @@ func (f *follower) run(ctx context.Context) error {
 	}
 	defer func() { _ = live.Unsubscribe() }()          // fails only if the connection has closed
 	_ = live.SetPendingLimits(liveMessages, liveBytes) // fails only for a zero
+	listening()
 
 	for {
 		if err := f.catchUp(ctx, math.MaxUint64); err != nil {
