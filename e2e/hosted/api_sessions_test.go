@@ -141,10 +141,15 @@ func (server apiServer) testEvents(t *testing.T) {
 		return frame
 	}
 	frames := []string{next(), next()}
-	u.run(session, `console.log("line\n\ndata: forged"); await sleep(200)`)
-	for range 3 {
-		frames = append(frames, next())
-	}
+	ran := make(chan error, 1)
+	go func() { // it waits, since a delta that the result overtakes is dropped
+		_, err := u.Execute(u.ctx, session, client.Script{Script: `console.log("line\n\ndata: forged");` + strings.TrimPrefix(apiHold, "js:")})
+		ran <- err
+	}()
+	frames = append(frames, next(), next())
+	u.ok(u.PutFile(u.ctx, session, "go", strings.NewReader("")))
+	frames = append(frames, next())
+	u.ok(<-ran)
 	if want := []string{"id: 5 script.start", "id: 6 script.result", "id: 7 script.start", "output.delta", "id: 8 script.result"}; !slices.Equal(frames, want) {
 		t.Errorf("got the frames %q, want %q", frames, want)
 	}

@@ -48,8 +48,8 @@ func TestDeletingStopsAndPurges(t *testing.T) {
 		t.Error("deleting a session did not remove its files and log, and only those")
 	}
 	must(t, server.Client(t, server.AdminKey).DeleteTenant(t.Context(), "acme"))
-	if second.workspace() != "" || storedEvents(t, server, second.id) > 0 {
-		t.Error("deleting the tenant left a session's files or log")
-	}
+	testbed.Eventually(t, "the tenant's files and logs are gone", func() bool { // the reconciler may get there first
+		return second.workspace() == "" && storedEvents(t, server, second.id) == 0
+	})
 	testbed.Eventually(t, "only the pool is left", func() bool { return len(server.Containers(t)) <= 1 })
 }

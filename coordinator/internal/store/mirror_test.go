@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/proptest"
@@ -99,7 +101,7 @@ func TestDeletedAndExpiredKeysLeaveNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			timing := quick
-			timing.heartbeat = 400 * time.Millisecond // so that the marker does it, and not a new consumer
+			timing.heartbeat = 2 * time.Second // so that the marker does it, and not a new consumer
 			table := items(t, openStore(t, embed(t), timing), TableOptions{TTL: ttl, Mirror: true})
 			if create(t, table, "a"); ttl == 0 {
 				must(t, table.Delete(t.Context(), "a"))
@@ -163,7 +165,9 @@ func TestMirrorSurvives(t *testing.T) {
 					serve(t, opts)
 				case "a deleted consumer":
 					for name := range writer.bucket.stream.ConsumerNames(ctx).Name() {
-						must(t, writer.bucket.stream.DeleteConsumer(ctx, name))
+						if err := writer.bucket.stream.DeleteConsumer(ctx, name); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+							must(t, err)
+						}
 					}
 				}
 				create(t, writer, "added")

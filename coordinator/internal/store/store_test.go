@@ -148,9 +148,14 @@ func TestCluster(t *testing.T) {
 		entry, _ := tables[0].Cached("count")
 		return entry.Value.N >= rounds/2
 	})
-	info, err := tables[0].bucket.stream.Info(ctx)
-	must(t, err)
-	halt(servers[info.Cluster.Leader])
+	var leader *server.Server
+	eventually(t, "the bucket has a leader", func() bool {
+		if info, err := tables[0].bucket.stream.Info(ctx); err == nil {
+			leader = servers[info.Cluster.Leader]
+		}
+		return leader != nil
+	})
+	halt(leader)
 	must(t, group.Wait())
 
 	want, err := tables[0].Get(ctx, "count")
