@@ -50,6 +50,20 @@ func (h *session) update(change func(*record)) error {
 	return err
 }
 
+// updateCopy is update for news of one copy. It gives errLost if that has been abandoned.
+func (h *session) updateCopy(copyID string, change func(*record)) error {
+	var current bool
+	err := h.update(func(r *record) {
+		if current = r.Copy == copyID; current {
+			change(r)
+		}
+	})
+	if err == nil && !current {
+		return errLost
+	}
+	return err
+}
+
 // recordChanged tells the owner, if that is here, of what others have written.
 func (s *Service) recordChanged(key string) {
 	s.mu.Lock()

@@ -49,6 +49,8 @@ func (h *session) abandon(copyID string) error {
 	if copyID == "" {
 		return nil
 	}
+	h.abandoning.Lock()
+	defer h.abandoning.Unlock()
 	var lost *loss
 	state := h.log.state()
 	err := h.update(func(r *record) {
@@ -65,15 +67,20 @@ func (h *session) abandon(copyID string) error {
 		}
 		r.leaveNode()
 	})
-	if err == nil && lost != nil {
+	if err != nil {
+		h.lose() // the write may yet land, and the next owner's claim settles that
+	} else if lost != nil {
 		h.service.metrics.losses.Inc()
 		h.service.config.Log.Warn("a session's node is lost", "session", h.ref.Session, "node", lost.Node)
 	}
 	return err
 }
 
-// untoldLoss returns the loss that the log does not have yet, or nil.
+// untoldLoss returns the loss that the log does not have yet, or nil. It waits
+// for one that is being stored.
 func (h *session) untoldLoss() *loss {
+	h.abandoning.Lock()
+	defer h.abandoning.Unlock()
 	r, _ := h.record()
 	if r.Loss == nil || h.log.state().lastLoss > r.Loss.Seq {
 		return nil

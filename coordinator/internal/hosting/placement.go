@@ -50,6 +50,7 @@ func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string
 				return nil, err
 			}
 			clear(full)
+		case errors.Is(err, errLost): // while it was attached, so the next round places it again
 		case errors.Is(err, fault.NotFound) && r.Made: // the node came back without the files
 			if err := p.owner.abandon(r.Copy); err != nil {
 				return nil, err
@@ -115,14 +116,10 @@ func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID)
 	}
 	attached, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), request)
 	if err == nil {
-		h.sandbox.terms.Store(&terms{sandbox, spec})
+		h.sandbox.terms.Store(&terms{sandbox, r.Copy, spec})
 	}
 	if err == nil && (!r.Made || r.Saved) {
-		err = h.update(func(stored *record) {
-			if stored.Copy == r.Copy {
-				stored.Made, stored.Saved, stored.Hibernated = true, false, false
-			}
-		})
+		err = h.updateCopy(r.Copy, func(stored *record) { stored.Made, stored.Saved, stored.Hibernated = true, false, false })
 	}
 	return attached, err
 }
@@ -169,7 +166,7 @@ func (p placement) rejoin(ctx context.Context, old *terms) error {
 		SandboxRequest: control.SandboxRequest{Claim: r.claim(h.ref), Sandbox: old.sandbox}, Spec: spec, Rejoin: true,
 	})
 	if err == nil || errors.Is(err, fault.Conflict) { // or the container has ended
-		h.sandbox.terms.CompareAndSwap(old, &terms{old.sandbox, spec})
+		h.sandbox.terms.CompareAndSwap(old, &terms{old.sandbox, old.copyID, spec})
 	}
 	return err
 }

@@ -136,7 +136,7 @@ func (h *session) snapshotOnce(ctx context.Context, copyID string) error {
 		return placement{h}.check(err)
 	}
 	next.Size = stored.Bytes
-	if err := h.update(func(r *record) { r.Snapshot, r.Unsaved = next, unsaved{After: next.Seq} }); err != nil {
+	if err := h.updateCopy(copyID, func(r *record) { r.Snapshot, r.Unsaved = next, unsaved{After: next.Seq} }); err != nil {
 		return err
 	}
 	s.metrics.snapshots.Observe(time.Since(began).Seconds())
@@ -149,10 +149,10 @@ func (h *session) snapshotOnce(ctx context.Context, copyID string) error {
 // snapshotName gives names that rise, across owners too.
 func snapshotName(epoch uint64, n int) string { return fmt.Sprintf("%012d-%09d", epoch, n) }
 
-// noteUpload stores that a path was put, since the log doesn't.
+// noteUpload stores that a path was just put in the sandbox, since the log doesn't.
 func (h *session) noteUpload(path string) error {
 	path = plain.Line(plain.Head(path, maxUploadPath))
-	return h.update(func(r *record) {
+	return h.updateCopy(h.sandbox.terms.Load().copyID, func(r *record) {
 		switch u := &r.Unsaved; {
 		case slices.Contains(u.Uploads, path):
 		case len(u.Uploads) < maxUploads:

@@ -35,6 +35,10 @@ type session struct {
 	// settling is held from a task's last event until the record says so too.
 	settling sync.Mutex
 
+	// abandoning is held until the record says that a copy is given up. Its node
+	// may be back before then, and must get no script that the loss doesn't list.
+	abandoning sync.Mutex
+
 	// still is held for reading by each step of a transfer, and for writing while
 	// the files are saved or leave their node.
 	still sync.RWMutex
@@ -66,7 +70,10 @@ func newSession(s *Service, ref Ref) *session {
 	// Not a child of the service's, since letGo must come first.
 	h.life, h.end = context.WithCancel(context.Background())
 	h.sandbox = &sandbox{owner: h}
-	h.lose = sync.OnceFunc(func() { go h.letGo() })
+	h.lose = sync.OnceFunc(func() {
+		h.parting.Store(true)
+		go h.letGo()
+	})
 	return h
 }
 

@@ -14,6 +14,7 @@ import (
 // terms are what a node was told of a sandbox.
 type terms struct {
 	sandbox bus.SandboxID
+	copyID  string
 	spec    control.Spec
 }
 
