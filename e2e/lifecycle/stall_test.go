@@ -2,6 +2,8 @@ package lifecycle
 
 import (
 	"bytes"
+	"net/http"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/e2e/internal/cluster"
 )
 
 // stallRecords leaves writes to the sessions' records unanswered, as an election
@@ -41,20 +44,40 @@ func stallRecords(t *testing.T, url string) (held *nats.Subscription, resume fun
 
 func TestNodeThatReturnsWhileItIsGivenUpLosesNothingUntold(t *testing.T) {
 	t.Parallel()
+	t.Run("with its container", func(t *testing.T) {
+		t.Parallel()
+		returnWhileGivenUp(t, func(_ *cluster.Cluster, s *session) { s.openGate() })
+	})
+	t.Run("without its container", func(t *testing.T) {
+		t.Parallel()
+		returnWhileGivenUp(t, func(all *cluster.Cluster, _ *session) {
+			containers, err := all.Containers(t.Context())
+			must(t, err)
+			must(t, exec.CommandContext(t.Context(), "docker", "kill", containers[0].ID).Run())
+		})
+	})
+}
+
+// returnWhileGivenUp sends work to a node that is back while its loss is being
+// stored. Its waits are short of the store's patience, and one that ends too soon
+// only lets the test miss a fault.
+func returnWhileGivenUp(t *testing.T, endScript func(*cluster.Cluster, *session)) {
+	t.Helper()
 	all, c, _ := startCluster(t, 1, 4, soonLost)
 	s, node := newSession(t, all.Dir, c), all.Nodes[0]
 	var requests sync.WaitGroup
-	defer requests.Wait()
-	execute := func(script string) (job string) {
-		result, err := c.Execute(t.Context(), s.id, client.Script{Script: s.own(script)})
-		if err != nil {
-			t.Error(err)
-		} else if result.Status == coordinator.StatusOK {
-			job = result.Job
-		}
-		return job
+	t.Cleanup(requests.Wait)
+	execute := func(script string) <-chan *coordinator.ScriptResult {
+		done := make(chan *coordinator.ScriptResult, 1)
+		requests.Go(func() {
+			result, err := c.Execute(t.Context(), s.id, client.Script{Script: s.own(script)})
+			if done <- result; err != nil {
+				t.Error(err)
+			}
+		})
+		return done
 	}
-	requests.Go(func() { execute(gated) })
+	first := execute(gated)
 	s.awaitGate()
 
 	held, resume := stallRecords(t, all.Servers[0].URL)
@@ -64,20 +87,23 @@ func TestNodeThatReturnsWhileItIsGivenUpLosesNothingUntold(t *testing.T) {
 		must(t, err)
 		seen = bytes.Contains(write.Data, []byte(`"loss"`))
 	}
-	s.openGate()
+	endScript(all, s)
 	node.Heal()
-	requests.Wait()
+	select {
+	case <-first:
+	case <-time.After(8 * time.Second):
+	}
 
-	var job string
+	second := execute(`await writeFile({path: "written", content: ""})`)
 	var refusal error
-	requests.Go(func() { job = execute(`await writeFile({path: "written", content: ""})`) })
 	requests.Go(func() { refusal = c.PutFile(t.Context(), s.id, "put", strings.NewReader("")) })
-	time.Sleep(time.Second) // a shorter wait would only let the test miss a fault
+	time.Sleep(2 * time.Second)
 	resume()
-	requests.Wait()
+	if requests.Wait(); t.Failed() {
+		return
+	}
 
-	// The record has settled once a write has gone through.
-	_, err := c.Hibernate(t.Context(), s.id)
+	_, err := c.Hibernate(t.Context(), s.id) // so that the files come from the copy that counts
 	must(t, err)
 	files := strings.Fields(s.exec(`return bash("ls")`))
 	page, err := c.Events(t.Context(), s.id, 0, 0)
@@ -86,10 +112,20 @@ func TestNodeThatReturnsWhileItIsGivenUpLosesNothingUntold(t *testing.T) {
 	for _, loss := range only[*coordinator.WorkspaceLost](page.Events) {
 		told = slices.Concat(told, loss.Jobs, loss.Uploads)
 	}
-	if job != "" && slices.Contains(files, "written") == slices.Contains(told, job) {
-		t.Errorf("job %s must be either kept or lost: the files are %q, and the losses %q", job, files, told)
+	wantKeptOrTold := func(file, name string) {
+		if slices.Contains(files, file) == slices.Contains(told, name) {
+			t.Errorf("either %s must be among the files %q, or %s among the losses %q", file, files, name, told)
+		}
 	}
-	if refusal == nil && slices.Contains(files, "put") == slices.Contains(told, "put") {
-		t.Errorf("the upload must be either kept or lost: the files are %q, and the losses %q", files, told)
+	wantKeptOrTold(s.own("runs-ID"), only[*coordinator.ScriptStart](page.Events)[0].Job)
+	if result := <-second; result.Status == coordinator.StatusOK {
+		wantKeptOrTold("written", result.Job)
+	} else if result.Status != coordinator.StatusInterrupted {
+		t.Errorf("the script ended %s: %s", result.Status, result.Output)
+	}
+	if status := client.Status(refusal); refusal == nil {
+		wantKeptOrTold("put", "put")
+	} else if status != http.StatusConflict && status != http.StatusServiceUnavailable {
+		t.Errorf("the upload failed with %v", refusal)
 	}
 }

@@ -28,6 +28,10 @@ import (
 // ErrClosed is returned by an [Executor] that has been closed or detached.
 var ErrClosed = errors.New("the session is closed")
 
+// ErrSpent is for a [Node] that needs a new id, since the one it was given may
+// lead to a container that it has given up.
+var ErrSpent = errors.New("the sandbox's id may lead to another container")
+
 // A Node starts and stops the containers of one session. Its methods return
 // soon after their context ends.
 type Node interface {
@@ -148,6 +152,14 @@ func (e *Executor) Adopt(ctx context.Context, job coordinator.Job) (coordinator.
 		return coordinator.Result{}, err
 	}
 	return s.execute(ctx, job, true)
+}
+
+// Forsake treats the sandbox as ended if it has this id, as if a poll had said so.
+// It never waits.
+func (e *Executor) Forsake(id bus.SandboxID, why string) {
+	if s := e.current.Load(); s != nil && s.id == id {
+		s.end(errors.New(why))
+	}
 }
 
 // Close stops the sandbox, which interrupts running jobs. It may be called

@@ -77,6 +77,35 @@ func TestAFailedStartStopsOnlyAUselessRunner(t *testing.T) {
 	}
 }
 
+func TestASpentIDIsReplaced(t *testing.T) {
+	t.Parallel()
+	executor, node := withRogue(t, bus.Limits{}, obliging)
+	var ids []bus.SandboxID
+	node.start = func(context.Context) error {
+		if ids = append(ids, *node.id.Load()); len(ids) == 1 {
+			return dispatch.ErrSpent
+		}
+		return nil
+	}
+	execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusOK)
+	if len(ids) != 2 || ids[0] == ids[1] || node.stops.Load() != 0 {
+		t.Errorf("the ids were %q, with %d stops", ids, node.stops.Load())
+	}
+}
+
+func TestForsakeEndsOnlyTheSandboxThatItNames(t *testing.T) {
+	t.Parallel()
+	executor, node := withRogue(t, bus.Limits{}, obliging)
+	must(t, executor.Start(t.Context()))
+	first := *node.id.Load()
+	for range 2 {
+		executor.Forsake(first, "it was lost")
+		if execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusOK); node.starts.Load() != 2 {
+			t.Errorf("%d starts, want 2", node.starts.Load())
+		}
+	}
+}
+
 func TestDetachEndsAStartAndStopsNothing(t *testing.T) {
 	t.Parallel()
 	executor, node := withRogue(t, bus.Limits{}, silent)

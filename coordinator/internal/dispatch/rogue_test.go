@@ -42,6 +42,7 @@ type rogue struct {
 
 func (r *rogue) Start(ctx context.Context, id bus.SandboxID) (map[string]string, error) {
 	r.starts.Add(1)
+	r.id.Store(&id)
 	if err := r.start(ctx); err != nil {
 		return nil, err
 	}
@@ -54,7 +55,6 @@ func (r *rogue) Start(ctx context.Context, id bus.SandboxID) (map[string]string,
 		}
 	})
 	r.link.Store(link)
-	r.id.Store(&id)
 	return map[string]string{"FROM": "node"}, err
 }
 

@@ -42,6 +42,14 @@ func (e *Executor) takeTurn(ctx context.Context) (*sandbox, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.open, cancel)()
+	for {
+		if s, err := e.startSandbox(ctx); !errors.Is(err, ErrSpent) {
+			return s, err
+		}
+	}
+}
+
+func (e *Executor) startSandbox(ctx context.Context) (*sandbox, error) {
 	s, err := newSandbox(e)
 	if err != nil {
 		return nil, err

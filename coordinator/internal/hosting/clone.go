@@ -62,6 +62,7 @@ func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err
 	if err := h.sandbox.start(ctx); err != nil {
 		return none, err
 	}
+	copyID := h.sandbox.copyID()
 
 	job := coordinator.Job{Script: cloneScript, Text: map[string]string{"url": git.URL, "ref": git.Ref}}
 	problem, err := probe.Run[string](ctx, h.sandbox, job, 64*size.KiB)
@@ -83,7 +84,9 @@ func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err
 			return none, fault.Kind(answer.Failure).Errorf("%s", answer.Error)
 		}
 	}
-	if err := h.noteUpload("."); err != nil {
+	if err := h.noteUpload(copyID, "."); errors.Is(err, errLost) {
+		return none, fault.Unavailable.Errorf("the session's node was lost during the clone")
+	} else if err != nil {
 		return none, err
 	}
 	h.saveBeforeTask(ctx)

@@ -51,6 +51,9 @@ func (h *session) abandon(copyID string) error {
 	}
 	h.abandoning.Lock()
 	defer h.abandoning.Unlock()
+	if h.parting.Load() {
+		return errMoved
+	}
 	var lost *loss
 	state := h.log.state()
 	err := h.update(func(r *record) {
@@ -69,11 +72,14 @@ func (h *session) abandon(copyID string) error {
 	})
 	if err != nil {
 		h.lose() // the write may yet land, and the next owner's claim settles that
-	} else if lost != nil {
+		return err
+	}
+	h.sandbox.forsake(copyID)
+	if lost != nil {
 		h.service.metrics.losses.Inc()
 		h.service.config.Log.Warn("a session's node is lost", "session", h.ref.Session, "node", lost.Node)
 	}
-	return err
+	return nil
 }
 
 // untoldLoss returns the loss that the log does not have yet, or nil. It waits

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -33,11 +34,17 @@ type placement struct{ owner *session }
 func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string]string, error) {
 	s := p.owner.service
 	deadline := time.Now().Add(s.config.NodeTimeout + nodePatience)
+	var offered string // a copy whose container may have taken the id
 	for full, evictions := map[string]bool{}, 0; ; {
 		r, err := p.place(full)
 		var attached control.Attached
 		if err == nil {
-			attached, err = p.attach(ctx, &r, sandbox)
+			if offered != "" && offered != r.Copy {
+				return nil, dispatch.ErrSpent
+			}
+			if attached, err = p.attach(ctx, &r, sandbox); errors.Is(err, fault.Unavailable) {
+				offered = r.Copy
+			}
 		}
 		switch {
 		case errors.Is(err, fault.Exhausted):
@@ -50,7 +57,8 @@ func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string
 				return nil, err
 			}
 			clear(full)
-		case errors.Is(err, errLost): // while it was attached, so the next round places it again
+		case errors.Is(err, errLost):
+			return nil, dispatch.ErrSpent
 		case errors.Is(err, fault.NotFound) && r.Made: // the node came back without the files
 			if err := p.owner.abandon(r.Copy); err != nil {
 				return nil, err
@@ -116,12 +124,21 @@ func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID)
 	}
 	attached, err := control.Attach.Call(ctx, h.service.config.Conn, control.NodeAddress(r.Node), request)
 	if err == nil {
-		h.sandbox.terms.Store(&terms{sandbox, r.Copy, spec})
-	}
-	if err == nil && (!r.Made || r.Saved) {
-		err = h.updateCopy(r.Copy, func(stored *record) { stored.Made, stored.Saved, stored.Hibernated = true, false, false })
+		err = h.noteAttachment(&terms{sandbox, r.Copy, spec})
 	}
 	return attached, err
+}
+
+// noteAttachment gives errLost if the copy has been abandoned. If that happens
+// later, it ends the attachment.
+func (h *session) noteAttachment(t *terms) error {
+	h.abandoning.Lock()
+	defer h.abandoning.Unlock()
+	h.sandbox.terms.Store(t)
+	if r, _ := h.record(); r.Copy == t.copyID && !r.safe() {
+		return nil
+	}
+	return h.updateCopy(t.copyID, func(r *record) { r.Made, r.Saved, r.Hibernated = true, false, false })
 }
 
 // Stop removes the session's container.
@@ -141,7 +158,7 @@ func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Pol
 		return control.Polled{}, errMoved
 	}
 	if r.Node == "" || p.owner.service.nodeLost(r.Node) {
-		return control.Polled{Gone: "its node was lost"}, p.owner.abandon(r.Copy)
+		return control.Polled{Gone: nodeWasLost}, p.owner.abandon(r.Copy)
 	}
 	request := control.SandboxRequest{Claim: r.claim(p.owner.ref), Sandbox: sandbox}
 	polled, err := control.Poll.Call(ctx, p.owner.service.config.Conn, control.NodeAddress(r.Node), request)
@@ -155,7 +172,7 @@ func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Pol
 func (p placement) rejoin(ctx context.Context, old *terms) error {
 	h := p.owner
 	r, ok := h.record()
-	if !ok || old == nil || r.Node == "" {
+	if !ok || old == nil || old.copyID != r.Copy {
 		return nil
 	}
 	spec, _, err := h.spec()

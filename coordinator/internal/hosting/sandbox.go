@@ -17,7 +17,10 @@ import (
 	"github.com/berth/berth/internal/fault"
 )
 
-const notRunLost = "[Not run: the sandbox's machine was lost, and the files are not as this script expects.]\n"
+const (
+	nodeWasLost = "its node was lost"
+	notRunLost  = "[Not run: the sandbox's machine was lost, and the files are not as this script expects.]\n"
+)
 
 // A sandbox is an owner's [coordinator.Executor]. It gets a container when it
 // first needs one.
@@ -27,8 +30,8 @@ type sandbox struct {
 	terms   atomic.Pointer[terms] // of the last attachment
 
 	mu       sync.Mutex
-	executor *dispatch.Executor
-	spec     control.Spec // when the executor was made
+	executor atomic.Pointer[dispatch.Executor] // read without mu, whose holder may wait for a poll
+	spec     control.Spec                      // when the executor was made
 	detached bool
 }
 
@@ -105,10 +108,10 @@ func (b *sandbox) start(ctx context.Context) error {
 		return errNoNode
 	}
 	b.mu.Lock()
-	old, oldSpec := b.executor, b.spec
+	old, oldSpec := b.executor.Load(), b.spec
 	outdated := old != nil && !reflect.DeepEqual(spec, oldSpec)
 	if outdated {
-		b.executor = nil
+		b.executor.Store(nil)
 	}
 	b.mu.Unlock()
 	// Rules change when a container is attached again, but its environment doesn't.
@@ -141,8 +144,8 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 			return nil, err
 		}
 	}
-	b.mu.Lock()
-	executor := b.executor
+	b.mu.Lock() // waits out a reset
+	executor := b.executor.Load()
 	b.mu.Unlock()
 	if executor != nil {
 		return executor, nil
@@ -156,11 +159,12 @@ func (b *sandbox) current() (*dispatch.Executor, error) {
 	defer b.mu.Unlock()
 	if b.detached {
 		return nil, errMoved
-	} else if b.executor == nil {
+	} else if b.executor.Load() == nil {
 		config := h.service.config
-		b.executor, b.spec = dispatch.New(config.Conn, placement{h}, config.Settings), spec
+		b.executor.Store(dispatch.New(config.Conn, placement{h}, config.Settings))
+		b.spec = spec
 	}
-	return b.executor, nil
+	return b.executor.Load(), nil
 }
 
 // dropIfLost gives up a sandbox whose node is lost.
@@ -170,21 +174,27 @@ func (b *sandbox) dropIfLost() error {
 	if !h.service.nodeLost(r.Node) {
 		return nil
 	}
-	err := h.abandon(r.Copy)
-	if err == nil {
-		b.reset()
-	}
-	return err
+	return h.abandon(r.Copy)
 }
+
+// forsake ends the attachment, if it is to this copy.
+func (b *sandbox) forsake(copyID string) {
+	if t, executor := b.terms.Load(), b.executor.Load(); t != nil && t.copyID == copyID && executor != nil {
+		b.started.Store(false)
+		executor.Forsake(t.sandbox, nodeWasLost)
+	}
+}
+
+// copyID returns the copy of the last attachment, of which there must have been one.
+func (b *sandbox) copyID() string { return b.terms.Load().copyID }
 
 // reset lets go of the container, and leaves it running. The next use attaches again.
 func (b *sandbox) reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.started.Store(false)
-	if b.executor != nil {
-		b.executor.Detach()
-		b.executor = nil
+	if executor := b.executor.Swap(nil); executor != nil {
+		executor.Detach()
 	}
 }
 

@@ -149,10 +149,10 @@ func (h *session) snapshotOnce(ctx context.Context, copyID string) error {
 // snapshotName gives names that rise, across owners too.
 func snapshotName(epoch uint64, n int) string { return fmt.Sprintf("%012d-%09d", epoch, n) }
 
-// noteUpload stores that a path was just put in the sandbox, since the log doesn't.
-func (h *session) noteUpload(path string) error {
+// noteUpload stores that a path was put into a copy, since the log doesn't.
+func (h *session) noteUpload(copyID, path string) error {
 	path = plain.Line(plain.Head(path, maxUploadPath))
-	return h.updateCopy(h.sandbox.terms.Load().copyID, func(r *record) {
+	return h.updateCopy(copyID, func(r *record) {
 		switch u := &r.Unsaved; {
 		case slices.Contains(u.Uploads, path):
 		case len(u.Uploads) < maxUploads:

@@ -36,7 +36,7 @@ type session struct {
 	settling sync.Mutex
 
 	// abandoning is held until the record says that a copy is given up. Its node
-	// may be back before then, and must get no script that the loss doesn't list.
+	// may be back before then, and must get no script or attachment meanwhile.
 	abandoning sync.Mutex
 
 	// still is held for reading by each step of a transfer, and for writing while

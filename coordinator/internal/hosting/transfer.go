@@ -45,7 +45,7 @@ func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred,
 	case errors.Is(err, dispatch.ErrClosed): // the container was attached again
 		err = errMoved
 	case err == nil && answer.Done && answer.Failure == "" && step.Upload != "":
-		err = h.noteUpload(step.Upload)
+		err = h.noteUpload(h.sandbox.copyID(), step.Upload)
 	}
 	return answer, err
 }
