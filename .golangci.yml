@@ -5,6 +5,7 @@ run:
   build-tags:
     - conformance
     - shells
+    - interop
   allow-parallel-runners: true
 
 linters:

@@ -8,7 +8,7 @@ STAMP = -X github.com/berth/berth/internal/version.stamp=$(VERSION)
 # These let the coordinator do without the C library, so that it runs on any Linux.
 DIST_TAGS = netgo,osusergo
 
-.PHONY: all install uninstall dist demo test bench cluster chaos lint clean
+.PHONY: all install uninstall dist demo test interop bench cluster chaos lint clean
 
 # A sandbox may run as another user, who must be able to start the runner.
 all:
@@ -46,6 +46,10 @@ TEST_TAGS = -tags '$(if $(BERTH_CONFORMANCE_DATA),conformance),$(if $(BERTH_TEST
 test:
 	$(GO) test $(TEST_TAGS) -race -count=1 -p 2 -timeout 30m ./e2e/... ./...
 
+# These tests need other people's tools and servers, which .ci/run installs.
+interop:
+	$(GO) test -tags interop -count=1 -timeout 30m ./e2e/interop/...
+
 bench: all
 	@$(GO) run ./e2e/bench bin
 
@@ -59,7 +63,7 @@ chaos: all
 	@$(GO) run ./e2e/chaos $(if $(SEED),-seed $(SEED)) bin/coordinator
 
 lint:
-	$(GO) vet -tags conformance,shells ./...
+	$(GO) vet -tags conformance,shells,interop ./...
 	golangci-lint run ./...
 
 clean:

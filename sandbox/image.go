@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/imagebuild"
 )
@@ -47,4 +48,21 @@ func BuildImage(ctx context.Context, opts ImageOptions) error {
 	}
 	defer client.Close()
 	return imagebuild.Build(ctx, client, imagebuild.Options(opts))
+}
+
+// obtainImage builds the default image. Any other is the user's to provide: a
+// mistyped name must not fetch and run a stranger's.
+func (l *launcher) obtainImage(ctx context.Context, image string) error {
+	if !isDefaultImage(image) {
+		return missingImage(image)
+	}
+	return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
+}
+
+func isDefaultImage(image string) bool {
+	return image == DefaultImage || image == DefaultImage+":latest"
+}
+
+func missingImage(image string) error {
+	return fault.Invalid.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
 }

@@ -13,9 +13,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
-	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/sandbox/internal/docker"
-	"github.com/berth/berth/sandbox/internal/imagebuild"
 	"github.com/berth/berth/sandbox/internal/relay"
 )
 
@@ -214,21 +212,4 @@ func (l *launcher) create(ctx context.Context, config docker.Sandbox) (string, e
 	return container, err
 }
 
-// obtainImage builds the default image. Any other is the user's to provide: a
-// mistyped name must not fetch and run a stranger's.
-func (l *launcher) obtainImage(ctx context.Context, image string) error {
-	if !isDefaultImage(image) {
-		return missingImage(image)
-	}
-	return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
-}
-
 func containerName(id string) string { return "berth-" + id }
-
-func isDefaultImage(image string) bool {
-	return image == DefaultImage || image == DefaultImage+":latest"
-}
-
-func missingImage(image string) error {
-	return fault.Invalid.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
-}
