@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/runner/internal/toolenv"
 )
 
 // An environment is a set of variables. It is never changed once made.
@@ -19,6 +20,7 @@ type environment map[string]string
 
 // imageEnv returns the image's variables, which the runner inherits from
 // Docker, over settings that keep programs from prompting, paging or buffering.
+// Those that name a tool's folders are changed to name writable ones.
 func imageEnv() environment {
 	env := environment{
 		"TERM":                "dumb",
@@ -39,8 +41,8 @@ func imageEnv() environment {
 		env[name] = value
 	}
 	env["HOME"] = bus.HomeDir
-	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin") + ":" + bus.HomeDir + "/.local/bin"
-	return env
+	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin")
+	return toolenv.Prepare(env)
 }
 
 // completed returns e with the variables that depend on the rest.
@@ -71,6 +73,22 @@ func (e environment) with(more map[string]string) (environment, error) {
 		env[name] = value
 	}
 	return env, nil
+}
+
+// optionLists are the variables that hold options separated by spaces, of which
+// the last wins.
+var optionLists = []string{"GRADLE_OPTS", "JAVA_TOOL_OPTIONS", "MAVEN_OPTS", "NODE_OPTIONS"}
+
+// joined is like with, but adds to the lists of options that e already has.
+func (e environment) joined(more map[string]string) (environment, error) {
+	more = maps.Clone(more)
+	for _, name := range optionLists {
+		options, ok := more[name]
+		if ok {
+			more[name] = strings.TrimSpace(e[name] + " " + options)
+		}
+	}
+	return e.with(more)
 }
 
 func (e environment) list() []string {

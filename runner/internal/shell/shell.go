@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,18 +30,21 @@ type Shell struct {
 }
 
 // New finds the session's shell in the image. The variables in network go over
-// the image's, and the session's own go over both.
+// the image's, and the session's own go over both. Lists of options, such as
+// MAVEN_OPTS, are joined in that order.
 func New(procs *proc.Table, settings bus.Settings, network map[string]string) (*Shell, error) {
 	if len(settings.Shell) == 0 {
 		return nil, errors.New("no shell is set")
 	}
-	image := imageEnv()
-	maps.Copy(image, network)
+	image, err := imageEnv().joined(network)
+	if err != nil {
+		return nil, err
+	}
 	path, ok := image.lookPath(settings.Shell[0])
 	if !ok {
 		return nil, fmt.Errorf("the image has no %s: choose an --image that has it, or another --shell", settings.Shell[0])
 	}
-	env, err := image.with(settings.Env)
+	env, err := image.joined(settings.Env)
 	if err != nil {
 		return nil, err
 	}
