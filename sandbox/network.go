@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/sandbox/internal/egress"
 )
@@ -62,6 +63,7 @@ type Secret struct {
 type Egress struct {
 	proxy   *egress.Proxy
 	network Network
+	rules   []string // the network's, and one for each secret's host
 }
 
 // NewEgress checks a network's rules, and prepares its proxy.
@@ -72,7 +74,7 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 	if network.MaxConnections < 0 || network.MaxBytes < 0 {
 		return nil, errors.New("--egress-connections and --egress-bytes can't be negative")
 	}
-	e := &Egress{network: network}
+	e := &Egress{network: network, rules: slices.Clone(network.AllowHosts)}
 	config := egress.Config{
 		RootCAs:        network.RootCAs,
 		MaxConnections: cmp.Or(network.MaxConnections, 20_000),
@@ -80,7 +82,6 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 		Ledger:         ledger,
 		Authority:      authority,
 	}
-	rules := slices.Clone(network.AllowHosts)
 	for _, secret := range network.Secrets {
 		target, err := allow.ParseTarget(secret.Host, 443)
 		switch {
@@ -94,11 +95,11 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 		config.Secrets = append(config.Secrets, egress.Secret{
 			Placeholder: placeholder(secret), Value: secret.Value, Host: secret.Host, Header: secret.Header,
 		})
-		rules = append(rules, target.String())
+		e.rules = append(e.rules, target.String())
 	}
 
 	var err error
-	if config.Allow, err = allow.New(rules, network.Resolver, nil); err != nil {
+	if config.Allow, err = allow.New(e.rules, network.Resolver, nil); err != nil {
 		return nil, err
 	}
 	if e.proxy, err = egress.New(config); err != nil {
@@ -107,14 +108,19 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 	return e, nil
 }
 
-// Env returns the variables for commands: the user's, and those that give them
-// their placeholders. It refuses any that would give a secret away.
+// Env returns the variables for commands: the user's, the list of allowed hosts,
+// and those that give commands their placeholders. It refuses any that would
+// give a secret away.
 func (e *Egress) Env(user map[string]string) (map[string]string, error) {
 	env := map[string]string{}
 	if slices.ContainsFunc(e.network.AllowHosts, func(rule string) bool { return strings.Contains(strings.ToLower(rule), "localhost:") }) {
 		env["no_proxy"], env["NO_PROXY"] = "", "" // or the rule would never be asked
 	}
 	maps.Copy(env, user)
+	delete(env, sandboxenv.AllowedHosts)
+	if len(e.rules) > 0 {
+		env[sandboxenv.AllowedHosts] = e.allowedHosts()
+	}
 	for _, secret := range e.network.Secrets {
 		for name, value := range user {
 			if name == secret.Name || strings.Contains(value, secret.Value) {
@@ -131,6 +137,18 @@ func (e *Egress) Env(user map[string]string) (map[string]string, error) {
 		offerToGit(env, secret)
 	}
 	return env, nil
+}
+
+// allowedHosts returns the value of [sandboxenv.AllowedHosts], which has each rule once.
+func (e *Egress) allowedHosts() string {
+	var shown []string
+	for _, rule := range e.rules {
+		rule = allow.Display(rule)
+		if !slices.Contains(shown, rule) {
+			shown = append(shown, rule)
+		}
+	}
+	return strings.Join(shown, " ")
 }
 
 func placeholder(secret Secret) string { return "berth-secret-" + secret.Name + "-placeholder" }

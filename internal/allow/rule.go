@@ -68,7 +68,7 @@ func setNames() []string { return slices.Sorted(maps.Keys(sets)) }
 
 // parseRule returns the rules that one value of --allow-host stands for.
 func parseRule(text string) ([]rule, error) {
-	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	text = trimRule(text)
 	name, marked := strings.CutPrefix(strings.ToLower(text), "@")
 	if set, ok := sets[name]; ok {
 		return set, nil
@@ -101,6 +101,19 @@ func parseRule(text string) ([]rule, error) {
 		rules = append(rules, rule{host: "127.0.0.1", port: t.Port}, rule{host: "::1", port: t.Port})
 	}
 	return rules, nil
+}
+
+func trimRule(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
+
+// Display returns a valid rule as it was written, fit to be shown in a sandbox.
+// Of a URL it keeps only the host and port, since the rest may hold credentials.
+func Display(text string) string {
+	text = trimRule(text)
+	url := urlPattern.FindStringSubmatch(text)
+	if url == nil {
+		return text
+	}
+	return url[2]
 }
 
 // isOwnedDomain is false for addresses, and for suffixes such as com and co.uk.
