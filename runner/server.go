@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/kernel"
@@ -92,7 +93,7 @@ func (s *server) configure(settings bus.Settings) {
 }
 
 func (s *server) newShell(settings bus.Settings) (*shell.Shell, error) {
-	network, err := gateway.Environ()
+	network, err := gateway.Environ(settings.Env[sandboxenv.AllowedHosts])
 	if err != nil {
 		return nil, err
 	}

@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/bus"
 )
@@ -15,7 +17,8 @@ import (
 const RootsVariable = "SSL_CERT_FILE"
 
 var (
-	bundlePath = filepath.Join(bus.StateDir, "ca-bundle.pem")
+	bundlePath  = filepath.Join(bus.StateDir, "ca-bundle.pem")
+	preloadPath = filepath.Join(bus.StateDir, "node-proxy.cjs")
 
 	bundleVariables = []string{
 		RootsVariable, "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT",
@@ -26,28 +29,70 @@ var (
 	systemRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
 )
 
-// Environ returns the variables that make programs use the gateway. If the
-// proxy has a certificate, it writes a bundle with which they trust that too.
-func Environ() (map[string]string, error) {
+// nodePreload makes fetch use the proxy in the versions of Node that can't by themselves.
+//
+//go:embed preload.cjs
+var nodePreload []byte
+
+// Environ returns the variables that make programs use the gateway, and writes
+// the files that they name. AllowedHosts is the session's value of
+// sandboxenv.AllowedHosts. While that is empty, Environ leaves out the
+// variables that a project's own tests could notice.
+//
+// The variables that hold options, such as MAVEN_OPTS, have only the gateway's.
+func Environ(allowedHosts string) (map[string]string, error) {
 	const proxy = "http://" + Address
+	host, port, _ := strings.Cut(Address, ":")
+	jvm := fmt.Sprintf("-Dhttp.proxyHost=%s -Dhttp.proxyPort=%s -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]s", host, port)
 	env := map[string]string{
 		"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost",
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost",
+
+		// Yarn 2 and later read only their own variables.
+		"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy,
+
+		// Maven 3.9 ignores the JVM's proxy unless it is told otherwise.
+		"MAVEN_OPTS":  jvm + " -Daether.connector.http.useSystemProperties=true",
+		"GRADLE_OPTS": jvm,
 	}
+	if allowedHosts != "" {
+		env["JAVA_TOOL_OPTIONS"] = jvm // every JVM prints that it has picked this up
+		env["NODE_USE_ENV_PROXY"] = "1"
+
+		// Node doesn't start without its preload, which a full disk has no room for.
+		err := replace(preloadPath, nodePreload)
+		if err == nil {
+			env["NODE_OPTIONS"] = "--require=" + preloadPath
+		}
+	}
+
+	bundle, err := writeBundle()
+	if err != nil {
+		return nil, err
+	}
+	if bundle != "" {
+		for _, name := range bundleVariables {
+			env[name] = bundle
+		}
+	}
+	return env, nil
+}
+
+// writeBundle returns the path of a file with the image's roots and the proxy's
+// certificate, or "" if the proxy has none.
+func writeBundle() (string, error) {
 	certificate, err := os.ReadFile(bus.CAPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		return env, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("read the proxy's certificate: %w", err)
+		return "", nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("read the proxy's certificate: %w", err)
 	}
 	bundle := bundlePath
 	if replace(bundle, slices.Concat(imageRoots(), []byte("\n"), certificate)) != nil {
 		bundle = bus.CAPath // a sandbox with a full disk must still start, to be cleared
 	}
-	for _, name := range bundleVariables {
-		env[name] = bundle
-	}
-	return env, nil
+	return bundle, nil
 }
 
 // imageRoots returns the certificates that the image trusts, if it has any.
@@ -62,7 +107,7 @@ func imageRoots() []byte {
 
 // replace writes a file without opening what a command may have left at path.
 func replace(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".bundle-")
+	f, err := os.CreateTemp(filepath.Dir(path), ".gateway-")
 	if err != nil {
 		return err
 	}
