@@ -59,12 +59,12 @@ func (e *exchange) substitute(value string, secrets swaps) string {
 }
 
 // conceal puts placeholders back in res, or fails with errOpaque.
-func (e *exchange) conceal(res *http.Response, up *upstream) error {
+func (e *exchange) conceal(res *http.Response, out *outbound) error {
 	if res.StatusCode == http.StatusSwitchingProtocols {
 		return errOpaque
 	}
 	if res.Body != http.NoBody {
-		body, err := decode(res, up)
+		body, err := decode(res, out)
 		if err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (e *exchange) conceal(res *http.Response, up *upstream) error {
 	return nil
 }
 
-func decode(res *http.Response, up *upstream) (io.Reader, error) {
+func decode(res *http.Response, out *outbound) (io.Reader, error) {
 	encoding := strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
 	res.Header.Del("Content-Encoding")
 	switch encoding {
@@ -90,7 +90,7 @@ func decode(res *http.Response, up *upstream) (io.Reader, error) {
 		return res.Body, nil
 	case "gzip", "x-gzip":
 		r, err := gzip.NewReader(res.Body)
-		return inflated{up, r}, err
+		return inflated{out, r}, err
 	}
 	return nil, errOpaque
 }

@@ -23,7 +23,7 @@ const lingerTimeout = 10 * time.Second
 type route struct {
 	target  allow.Target
 	secure  bool
-	dialled *upstream // a tunnel's connection, until a request has taken it
+	dialled *outbound // a tunnel's connection, until a request has taken it
 }
 
 // turnAway refuses a request without sending anything along rt.
@@ -46,35 +46,35 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		}
 		secrets = s.newExchange()
 	}
-	up := rt.dialled
+	out := rt.dialled
 	rt.dialled = nil
-	if up == nil {
+	if out == nil {
 		var no *refusal
-		if up, no = p.dial(ctx, rt.target); no != nil {
+		if out, no = p.dial(ctx, rt.target); no != nil {
 			no.send(w)
 			return
 		}
 	}
-	defer up.release()
+	defer out.release()
 
-	conn := net.Conn(up)
+	conn := net.Conn(out)
 	if rt.secure {
 		var err error
-		if conn, err = p.handshake(ctx, up, rt.target); err != nil {
-			up.fail(failed("TLS with %s: %v", rt.target, err)).send(w)
+		if conn, err = p.handshake(ctx, out, rt.target); err != nil {
+			out.fail(failed("TLS with %s: %v", rt.target, err)).send(w)
 			return
 		}
 	}
 	requestCtx, cancel := linger(ctx, r.Context())
 	defer cancel()
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 supports it
-	reverseProxy(rt, up, conn, secrets).ServeHTTP(finalWriter{w}, r.WithContext(requestCtx))
+	reverseProxy(rt, out, conn, secrets).ServeHTTP(finalWriter{w}, r.WithContext(requestCtx))
 }
 
-func (p *Proxy) handshake(ctx context.Context, up *upstream, target allow.Target) (net.Conn, error) {
+func (p *Proxy) handshake(ctx context.Context, out *outbound, target allow.Target) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	conn := tls.Client(up, &tls.Config{ServerName: target.Host, RootCAs: p.roots, MinVersion: tls.VersionTLS12})
+	conn := tls.Client(out, &tls.Config{ServerName: target.Host, RootCAs: p.roots, MinVersion: tls.VersionTLS12})
 	return conn, conn.HandshakeContext(ctx)
 }
 
@@ -97,9 +97,9 @@ func linger(serving, request context.Context) (context.Context, context.CancelFu
 	}
 }
 
-// reverseProxy sends one request over conn, which is up or TLS on top of it.
+// reverseProxy sends one request over conn, which is out or TLS on top of it.
 // Secrets is nil where there are none.
-func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *httputil.ReverseProxy {
+func reverseProxy(rt *route, out *outbound, conn net.Conn, secrets *exchange) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
@@ -119,7 +119,7 @@ func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *ht
 		ModifyResponse: func(res *http.Response) error {
 			res.Header.Del(bus.RefusalHeader)
 			if secrets != nil {
-				return secrets.conceal(res, up)
+				return secrets.conceal(res, out)
 			}
 			return nil
 		},
@@ -128,7 +128,7 @@ func reverseProxy(rt *route, up *upstream, conn net.Conn, secrets *exchange) *ht
 			if secrets != nil && !errors.Is(err, errOpaque) {
 				err = errors.New("no valid response")
 			}
-			up.fail(failed("request to %s: %v", rt.target, err)).send(w)
+			out.fail(failed("request to %s: %v", rt.target, err)).send(w)
 		},
 		FlushInterval: -1,
 		BufferPool:    &buffers,

@@ -29,15 +29,15 @@ var errWrongName = errors.New("the TLS server name isn't the tunnel's host")
 
 // tunnel answers CONNECT.
 func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.Target) {
-	up, no := p.dial(ctx, target)
+	out, no := p.dial(ctx, target)
 	if no != nil {
 		no.send(w)
 		return
 	}
-	defer up.release()
+	defer out.release()
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		up.fail(failed("can't open a tunnel to %s: %v", target, err)).send(w)
+		out.fail(failed("can't open a tunnel to %s: %v", target, err)).send(w)
 		return
 	}
 	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
@@ -46,18 +46,18 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.
 	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
 	client := readerConn{conn, io.MultiReader(early, conn)}
 	if s := p.sites[target]; s != nil {
-		p.intercept(ctx, client, up, target, s)
+		p.intercept(ctx, client, out, target, s)
 		return
 	}
-	relay(client, up, target)
+	relay(client, out, target)
 }
 
 // relay copies both ways until both have ended, or either fails. Only the
 // client's bytes wait to be screened, so a server may speak first.
-func relay(client net.Conn, up *upstream, target allow.Target) {
+func relay(client net.Conn, out *outbound, target allow.Target) {
 	abort := func() {
 		_ = client.Close()
-		_ = up.Close()
+		_ = out.Close()
 	}
 	pipe := func(dst, src net.Conn) {
 		buf := buffers.Get()
@@ -68,15 +68,15 @@ func relay(client net.Conn, up *upstream, target allow.Target) {
 	}
 	var down sync.WaitGroup
 	defer down.Wait()
-	down.Go(func() { pipe(client, up) })
+	down.Go(func() { pipe(client, out) })
 
 	screened, _, err := screen(client, target)
 	if err != nil {
-		up.judge(bus.VerdictDenied)
+		out.judge(bus.VerdictDenied)
 		abort()
 		return
 	}
-	pipe(up, screened)
+	pipe(out, screened)
 }
 
 // screen waits for the client to speak. If it speaks TLS, its hello must name
@@ -125,25 +125,25 @@ func names(authority string, target allow.Target) bool {
 }
 
 // intercept stands in for the server in a tunnel to a secret's host.
-func (p *Proxy) intercept(ctx context.Context, client net.Conn, up *upstream, target allow.Target, s *site) {
+func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, target allow.Target, s *site) {
 	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
 	client, secure, err := screen(client, target)
 	if err != nil {
-		up.judge(bus.VerdictDenied)
+		out.judge(bus.VerdictDenied)
 		return
 	}
 	if secure {
 		conn := tls.Server(client, s.tls)
 		_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 		if err := conn.HandshakeContext(ctx); err != nil {
-			up.judge(bus.VerdictFailed)
+			out.judge(bus.VerdictFailed)
 			return
 		}
 		client = conn
 	}
 	_ = client.SetDeadline(time.Time{})
 
-	rt := &route{target: target, secure: secure, dialled: up}
+	rt := &route{target: target, secure: secure, dialled: out}
 	serveHTTP(client, func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !secure && !takesPlain(target):

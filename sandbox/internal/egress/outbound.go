@@ -12,8 +12,8 @@ import (
 	"github.com/berth/berth/internal/allow"
 )
 
-// An upstream is a connection out, whose bytes are charged to the session.
-type upstream struct {
+// An outbound is a connection out, whose bytes are charged to the session.
+type outbound struct {
 	net.Conn
 	ledger *Ledger
 	flow   *flow
@@ -26,7 +26,7 @@ type upstream struct {
 
 // dial makes every connection out, and records the verdict. The connection
 // closes when ctx ends, and the caller must release it.
-func (p *Proxy) dial(ctx context.Context, target allow.Target) (*upstream, *refusal) {
+func (p *Proxy) dial(ctx context.Context, target allow.Target) (*outbound, *refusal) {
 	host := target.String()
 	f, no := p.ledger.begin(host)
 	if no != nil {
@@ -46,72 +46,72 @@ func (p *Proxy) dial(ctx context.Context, target allow.Target) (*upstream, *refu
 		return nil, no
 	}
 	p.ledger.judge(f, bus.VerdictAllowed)
-	return &upstream{Conn: conn, ledger: p.ledger, flow: f, host: host, unbind: closeWith(ctx, conn)}, nil
+	return &outbound{Conn: conn, ledger: p.ledger, flow: f, host: host, unbind: closeWith(ctx, conn)}, nil
 }
 
-// release closes u and its account.
-func (u *upstream) release() {
-	u.unbind()
-	u.ledger.end(u.flow)
+// release closes o and its account.
+func (o *outbound) release() {
+	o.unbind()
+	o.ledger.end(o.flow)
 }
 
-func (u *upstream) judge(verdict bus.Verdict) { u.ledger.judge(u.flow, verdict) }
+func (o *outbound) judge(verdict bus.Verdict) { o.ledger.judge(o.flow, verdict) }
 
-// fail records that u went wrong, and returns what to tell the client: r,
+// fail records that o went wrong, and returns what to tell the client: r,
 // unless the real cause was the limit on bytes.
-func (u *upstream) fail(r *refusal) *refusal {
-	if cut := u.cut.Load(); cut != nil {
+func (o *outbound) fail(r *refusal) *refusal {
+	if cut := o.cut.Load(); cut != nil {
 		return cut
 	}
-	u.judge(r.verdict)
+	o.judge(r.verdict)
 	return r
 }
 
-func (u *upstream) Read(b []byte) (int, error) {
-	if u.halfClosed.Load() {
-		_ = u.SetReadDeadline(time.Now().Add(lingerTimeout))
+func (o *outbound) Read(b []byte) (int, error) {
+	if o.halfClosed.Load() {
+		_ = o.SetReadDeadline(time.Now().Add(lingerTimeout))
 	}
-	return u.charge(u.Conn, b)
+	return o.charge(o.Conn, b)
 }
 
 // charge reads from r at the session's expense.
-func (u *upstream) charge(r io.Reader, b []byte) (int, error) {
+func (o *outbound) charge(r io.Reader, b []byte) (int, error) {
 	n, err := r.Read(b)
-	if granted := u.ledger.spend(u.flow, n); granted < n {
-		return granted, u.cutOff()
+	if granted := o.ledger.spend(o.flow, n); granted < n {
+		return granted, o.cutOff()
 	}
 	return n, err
 }
 
-func (u *upstream) Write(b []byte) (int, error) {
-	granted := u.ledger.spend(u.flow, len(b))
-	n, err := u.Conn.Write(b[:granted])
+func (o *outbound) Write(b []byte) (int, error) {
+	granted := o.ledger.spend(o.flow, len(b))
+	n, err := o.Conn.Write(b[:granted])
 	if granted < len(b) {
-		return n, u.cutOff()
+		return n, o.cutOff()
 	}
 	return n, err
 }
 
 // CloseWrite passes on the end of the client's input. The client may be gone,
 // so from here a server that falls silent loses its place.
-func (u *upstream) CloseWrite() error {
-	u.halfClosed.Store(true)
-	_ = u.SetReadDeadline(time.Now().Add(lingerTimeout))
-	return closeWrite(u.Conn)
+func (o *outbound) CloseWrite() error {
+	o.halfClosed.Store(true)
+	_ = o.SetReadDeadline(time.Now().Add(lingerTimeout))
+	return closeWrite(o.Conn)
 }
 
 // An inflated reader is charged for what it gives, which may be far more than
 // came over the connection.
 type inflated struct {
-	up *upstream
-	r  io.Reader
+	out *outbound
+	r   io.Reader
 }
 
-func (i inflated) Read(b []byte) (int, error) { return i.up.charge(i.r, b) }
+func (i inflated) Read(b []byte) (int, error) { return i.out.charge(i.r, b) }
 
-func (u *upstream) cutOff() error {
-	r := u.ledger.outOfBytes(u.host)
-	u.cut.Store(r)
-	u.judge(r.verdict)
+func (o *outbound) cutOff() error {
+	r := o.ledger.outOfBytes(o.host)
+	o.cut.Store(r)
+	o.judge(r.verdict)
 	return r
 }
