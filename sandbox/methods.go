@@ -107,7 +107,7 @@ func (c *hostedCopy) route(r *residence, network Network) error {
 	if err != nil {
 		return err
 	}
-	// Trusting it takes the runner time, so only a session with secrets gets it.
+	// Trusting it takes the runner time, so only a session whose proxy reads HTTPS gets it.
 	if ca := e.proxy.CA(); ca != nil {
 		if err := offerCA(c.host.dir.Folder(r.folder), ca); err != nil {
 			return err

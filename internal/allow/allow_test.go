@@ -102,6 +102,9 @@ func TestRules(t *testing.T) {
 		{"localhost:8080", "localhost:8080 127.1:8080 [::1]:8080", "localhost 127.0.0.1 127.0.0.2:8080"},
 		{public, public + " 1572395042:80", public + ":22 example.com"},
 		{"@pypi", "pypi.org files.pythonhosted.org", "pypi pypi.org:22 github.com"},
+		{"@go", "proxy.golang.org storage.googleapis.com", "storage.googleapis.com:80 a.storage.googleapis.com"},
+		{"@gradle", "plugins-artifacts.gradle.org services.gradle.org repo.maven.apache.org", "github.com"},
+		{"@rustup", "static.rust-lang.org", "crates.io"},
 		{"NPM", "registry.npmjs.org", "npm"},
 	} {
 		for target := range strings.FieldsSeq(tt.allowed) {
@@ -167,11 +170,13 @@ func TestDialFallsBackThroughCheckedAddresses(t *testing.T) {
 
 func TestRefusalText(t *testing.T) {
 	for target, want := range map[string]string{
-		"b.test:22": "b.test:22 is not on the allow-list; the operator can allow it with --allow-host b.test:22",
-		"pypi.org":  "with --allow-host pypi.org or, for its whole set, --allow-host @pypi",
-		"go":        "with --allow-host go:443",
-		"[::1]:81":  "is a loopback address and is not on the allow-list; the operator can allow it with --allow-host '[::1]:81'",
-		"a.test":    "resolves to 10.0.0.1, a private address; the operator can allow it with both --allow-host a.test and --allow-host 10.0.0.1:443",
+		"b.test:22":              "b.test:22 is not on the allow-list; the operator can allow it with --allow-host b.test:22",
+		"pypi.org":               "with --allow-host pypi.org or, for its whole set, --allow-host @pypi",
+		"repo.maven.apache.org":  "--allow-host @maven",
+		"storage.googleapis.com": "or, for only the downloads in /proxy-golang-org-prod/, --allow-host @go",
+		"go":                     "with --allow-host go:443",
+		"[::1]:81":               "is a loopback address and is not on the allow-list; the operator can allow it with --allow-host '[::1]:81'",
+		"a.test":                 "resolves to 10.0.0.1, a private address; the operator can allow it with both --allow-host a.test and --allow-host 10.0.0.1:443",
 	} {
 		if err := (&recorder{answer: "10.0.0.1"}).dial(t, target, "a.test"); !strings.HasSuffix(fmt.Sprint(err), want) {
 			t.Errorf("%s gave %v, want it to end in %q", target, err, want)

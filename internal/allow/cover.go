@@ -1,6 +1,9 @@
 package allow
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Check returns what is wrong with one rule, as [New] takes them, if anything is.
 func Check(text string) error {
@@ -19,6 +22,9 @@ func Covers(list []string, text string) bool {
 	}
 	held := parseValid(list)
 	for _, w := range wanted {
+		if slices.Contains(held, w) { // nothing else shows that a folder is held
+			continue
+		}
 		ports := []uint16{w.port}
 		if w.port == 0 {
 			ports = []uint16{80, 443}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"time"
@@ -36,6 +37,7 @@ type Dialer interface {
 // concurrent use.
 type List struct {
 	rules    []rule
+	folders  map[Target]string
 	resolver Resolver
 	dialer   Dialer
 }
@@ -65,8 +67,14 @@ func New(rules []string, r Resolver, d Dialer) (*List, error) {
 		}
 		l.rules = append(l.rules, parsed...)
 	}
+	l.folders = foldersOf(l.rules)
 	return l, nil
 }
+
+// Folders returns the targets on which the rules allow only downloads from one
+// folder, each with that folder's path. The list dials them like any other, so
+// the caller must check every request that it sends to them.
+func (l *List) Folders() map[Target]string { return maps.Clone(l.folders) }
 
 // Dial connects to t over TCP, or returns a [*Refusal].
 //
@@ -106,7 +114,7 @@ func (l *List) attempt(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 func (l *List) check(ctx context.Context, t Target) ([]netip.Addr, error) {
 	literal, err := netip.ParseAddr(t.Host)
 	isLiteral := err == nil
-	switch allowed := matchesAny(l.rules, t); {
+	switch allowed := matchesAny(l.rules, t) || l.folders[t] != ""; {
 	case !allowed && isLiteral && restriction(literal) != "":
 		return nil, &Refusal{Target: t, addr: literal}
 	case !allowed:

@@ -3,6 +3,7 @@ package allow
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -43,10 +44,17 @@ func flagFor(t Target) string {
 	return flag + t.String()
 }
 
+// setHint names the smallest set that has t, if any does.
 func setHint(t Target) string {
-	for _, name := range setNames() {
+	names := setNames()
+	slices.SortStableFunc(names, func(a, b string) int { return len(sets[a]) - len(sets[b]) })
+	for _, name := range names {
 		if matchesAny(sets[name], t) {
 			return " or, for its whole set, --allow-host @" + name
+		}
+		folder := foldersOf(sets[name])[t]
+		if folder != "" {
+			return fmt.Sprintf(" or, for only the downloads in %s, --allow-host @%s", folder, name)
 		}
 	}
 	return ""

@@ -27,10 +27,15 @@ type rule struct {
 	host     string
 	port     uint16 // zero stands for 80 and 443
 	wildcard bool
+
+	// folder, which only a set can give, limits the rule to downloads whose path
+	// starts with it.
+	folder string
 }
 
+// matches reports whether r allows all of t, which a rule with a folder never does.
 func (r rule) matches(t Target) bool {
-	if r.port != t.Port && (r.port != 0 || !isWebPort(t.Port)) {
+	if r.folder != "" || r.port != t.Port && (r.port != 0 || !isWebPort(t.Port)) {
 		return false
 	}
 	if r.wildcard {
@@ -50,6 +55,18 @@ func matchesAny(rules []rule, t Target) bool {
 	return slices.ContainsFunc(rules, func(r rule) bool { return r.matches(t) })
 }
 
+// foldersOf returns the folder of each target that rules allow only in part.
+func foldersOf(rules []rule) map[Target]string {
+	folders := map[Target]string{}
+	for _, r := range rules {
+		t := Target{Host: r.host, Port: r.port}
+		if r.folder != "" && !matchesAny(rules, t) {
+			folders[t] = r.folder
+		}
+	}
+	return folders
+}
+
 func parseSets(file string) map[string][]rule {
 	parsed := map[string][]rule{}
 	for line := range strings.Lines(file) {
@@ -57,8 +74,13 @@ func parseSets(file string) map[string][]rule {
 		if len(fields) == 0 || fields[0] == "#" {
 			continue
 		}
-		for _, host := range fields[1:] {
-			parsed[fields[0]] = append(parsed[fields[0]], rule{host: host})
+		for _, entry := range fields[1:] {
+			host, folder, hasFolder := strings.Cut(entry, "/")
+			r := rule{host: host}
+			if hasFolder {
+				r.port, r.folder = 443, "/"+folder
+			}
+			parsed[fields[0]] = append(parsed[fields[0]], r)
 		}
 	}
 	return parsed

@@ -39,7 +39,16 @@ func (p *Proxy) turnAway(w http.ResponseWriter, rt *route, r *refusal) {
 // answer can be taken for another request's.
 func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route) {
 	var secrets *exchange
-	if s := p.sites[rt.target]; s != nil && (rt.secure || takesPlain(rt.target)) {
+	s := p.sites[rt.target]
+	switch {
+	case s != nil && s.folder != "":
+		if !rt.secure || !isDownload(r, s.folder) {
+			p.turnAway(w, rt, denied("%s is allowed only for HTTPS downloads from %s; the operator can allow all of it, whoever owns the files, with --allow-host %s",
+				rt.target, s.folder, rt.target.Host))
+			return
+		}
+		r = asDownload(r)
+	case s != nil && (rt.secure || takesPlain(rt.target)):
 		if reflects(r) {
 			p.turnAway(w, rt, denied("%s has a secret, so TRACE, CONNECT and protocol upgrades are refused", rt.target))
 			return

@@ -62,7 +62,7 @@ type Proxy struct {
 	ledger *Ledger
 }
 
-// New checks cfg and, if it has secrets and no authority, makes one.
+// New checks cfg and, if it needs an authority and has none, makes one.
 func New(cfg Config) (*Proxy, error) {
 	if cfg.Allow == nil {
 		return nil, errors.New("the egress proxy needs an allow list")
@@ -73,6 +73,9 @@ func New(cfg Config) (*Proxy, error) {
 	sites, err := newSites(cfg.Secrets)
 	if err != nil {
 		return nil, err
+	}
+	for target, folder := range cfg.Allow.Folders() {
+		sites[target] = &site{folder: folder}
 	}
 	p := &Proxy{allow: cfg.Allow, roots: cfg.RootCAs, sites: sites, ledger: cmp.Or(cfg.Ledger, &Ledger{})}
 	if len(sites) > 0 {
@@ -85,7 +88,7 @@ func New(cfg Config) (*Proxy, error) {
 }
 
 // CA returns, as PEM, the certificate that the sandbox must trust. It is nil
-// without secrets.
+// unless a host has a secret, or is allowed only for one folder.
 func (p *Proxy) CA() []byte { return bytes.Clone(p.ca) }
 
 // Drain returns what happened since it was last called, with an entry for each

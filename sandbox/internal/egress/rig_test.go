@@ -58,6 +58,12 @@ func newRig(tb testing.TB, cfg Config, allowed ...net.Listener) *rig {
 		rules = append(rules, l.Addr().String(), named(l))
 	}
 	cfg.Allow = must(allow.New(rules, loopback{}, nil))
+	return startRig(tb, cfg)
+}
+
+// startRig is newRig for a configuration that has its allow list.
+func startRig(tb testing.TB, cfg Config) *rig {
+	tb.Helper()
 	r := &rig{Proxy: must(New(cfg)), tls: &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "example.com"}}
 	if cfg.RootCAs != nil {
 		r.tls.RootCAs = cfg.RootCAs.Clone()

@@ -62,8 +62,10 @@ func (s Secret) forms() []string {
 	return forms
 }
 
-// A site is a host and port that has secrets.
+// A site is a host and port whose requests the proxy reads, because it has
+// secrets or because only one of its folders is allowed.
 type site struct {
+	folder  string           // if it is set, there are no secrets
 	reveal  map[string]swaps // by the header's canonical name
 	conceal swaps
 	tls     *tls.Config

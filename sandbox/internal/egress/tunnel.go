@@ -124,7 +124,7 @@ func names(authority string, target allow.Target) bool {
 	return err == nil && named == target
 }
 
-// intercept stands in for the server in a tunnel to a secret's host.
+// intercept stands in for the server in a tunnel to a site.
 func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, target allow.Target, s *site) {
 	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
 	client, secure, err := screen(client, target)
@@ -147,7 +147,7 @@ func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, t
 	serveHTTP(client, func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !secure && !takesPlain(target):
-			p.turnAway(w, rt, denied("%s has a secret, and takes only HTTPS", target))
+			p.turnAway(w, rt, denied("%s takes only HTTPS", target))
 		case !names(r.Host, target):
 			p.turnAway(w, rt, denied("the tunnel is to %s, but the request's Host is %q", target, r.Host))
 		default:
