@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/snapshot"
+	"github.com/berth/berth/sandbox/internal/egress"
 	"github.com/berth/berth/sandbox/internal/haul"
 	"github.com/berth/berth/sandbox/internal/quota"
 	"github.com/berth/berth/sandbox/internal/state"
@@ -44,6 +45,9 @@ type HostOptions struct {
 	// GitWrite is ignored: a hosted workspace is the sandbox's own.
 	Container Container
 
+	// UpstreamProxy is as in [Network], for all of this node's sessions.
+	UpstreamProxy string
+
 	// minFree is the bytes to keep free on Dir's file system. The default is 1 GiB.
 	minFree int64
 }
@@ -55,16 +59,17 @@ type HostOptions struct {
 // Sessions' containers outlive it by ten minutes, however it ends, and the next
 // Host on the same folder adopts them.
 type Host struct {
-	log          *slog.Logger
-	capacity     int
-	dir          *state.Dir
-	launcher     *launcher
-	fleet        *fleet
-	pool         *pool
-	quota        *quota.Monitor
-	hauler       haul.Hauler
-	coordinators *roster
-	leaving      atomic.Bool // set by Drain
+	log           *slog.Logger
+	capacity      int
+	upstreamProxy string
+	dir           *state.Dir
+	launcher      *launcher
+	fleet         *fleet
+	pool          *pool
+	quota         *quota.Monitor
+	hauler        haul.Hauler
+	coordinators  *roster
+	leaving       atomic.Bool // set by Drain
 
 	leave []func() // undoes join, last first
 	close func() error
@@ -91,7 +96,14 @@ func OpenHost(ctx context.Context, conn *nats.Conn, opts HostOptions) (_ *Host, 
 	case opts.Capacity < 0:
 		return nil, errors.New("--capacity can't be negative")
 	}
-	h := &Host{capacity: cmp.Or(opts.Capacity, 128), coordinators: newRoster(), copies: map[string]*hostedCopy{}}
+	_, err = egress.NewUpstream(opts.UpstreamProxy) // or every session would fail
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{
+		capacity: cmp.Or(opts.Capacity, 128), upstreamProxy: opts.UpstreamProxy,
+		coordinators: newRoster(), copies: map[string]*hostedCopy{},
+	}
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, fmt.Errorf("use JetStream: %w", err)

@@ -99,6 +99,7 @@ func (c *hostedCopy) connect(r *residence, sandbox bus.SandboxID, t terms) error
 
 // route gives r a proxy for network. If it already has that, its connections stay open.
 func (c *hostedCopy) route(r *residence, network Network) error {
+	network.UpstreamProxy = c.host.upstreamProxy
 	if reflect.DeepEqual(r.network, &network) {
 		return nil
 	}

@@ -36,12 +36,19 @@ type Network struct {
 	MaxConnections int
 	MaxBytes       int64
 
+	// UpstreamProxy is the URL of an HTTP or HTTPS proxy, such as a company's,
+	// through which allowed hosts are reached, or "none". The default is this
+	// process's HTTPS_PROXY and HTTP_PROXY. Its NO_PROXY applies in either case.
+	// The sandbox never sees a user and password in the URL.
+	UpstreamProxy string
+
 	// Resolver looks up allowed names. Nil means the host's.
 	Resolver interface {
 		LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 	}
 
-	// RootCAs verify the hosts of secrets. Nil means the host's.
+	// RootCAs verify the hosts whose HTTPS the proxy reads, such as those of
+	// secrets, and an upstream proxy that speaks HTTPS. Nil means the host's.
 	RootCAs *x509.CertPool
 }
 
@@ -99,6 +106,10 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 	}
 
 	var err error
+	config.Upstream, err = egress.NewUpstream(network.UpstreamProxy)
+	if err != nil {
+		return nil, err
+	}
 	if config.Allow, err = allow.New(e.rules, network.Resolver, nil); err != nil {
 		return nil, err
 	}

@@ -18,7 +18,16 @@ func networkFlags(network *sandbox.Network) []cli.Flag {
 		listFlag(groupNetwork, "secret", "let the sandbox use, but not read, your variable on one host (`NAME@HOST[:PORT][/HEADER]`)"),
 		amountFlag(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections, parseCount),
 		amountFlag(groupNetwork, "egress-bytes", "allow `SIZE` of traffic in all", "10g", &network.MaxBytes, parseSize),
+		upstreamProxyFlag(network),
 	}
+}
+
+// upstreamProxyFlag takes any text, which is checked later. A flag that refused
+// its value would quote it, password and all.
+func upstreamProxyFlag(network *sandbox.Network) cli.Flag {
+	flag := stringFlag(groupNetwork, "upstream-proxy", "reach allowed hosts through the HTTP proxy at `URL`, or none", &network.UpstreamProxy)
+	flag.DefaultText = "$HTTPS_PROXY and $HTTP_PROXY"
+	return flag
 }
 
 // applyNetwork sets what the lists of networkFlags say.

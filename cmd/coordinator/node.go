@@ -38,6 +38,7 @@ func nodeCommand() *cli.Command {
 			configFlag(), dataDirFlag(&f.opts.DataDir), runnerFlag("", &f.opts.Runner),
 			parsedFlag(groupService, "listen", "serve /healthz and /readyz on `HOST:PORT`", "none", &f.listen, parseAddress),
 			parsedFlag(groupService, "drain-timeout", "before stopping, give sessions `TIME` to move; 0 keeps them here", "5m", &f.drainTimeout, orZero(parseDuration)),
+			upstreamProxyFlag(&f.opts.Network),
 		}, f.log.list(), f.nats.list(), f.node.list(), containerFlags("The pool, until a coordinator says what its sessions use:", &f.opts.Container)),
 		Before: readConfig,
 		Action: f.run,

@@ -139,7 +139,7 @@ func (s *service) connect(ctx context.Context, role string) (*nats.Conn, error) 
 // openNode lends this machine's Docker to the service.
 func (s *service) openNode(ctx context.Context, conn *nats.Conn, flags nodeFlags, opts local.Options) (*sandbox.Host, error) {
 	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
-		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container,
+		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
 		Capacity: flags.capacity, Pool: cmp.Or(flags.pool, -1),
 		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
 	})

@@ -42,6 +42,11 @@ func canonicalAddr(addr netip.Addr) netip.Addr {
 	return addr
 }
 
+// isLocal reports whether a canonical address depends on the machine that dials it.
+func isLocal(addr netip.Addr) bool {
+	return addr.IsLoopback() || addr.IsUnspecified() || addr.IsLinkLocalUnicast()
+}
+
 // restriction says what keeps a canonical address from being public, as in
 // "a loopback address". It is empty for a public address.
 func restriction(addr netip.Addr) string {

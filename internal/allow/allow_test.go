@@ -55,7 +55,7 @@ func (r *recorder) dial(t rapid.TB, authority string, rules ...string) error {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = list.Dial(context.Background(), target)
+	_, err = list.Dial(context.Background(), target, nil)
 	return err
 }
 

@@ -2,7 +2,8 @@
 // operator's allow-list, and the rules for addresses that aren't public.
 //
 // Checking and dialling are one step, so the address that was checked is the
-// address that is reached.
+// address that is reached. The one exception is a name that is handed to
+// another proxy, as [List.Dial] describes.
 package allow
 
 import (
@@ -13,6 +14,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -76,23 +78,74 @@ func New(rules []string, r Resolver, d Dialer) (*List, error) {
 // the caller must check every request that it sends to them.
 func (l *List) Folders() map[Target]string { return maps.Clone(l.folders) }
 
+// A Via connects to a target by way of another proxy.
+type Via func(context.Context, Target) (net.Conn, error)
+
 // Dial connects to t over TCP, or returns a [*Refusal].
 //
 // A name is looked up once, and only if a rule allows it, since a look-up can
 // itself carry data out. Its addresses are tried in order. One that isn't
 // public is passed over unless a rule has that very address and port.
-func (l *List) Dial(ctx context.Context, t Target) (net.Conn, error) {
+//
+// Via, unless nil, makes the connection after those checks. It is given a name
+// only if a rule has that very name, and the name either can't be resolved here
+// or has no address that is passed over. Otherwise it is given the addresses
+// that were checked: a wildcard lets the sandbox choose the name, and so what
+// the other proxy would resolve it to. Loopback and link-local addresses would
+// mean another machine to that proxy, so they are dialled directly.
+func (l *List) Dial(ctx context.Context, t Target, via Via) (net.Conn, error) {
 	t, err := ParseTarget(t.String(), 0) // the caller may have built t by hand
 	if err != nil {
 		return nil, err
 	}
-	addrs, err := l.check(ctx, t)
+	err = l.checkListed(t)
 	if err != nil {
 		return nil, err
 	}
+	byName := via != nil && l.listsExactly(t)
+	found, err := l.resolve(ctx, t.Host)
+	switch {
+	case err != nil && byName && ctx.Err() == nil:
+		return via(ctx, t)
+	case err != nil && via != nil:
+		return nil, fmt.Errorf("resolve %s: %w; if only the upstream proxy can, the operator can list it by name with %s", t.Host, err, flagFor(t))
+	case err != nil:
+		return nil, fmt.Errorf("resolve %s: %w", t.Host, err)
+	}
+	checked := slices.DeleteFunc(slices.Clone(found), func(addr netip.Addr) bool {
+		return restriction(addr) != "" && !matchesAny(l.rules, Target{Host: addr.String(), Port: t.Port})
+	})
+	switch {
+	case len(checked) == 0:
+		return nil, &Refusal{Target: t, addr: found[0]}
+	case byName && len(checked) == len(found) && !slices.ContainsFunc(found, isLocal):
+		return via(ctx, t)
+	}
+	return l.dialFirst(ctx, t, checked, via)
+}
+
+// checkListed returns a [*Refusal] unless a rule allows t.
+func (l *List) checkListed(t Target) error {
+	if matchesAny(l.rules, t) || l.folders[t] != "" {
+		return nil
+	}
+	literal, err := netip.ParseAddr(t.Host)
+	if err == nil && restriction(literal) != "" {
+		return &Refusal{Target: t, addr: literal}
+	}
+	return &Refusal{Target: t}
+}
+
+// listsExactly reports whether t is allowed without the help of a wildcard.
+func (l *List) listsExactly(t Target) bool {
+	return l.folders[t] != "" || slices.ContainsFunc(l.rules, func(r rule) bool { return !r.wildcard && r.matches(t) })
+}
+
+// dialFirst returns a connection to the first of t's addresses that answers.
+func (l *List) dialFirst(ctx context.Context, t Target, addrs []netip.Addr, via Via) (net.Conn, error) {
 	var first error
 	for _, addr := range addrs[:min(len(addrs), maxAttempts)] {
-		conn, err := l.attempt(ctx, netip.AddrPortFrom(addr, t.Port))
+		conn, err := l.attempt(ctx, netip.AddrPortFrom(addr, t.Port), via)
 		if err == nil {
 			return conn, nil
 		}
@@ -104,45 +157,24 @@ func (l *List) Dial(ctx context.Context, t Target) (net.Conn, error) {
 	return nil, fmt.Errorf("connect to %s: %w", t, first)
 }
 
-func (l *List) attempt(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+func (l *List) attempt(ctx context.Context, to netip.AddrPort, via Via) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	return l.dialer.DialContext(ctx, "tcp", to.String())
+	if via == nil || isLocal(to.Addr()) {
+		return l.dialer.DialContext(ctx, "tcp", to.String())
+	}
+	return via(ctx, Target{Host: to.Addr().String(), Port: to.Port()})
 }
 
-// check returns the addresses, at least one, that may be dialled for t.
-func (l *List) check(ctx context.Context, t Target) ([]netip.Addr, error) {
-	literal, err := netip.ParseAddr(t.Host)
-	isLiteral := err == nil
-	switch allowed := matchesAny(l.rules, t) || l.folders[t] != ""; {
-	case !allowed && isLiteral && restriction(literal) != "":
-		return nil, &Refusal{Target: t, addr: literal}
-	case !allowed:
-		return nil, &Refusal{Target: t}
-	case isLiteral:
+// resolve returns the canonical addresses, at least one, of a target's host.
+func (l *List) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	literal, err := netip.ParseAddr(host)
+	if err == nil {
 		return []netip.Addr{literal}, nil
 	}
-	found, err := l.resolve(ctx, t.Host)
-	if err != nil {
-		return nil, fmt.Errorf("resolve %s: %w", t.Host, err)
-	}
-	var checked []netip.Addr
-	for _, addr := range found {
-		if restriction(addr) == "" || matchesAny(l.rules, Target{Host: addr.String(), Port: t.Port}) {
-			checked = append(checked, addr)
-		}
-	}
-	if len(checked) == 0 {
-		return nil, &Refusal{Target: t, addr: found[0]}
-	}
-	return checked, nil
-}
-
-// resolve returns the canonical addresses, at least one, of a name.
-func (l *List) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	found, err := l.resolver.LookupNetIP(ctx, "ip", name)
+	found, err := l.resolver.LookupNetIP(ctx, "ip", host)
 	if err != nil {
 		return nil, err
 	}

@@ -26,6 +26,13 @@ type route struct {
 	dialled *outbound // a tunnel's connection, until a request has taken it
 }
 
+func (rt *route) scheme() string {
+	if rt.secure {
+		return "https"
+	}
+	return "http"
+}
+
 // turnAway refuses a request without sending anything along rt.
 func (p *Proxy) turnAway(w http.ResponseWriter, rt *route, r *refusal) {
 	if rt.dialled != nil {
@@ -59,13 +66,19 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	rt.dialled = nil
 	if out == nil {
 		var no *refusal
-		if out, no = p.dial(ctx, rt.target); no != nil {
+		if out, no = p.dial(ctx, rt.target, rt.scheme()); no != nil {
 			no.send(w)
 			return
 		}
 	}
 	defer out.release()
 
+	// TRACE would repeat the upstream proxy's credentials, and an upgrade would
+	// hand the sandbox the connection to it.
+	if out.absolute() != nil && reflects(r) {
+		out.fail(denied("plain HTTP to %s goes through an upstream proxy, so TRACE, CONNECT and protocol upgrades are refused", rt.target)).send(w)
+		return
+	}
 	conn := net.Conn(out)
 	if rt.secure {
 		var err error
@@ -109,6 +122,7 @@ func linger(serving, request context.Context) (context.Context, context.CancelFu
 // reverseProxy sends one request over conn, which is out or TLS on top of it.
 // Secrets is nil where there are none.
 func reverseProxy(rt *route, out *outbound, conn net.Conn, secrets *exchange) *httputil.ReverseProxy {
+	absolute := out.absolute()
 	return &httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
@@ -124,17 +138,25 @@ func reverseProxy(rt *route, out *outbound, conn net.Conn, secrets *exchange) *h
 			if secrets != nil {
 				secrets.reveal(r.Out.Header)
 			}
+			if absolute != nil {
+				absolute.address(r.Out)
+			}
 		},
 		ModifyResponse: func(res *http.Response) error {
 			res.Header.Del(bus.RefusalHeader)
-			if secrets != nil {
-				return secrets.conceal(res, out)
+			var err error
+			if absolute != nil {
+				err = absolute.conceal(res, out)
 			}
-			return nil
+			if err == nil && secrets != nil {
+				err = secrets.conceal(res, out)
+			}
+			return err
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			// Other errors can quote the server, and with it a secret.
-			if secrets != nil && !errors.Is(err, errOpaque) {
+			// Other errors can quote the server, and with it a secret or a password.
+			isOwn := errors.Is(err, errOpaque) || errors.Is(err, upstreamStatusError(http.StatusProxyAuthRequired))
+			if (secrets != nil || absolute != nil) && !isOwn {
 				err = errors.New("no valid response")
 			}
 			out.fail(failed("request to %s: %v", rt.target, err)).send(w)

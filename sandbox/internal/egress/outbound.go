@@ -25,8 +25,9 @@ type outbound struct {
 }
 
 // dial makes every connection out, and records the verdict. The connection
-// closes when ctx ends, and the caller must release it.
-func (p *Proxy) dial(ctx context.Context, target allow.Target) (*outbound, *refusal) {
+// closes when ctx ends, and the caller must release it. Scheme, http or https,
+// decides how an upstream proxy is used.
+func (p *Proxy) dial(ctx context.Context, target allow.Target, scheme string) (*outbound, *refusal) {
 	host := target.String()
 	f, no := p.ledger.begin(host)
 	if no != nil {
@@ -34,7 +35,7 @@ func (p *Proxy) dial(ctx context.Context, target allow.Target) (*outbound, *refu
 	}
 	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, err := p.allow.Dial(dialCtx, target)
+	conn, err := p.allow.Dial(dialCtx, target, p.via(target, scheme))
 	if err != nil {
 		no = failed("can't reach %s: %v", host, err)
 		if r, ok := errors.AsType[*allow.Refusal](err); ok {
@@ -47,6 +48,12 @@ func (p *Proxy) dial(ctx context.Context, target allow.Target) (*outbound, *refu
 	}
 	p.ledger.judge(f, bus.VerdictAllowed)
 	return &outbound{Conn: conn, ledger: p.ledger, flow: f, host: host, unbind: closeWith(ctx, conn)}, nil
+}
+
+// absolute returns o's connection if it takes only absolute URIs, or else nil.
+func (o *outbound) absolute() *absoluteConn {
+	conn, _ := o.Conn.(*absoluteConn)
+	return conn
 }
 
 // release closes o and its account.

@@ -39,6 +39,9 @@ type Config struct {
 	Allow   *allow.List
 	Secrets []Secret
 
+	// Upstream, unless nil, chooses another proxy to connect through.
+	Upstream Upstream
+
 	// RootCAs verifies the servers to which the proxy itself speaks TLS.
 	// Nil stands for the system's.
 	RootCAs *x509.CertPool
@@ -55,11 +58,12 @@ type Config struct {
 
 // A Proxy serves one session. Its methods are safe for concurrent use.
 type Proxy struct {
-	allow  *allow.List
-	roots  *x509.CertPool
-	sites  map[allow.Target]*site
-	ca     []byte
-	ledger *Ledger
+	allow    *allow.List
+	upstream Upstream
+	roots    *x509.CertPool
+	sites    map[allow.Target]*site
+	ca       []byte
+	ledger   *Ledger
 }
 
 // New checks cfg and, if it needs an authority and has none, makes one.
@@ -77,7 +81,7 @@ func New(cfg Config) (*Proxy, error) {
 	for target, folder := range cfg.Allow.Folders() {
 		sites[target] = &site{folder: folder}
 	}
-	p := &Proxy{allow: cfg.Allow, roots: cfg.RootCAs, sites: sites, ledger: cmp.Or(cfg.Ledger, &Ledger{})}
+	p := &Proxy{allow: cfg.Allow, upstream: cfg.Upstream, roots: cfg.RootCAs, sites: sites, ledger: cmp.Or(cfg.Ledger, &Ledger{})}
 	if len(sites) > 0 {
 		if p.ca, err = certify(sites, cfg.Authority); err != nil {
 			return nil, err

@@ -29,7 +29,12 @@ var errWrongName = errors.New("the TLS server name isn't the tunnel's host")
 
 // tunnel answers CONNECT.
 func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.Target) {
-	out, no := p.dial(ctx, target)
+	// Some clients tunnel plain HTTP, and upstream proxies refuse tunnels to port 80.
+	scheme := "https"
+	if target.Port == 80 {
+		scheme = "http"
+	}
+	out, no := p.dial(ctx, target, scheme)
 	if no != nil {
 		no.send(w)
 		return
@@ -45,7 +50,8 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.
 	}
 	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
 	client := readerConn{conn, io.MultiReader(early, conn)}
-	if s := p.sites[target]; s != nil {
+	s := p.sites[target]
+	if s != nil || out.absolute() != nil {
 		p.intercept(ctx, client, out, target, s)
 		return
 	}
@@ -124,11 +130,12 @@ func names(authority string, target allow.Target) bool {
 	return err == nil && named == target
 }
 
-// intercept stands in for the server in a tunnel to a site.
+// intercept stands in for the server in a tunnel to a site, or in one whose
+// requests go singly to an upstream proxy. Only for the latter may s be nil.
 func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, target allow.Target, s *site) {
 	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
 	client, secure, err := screen(client, target)
-	if err != nil {
+	if err != nil || secure && out.absolute() != nil {
 		out.judge(bus.VerdictDenied)
 		return
 	}
