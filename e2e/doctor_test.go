@@ -55,7 +55,7 @@ func TestDoctorFindings(t *testing.T) {
 	}{
 		{"no Docker", "DOCKER_HOST=unix://" + filepath.Join(t.TempDir(), "d"), good, []string{"docker", "image"}, "start Docker"},
 		{"no runner", "BERTH_RUNNER=" + filepath.Join(t.TempDir(), "runner"), good, []string{"runner", "image"}, "`make`"},
-		{"no image", "BERTH_IMAGE=berth-doctor-absent", good, []string{"image"}, "coordinator image build --image berth-doctor-absent"},
+		{"no image", "BERTH_IMAGE=127.0.0.1:1/absent", good, []string{"image"}, "coordinator image build --image 127.0.0.1:1/absent"},
 		{"no shell", "BERTH_SHELL=no-such-shell", good, []string{"image"}, "--shell"},
 		{"no programs", "BERTH_ENV=PATH=/nowhere\nBERTH_SHELL=/bin/bash", good, nil, "git missing, rg missing, ipykernel missing"},
 		{"no model", "OPENAI_BASE_URL=", good, []string{"model"}, "OPENAI_API_KEY"},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/sandbox/internal/docker"
 )
 
@@ -36,5 +37,5 @@ func CheckImage(ctx context.Context, image string) error {
 	case isDefaultImage(image):
 		return fmt.Errorf("%s is not built yet: run `coordinator image build`, or let the first task build it", image)
 	}
-	return missingImage(image)
+	return fault.Invalid.Errorf("there is no image %q in Docker yet: let the first task pull it, run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
 }

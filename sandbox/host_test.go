@@ -82,14 +82,15 @@ func TestHostRefusesWhatCannotWork(t *testing.T) {
 	t.Parallel()
 	s := newService(t, sandbox.HostOptions{Pool: -1})
 	s.open()
+	absent := absentImage(t)
 	for cause, spec := range map[string]control.Spec{
-		"docker pull berth-absent": {Container: control.Container{Image: "berth-absent"}},
-		"Not An Image":             {Container: control.Container{Image: "Not An Image"}},
-		"no-such-runtime":          {Container: control.Container{Runtime: "no-such-runtime"}},
-		"--memory":                 {Container: control.Container{Memory: 512}},
-		"--disk":                   {Disk: -1},
-		"--allow-host":             {AllowHosts: []string{"not a host"}},
-		"secret KEY is empty":      {Secrets: []control.Secret{{Name: "KEY", Host: "example.com"}}},
+		"can't pull image " + absent: {Container: control.Container{Image: absent}},
+		"Not An Image":               {Container: control.Container{Image: "Not An Image"}},
+		"no-such-runtime":            {Container: control.Container{Runtime: "no-such-runtime"}},
+		"--memory":                   {Container: control.Container{Memory: 512}},
+		"--disk":                     {Disk: -1},
+		"--allow-host":               {AllowHosts: []string{"not a host"}},
+		"secret KEY is empty":        {Secrets: []control.Secret{{Name: "KEY", Host: "example.com"}}},
 	} {
 		refusal(t, fault.Invalid, cause)(s.session("acme", spec).tryAttach(true))
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/imagebuild"
 )
@@ -17,14 +18,16 @@ type ImageOptions struct {
 	// Tag names the image. The default is [DefaultImage].
 	Tag string
 
-	// Packages are Debian packages to add. Those that earlier builds added to
-	// the image now at Tag are kept.
+	// Packages are Debian packages to add. If Berth built the image now at Tag,
+	// they are a new layer of it. With none, the image is built afresh. Either
+	// way, the packages that earlier builds added are kept.
 	Packages []string
 
 	// Method is "dockerfile", which installs the packages on Base; "bootstrap",
 	// which needs no registry and makes the image from the host's Debian
 	// sources; or "auto", which is "dockerfile" where Base is present or its
-	// registry answers. The default is $BERTH_IMAGE_METHOD, or else "auto".
+	// registry answers, and for a layer is the method that built the image.
+	// The default is $BERTH_IMAGE_METHOD, or else "auto".
 	Method string
 
 	// Base is the image that the Dockerfile starts from. The default is
@@ -50,19 +53,25 @@ func BuildImage(ctx context.Context, opts ImageOptions) error {
 	return imagebuild.Build(ctx, client, imagebuild.Options(opts))
 }
 
-// obtainImage builds the default image. Any other is the user's to provide: a
-// mistyped name must not fetch and run a stranger's.
+// obtainImage builds the default image, and pulls any other. The default is
+// never pulled, because its name on Docker Hub is not Berth's.
 func (l *launcher) obtainImage(ctx context.Context, image string) error {
-	if !isDefaultImage(image) {
-		return missingImage(image)
+	if isDefaultImage(image) {
+		return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
 	}
-	return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
+	err := imagebuild.Pull(ctx, l.docker, image, l.progress)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return fault.Invalid.Errorf("%s; check its name and your `docker login`, or build it with `coordinator image build --image %s`",
+		plain.Line(err.Error()), image)
 }
 
+// isDefaultImage reports whether image is a spelling of [DefaultImage].
 func isDefaultImage(image string) bool {
-	return image == DefaultImage || image == DefaultImage+":latest"
-}
-
-func missingImage(image string) error {
-	return fault.Invalid.Errorf("there is no image %q in Docker: run `docker pull %[1]s`, or build it with `coordinator image build --image %[1]s`", image)
+	name, err := docker.ImageName(image)
+	return err == nil && name == DefaultImage+":latest"
 }

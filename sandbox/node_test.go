@@ -134,13 +134,14 @@ func TestNodeReportsAndRemovesContainers(t *testing.T) {
 
 func TestStartSaysWhatIsWrong(t *testing.T) {
 	r := newRig(t, testbed.Runner(t))
+	absent := absentImage(t)
 	for want, spoil := range map[string]func(*sandbox.Spec){
-		"docker pull berth-absent": func(s *sandbox.Spec) { s.Image = "berth-absent" },
-		"--memory":                 func(s *sandbox.Spec) { s.Memory = 512 },
-		"--pids":                   func(s *sandbox.Spec) { s.Pids = 3 },
-		"--cpus":                   func(s *sandbox.Spec) { s.CPUs = -1 },
-		"no-such-runtime":          func(s *sandbox.Spec) { s.Runtime = "no-such-runtime" },
-		"--git-write":              func(s *sandbox.Spec) { must(t, os.Symlink(t.TempDir(), filepath.Join(s.Workspace, ".git"))) },
+		"can't pull image " + absent: func(s *sandbox.Spec) { s.Image = absent },
+		"--memory":                   func(s *sandbox.Spec) { s.Memory = 512 },
+		"--pids":                     func(s *sandbox.Spec) { s.Pids = 3 },
+		"--cpus":                     func(s *sandbox.Spec) { s.CPUs = -1 },
+		"no-such-runtime":            func(s *sandbox.Spec) { s.Runtime = "no-such-runtime" },
+		"--git-write":                func(s *sandbox.Spec) { must(t, os.Symlink(t.TempDir(), filepath.Join(s.Workspace, ".git"))) },
 	} {
 		spec := newSpec(t)
 		spoil(&spec)

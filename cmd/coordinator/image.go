@@ -19,7 +19,7 @@ func imageCommand() *cli.Command {
 		Action: showHelp,
 		Subcommands: []*cli.Command{{
 			Name:  "build",
-			Usage: "build the image anew, keeping the packages that were added before",
+			Usage: "add packages to the image, or with none build it anew and keep those added before",
 			Flags: []cli.Flag{
 				stringFlag("", "image", "tag the image `NAME`", &opts.Tag),
 				listFlag("", "package", "add the Debian package `NAME`"),

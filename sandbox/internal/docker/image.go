@@ -25,6 +25,7 @@ type Image struct {
 	ID     string
 	Tags   []string
 	Labels map[string]string
+	Layers []string // their digests, from the bottom up
 }
 
 // ImageName returns the one spelling that all names for the same tag or digest
@@ -46,7 +47,7 @@ func (c *Client) InspectImage(ctx context.Context, name string) (Image, error) {
 	if err != nil {
 		return Image{}, fmt.Errorf("inspect image %s: %w", name, err)
 	}
-	img := Image{ID: info.ID, Tags: info.RepoTags}
+	img := Image{ID: info.ID, Tags: info.RepoTags, Layers: info.RootFS.Layers}
 	if info.Config != nil {
 		img.Labels = info.Config.Labels
 	}
@@ -60,26 +61,6 @@ func (c *Client) HasImage(ctx context.Context, name string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// ProbeImage has the daemon ask an image's registry for it, without pulling.
-func (c *Client) ProbeImage(ctx context.Context, name string) error {
-	if _, err := c.api.DistributionInspect(ctx, name, ""); err != nil {
-		return fmt.Errorf("look up %s in its registry: %w", name, err)
-	}
-	return nil
-}
-
-// PullImage fetches an image from its registry, with no credentials.
-func (c *Client) PullImage(ctx context.Context, name string) error {
-	messages, err := c.api.ImagePull(ctx, name, image.PullOptions{})
-	if err == nil {
-		err = readImageMessages(messages, func(string) {})
-	}
-	if err != nil {
-		return fmt.Errorf("pull %s: %w", name, err)
-	}
-	return nil
 }
 
 // RemoveImage removes a name, and the image with it if that was its last. It
@@ -106,8 +87,8 @@ func withImageGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // readImageMessages reads and closes the daemon's account of a pull, build or
-// import. It passes on the text, and returns the failure that ends it, if any.
-func readImageMessages(body io.ReadCloser, onText func(string)) error {
+// import. It passes on each message, and returns the failure that ends it, if any.
+func readImageMessages(body io.ReadCloser, onMessage func(jsonmessage.JSONMessage)) error {
 	defer body.Close()
 	for dec := json.NewDecoder(body); ; {
 		var msg jsonmessage.JSONMessage
@@ -119,6 +100,6 @@ func readImageMessages(body io.ReadCloser, onText func(string)) error {
 		case msg.Error != nil:
 			return msg.Error
 		}
-		onText(msg.Stream)
+		onMessage(msg)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/build"
+	"github.com/docker/docker/pkg/jsonmessage"
 )
 
 // An ImageBuild is a Dockerfile that needs no other file, and its settings.
@@ -45,13 +46,13 @@ func (c *Client) BuildImage(ctx context.Context, b ImageBuild) error {
 		return fmt.Errorf("start the Dockerfile: %w", err)
 	}
 	var base, last string
-	err = readImageMessages(resp.Body, func(text string) {
-		if m := stepImage.FindStringSubmatch(text); m != nil {
+	err = readImageMessages(resp.Body, func(msg jsonmessage.JSONMessage) {
+		if m := stepImage.FindStringSubmatch(msg.Stream); m != nil {
 			if last = m[1]; base == "" {
 				base = last
 			}
 		}
-		_, _ = io.WriteString(b.Output, text) // A build outlives its log.
+		_, _ = io.WriteString(b.Output, msg.Stream) // A build outlives its log.
 	})
 	if err != nil && last != base {
 		err = errors.Join(err, c.removeBuildSteps(ctx, last))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 )
@@ -22,36 +21,38 @@ type ImageDerivation struct {
 
 // DeriveImage runs a command as root with no network and, if it succeeds,
 // saves the files it leaves as an image of one layer.
-func (c *Client) DeriveImage(ctx context.Context, d ImageDerivation) (err error) {
+func (c *Client) DeriveImage(ctx context.Context, d ImageDerivation) error {
+	config := &container.Config{Image: d.From, Entrypoint: d.Command, Hostname: "localhost"}
+	return c.withContainer(ctx, d.Container, config, func(id string) error {
+		err := c.runDerivation(ctx, id, d.Output)
+		if err != nil {
+			return err
+		}
+		files, err := c.api.ContainerExport(ctx, id)
+		if err != nil {
+			return fmt.Errorf("export container %s: %w", d.Container, err)
+		}
+		defer files.Close()
+		return c.ImportImage(ctx, d.Tag, files, d.Config)
+	})
+}
+
+// withContainer creates a container with no network in place of any that has
+// its name, calls use, and removes the container even after a cancel.
+func (c *Client) withContainer(ctx context.Context, name string, config *container.Config, use func(id string) error) (err error) {
 	patient, cancel := withImageGrace(ctx)
 	defer cancel()
-	remove := func() error {
-		err := c.api.ContainerRemove(patient, d.Container, container.RemoveOptions{Force: true})
-		if err != nil && !errdefs.IsNotFound(err) {
-			return fmt.Errorf("remove container %s: %w", d.Container, err)
-		}
-		return nil
-	}
-	if err := remove(); err != nil {
+	err = c.RemoveContainer(patient, name)
+	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, remove()) }()
+	defer func() { err = errors.Join(err, c.RemoveContainer(patient, name)) }()
 
-	created, err := c.api.ContainerCreate(patient,
-		&container.Config{Image: d.From, Entrypoint: d.Command, Hostname: "localhost"},
-		&container.HostConfig{NetworkMode: "none"}, nil, nil, d.Container)
+	created, err := c.api.ContainerCreate(patient, config, &container.HostConfig{NetworkMode: "none"}, nil, nil, name)
 	if err != nil {
-		return fmt.Errorf("create container %s: %w", d.Container, err)
+		return fmt.Errorf("create container %s: %w", name, err)
 	}
-	if err := c.runDerivation(ctx, created.ID, d.Output); err != nil {
-		return err
-	}
-	files, err := c.api.ContainerExport(ctx, created.ID)
-	if err != nil {
-		return fmt.Errorf("export container %s: %w", d.Container, err)
-	}
-	defer files.Close()
-	return c.ImportImage(ctx, d.Tag, files, d.Config)
+	return use(created.ID)
 }
 
 // runDerivation starts a container and copies its output until it exits.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/pkg/jsonmessage"
 )
 
 // An ImageConfig is what an imported image holds besides its files.
@@ -35,7 +36,7 @@ func (c *Client) ImportImage(ctx context.Context, tag string, archive io.Reader,
 	source := image.ImportSource{Source: imageUpload{ctx, archive}, SourceName: "-"}
 	messages, err := c.api.ImageImport(patient, source, tag, image.ImportOptions{Changes: changes})
 	if err == nil {
-		err = readImageMessages(messages, func(string) {})
+		err = readImageMessages(messages, func(jsonmessage.JSONMessage) {})
 	}
 	if err != nil {
 		return fmt.Errorf("import %s: %w", tag, err)

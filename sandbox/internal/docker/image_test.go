@@ -1,11 +1,15 @@
 package docker_test
 
 import (
+	"bytes"
 	"context"
+	"io"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/imagebuild/imagetest"
 )
@@ -54,6 +58,46 @@ func TestDeriveImage(t *testing.T) {
 			img, err := client.InspectImage(t.Context(), tag)
 			if made := err == nil; made != (tt.wantErr == "") || made && img.Labels["extras"] != "g++ tree" {
 				t.Errorf("got image %+v, error %v", img, err)
+			}
+		})
+	}
+}
+
+func TestAddLayerKeepsTheSettings(t *testing.T) {
+	for name, changes := range map[string][]string{
+		"as Berth builds it": {`CMD ["bash"]`, "ENV A=b"},
+		"as a user might":    {`ENTRYPOINT ["sleep"]`, `CMD ["1"]`, "USER 1000", "WORKDIR /bin"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			client := imagetest.Connect(t)
+			tag := imagetest.Tag(t, client)
+			args := []string{"import", "--change", "LABEL kept=yes"}
+			for _, change := range changes {
+				args = append(args, "--change", change)
+			}
+			load := exec.CommandContext(t.Context(), "docker", append(args, "-", tag)...)
+			load.Stdin = bytes.NewReader(imagetest.Rootfs(t))
+			expect.NoError(t, load.Run())
+			settings := func() string {
+				const format = "{{with .Config}}{{.Entrypoint}} {{.Cmd}} {{.User}} {{.WorkingDir}} {{.Env}} {{.Labels.kept}}{{end}}"
+				out, err := exec.CommandContext(t.Context(), "docker", "inspect", "--format", format, tag).Output()
+				expect.NoError(t, err)
+				return string(out)
+			}
+			before := settings()
+
+			expect.NoError(t, client.AddLayer(t.Context(), docker.ImageLayer{
+				Tag: tag, Container: tag, Files: strings.NewReader(""), Output: io.Discard,
+				Command: []string{"/bin/sh", "-c", "echo new >/file"},
+			}))
+			after := settings()
+			if after != before {
+				t.Errorf("the settings went from %q to %q", before, after)
+			}
+			files, err := client.ReadImageFiles(t.Context(), tag, tag, "/file", "/absent")
+			expect.NoError(t, err)
+			if len(files) != 1 || files["/file"] != "new\n" {
+				t.Errorf("the image has %q", files)
 			}
 		})
 	}

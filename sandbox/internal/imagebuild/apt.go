@@ -22,14 +22,15 @@ var (
 	aptPref string
 )
 
-// An apt runs the host's apt-get on a state of its own, in which nothing is
-// installed. It needs no privileges and changes nothing outside its folder.
+// An apt runs the host's apt-get on a state of its own, which describes an
+// image. It needs no privileges and changes nothing outside its folder.
 type apt struct {
 	dir string
 }
 
-// newApt sets up the state in an empty folder.
-func newApt(dir string, sources []source) (apt, error) {
+// newApt sets up the state in an empty folder. The status is dpkg's record of
+// the packages that are installed already.
+func newApt(dir string, sources []source, status string) (apt, error) {
 	// Run by root, apt downloads as another user, who must be able to get in.
 	for _, name := range []string{".", "lists", "archives", "empty"} {
 		sub := filepath.Join(dir, name)
@@ -41,7 +42,7 @@ func newApt(dir string, sources []source) (apt, error) {
 		}
 	}
 	for name, text := range map[string]string{
-		"apt.conf": aptConf, "apt.pref": aptPref, "debian.sources": formatSources(sources), "status": "",
+		"apt.conf": aptConf, "apt.pref": aptPref, "debian.sources": formatSources(sources), "status": status,
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			return apt{}, err

@@ -22,17 +22,8 @@ import (
 var basePackages = []string{"?essential", "?exact-name(usr-is-merged)", "mawk", "apt"}
 
 // bootstrap makes the image with no base. The host only downloads and unpacks;
-// the packages' own scripts run in a container.
-func (b *builder) bootstrap(ctx context.Context, sources []source, r recipe) (err error) {
-	leftovers, _ := fs.Glob(os.DirFS(os.TempDir()), b.scratch+"-*") // The pattern is valid.
-	for _, name := range leftovers {
-		_ = os.RemoveAll(filepath.Join(os.TempDir(), name)) // It may be another user's.
-	}
-	dir, err := os.MkdirTemp("", b.scratch+"-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+// the packages' own scripts run in a container. Its downloads go in dir.
+func (b *builder) bootstrap(ctx context.Context, dir string, sources []source, r recipe) (err error) {
 	base, all, err := b.fetch(ctx, dir, sources, r.packages)
 	if err != nil {
 		return err
@@ -56,8 +47,7 @@ func (b *builder) bootstrap(ctx context.Context, sources []source, r recipe) (er
 	}
 
 	b.sayf("Installing %d packages", len(all))
-	unpacked, setUp := b.counter("Unpacking ", "unpacked", len(all)), b.counter("Setting up ", "set up", len(all))
-	log := &toolLog{onLine: func(line string) { unpacked(line); setUp(line) }}
+	log := b.installLog(len(all))
 	return log.explain("install the packages", b.client.DeriveImage(ctx, docker.ImageDerivation{
 		From:      b.scratch,
 		Tag:       b.Tag,
@@ -75,20 +65,9 @@ func (b *builder) bootstrap(ctx context.Context, sources []source, r recipe) (er
 // fetch downloads into dir, and returns the files of the base packages and of
 // all packages.
 func (b *builder) fetch(ctx context.Context, dir string, sources []source, packages []string) (base, all []string, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
-		return nil, nil, err
-	}
-	apt, err := newApt(dir, sources)
-	if err != nil {
-		return nil, nil, fmt.Errorf("set up apt: %w", err)
-	}
-	b.sayf("Fetching package lists from this host's Debian sources")
-	complaints, err := apt.update(ctx)
+	apt, err := b.updatedApt(ctx, dir, sources, "")
 	if err != nil {
 		return nil, nil, err
-	}
-	if complaints != "" {
-		b.sayf("Going on without the sources that failed:%s", complaints)
 	}
 	packages = slices.Concat(basePackages, packages)
 	total, err := apt.count(ctx, packages)
@@ -104,19 +83,64 @@ func (b *builder) fetch(ctx context.Context, dir string, sources []source, packa
 	return base, all, err
 }
 
+// inTempDir calls f with the absolute path of a folder that lasts for the call.
+// It first removes the folders that killed builds of the tag left.
+func (b *builder) inTempDir(f func(dir string) error) error {
+	temp, err := filepath.Abs(os.TempDir())
+	if err != nil {
+		return err
+	}
+	leftovers, _ := fs.Glob(os.DirFS(temp), b.scratch+"-*") // The pattern is valid.
+	for _, name := range leftovers {
+		_ = os.RemoveAll(filepath.Join(temp, name)) // It may be another user's.
+	}
+	dir, err := os.MkdirTemp(temp, b.scratch+"-")
+	if err != nil {
+		return err
+	}
+	return errors.Join(f(dir), os.RemoveAll(dir))
+}
+
+// updatedApt returns an apt in dir that has fetched the package lists.
+func (b *builder) updatedApt(ctx context.Context, dir string, sources []source, status string) (apt, error) {
+	a, err := newApt(dir, sources, status)
+	if err != nil {
+		return apt{}, fmt.Errorf("set up apt: %w", err)
+	}
+	b.sayf("Fetching package lists from this host's Debian sources")
+	complaints, err := a.update(ctx)
+	if err != nil {
+		return apt{}, err
+	}
+	if complaints != "" {
+		b.sayf("Going on without the sources that failed:%s", complaints)
+	}
+	return a, nil
+}
+
 // importRootfs streams the unpacked base system into the scratch image.
 func (b *builder) importRootfs(ctx context.Context, base, all []string) error {
+	write := func(w io.Writer) error { return writeRootfs(ctx, w, base, all) }
+	return stream(write, func(archive io.Reader) error {
+		return b.client.ImportImage(ctx, b.scratch, archive, docker.ImageConfig{})
+	})
+}
+
+// stream runs write and read at the two ends of a pipe. It returns the error of
+// the one that failed first.
+func stream(write func(io.Writer) error, read func(io.Reader) error) error {
 	pr, pw := io.Pipe()
 	var writer errgroup.Group
 	writer.Go(func() error {
-		err := writeRootfs(ctx, pw, base, all)
+		err := write(pw)
 		pw.CloseWithError(err)
 		return err
 	})
-	importErr := b.client.ImportImage(ctx, b.scratch, pr, docker.ImageConfig{})
+	readErr := read(pr)
 	_ = pr.Close() // It can't fail.
-	if err := writer.Wait(); err != nil && !errors.Is(err, io.ErrClosedPipe) {
+	err := writer.Wait()
+	if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 		return err
 	}
-	return importErr
+	return readErr
 }

@@ -1,5 +1,6 @@
 // Package imagebuild owns the making of sandbox images: by Dockerfile where a
-// base image can be had, and otherwise from the host's Debian sources.
+// base image can be had, and otherwise from the host's Debian sources. It
+// also pulls the images that others have made.
 package imagebuild
 
 import (
@@ -43,6 +44,7 @@ type Options struct {
 }
 
 // Build builds the image, replacing any at its tag. A failure leaves that one.
+// If there are packages to add and Berth built that image, it gains a layer.
 func Build(ctx context.Context, client *docker.Client, opts Options) error {
 	b, err := newBuilder(client, opts)
 	if err != nil {
@@ -75,6 +77,9 @@ type builder struct {
 	client *docker.Client
 	root   string // where the host's /etc is found
 
+	// baseChosen says that Base is the user's choice, and not the default.
+	baseChosen bool
+
 	// scratch names the lock and all that is temporary in Docker. It follows
 	// from the tag, so a build replaces what a killed one left.
 	scratch string
@@ -85,8 +90,10 @@ func newBuilder(client *docker.Client, opts Options) (*builder, error) {
 	if !slices.Contains([]string{methodAuto, methodDockerfile, methodBootstrap}, opts.Method) {
 		return nil, fmt.Errorf("unknown image method %q: use auto, dockerfile or bootstrap", opts.Method)
 	}
+	chosen := cmp.Or(opts.Base, os.Getenv("BERTH_IMAGE_BASE"))
 	var err error
-	if opts.Base, err = docker.ImageName(cmp.Or(opts.Base, os.Getenv("BERTH_IMAGE_BASE"), defaultBase)); err != nil {
+	opts.Base, err = docker.ImageName(cmp.Or(chosen, defaultBase))
+	if err != nil {
 		return nil, fmt.Errorf("base image: %w", err)
 	}
 	if opts.Tag, err = docker.ImageName(opts.Tag); err != nil {
@@ -102,7 +109,8 @@ func newBuilder(client *docker.Client, opts Options) (*builder, error) {
 		opts.Progress = io.Discard
 	}
 	sum := sha256.Sum256([]byte(opts.Tag))
-	return &builder{Options: opts, client: client, root: "/", scratch: fmt.Sprintf("berth-build-%x", sum[:6])}, nil
+	scratch := fmt.Sprintf("berth-build-%x", sum[:6])
+	return &builder{Options: opts, client: client, root: "/", baseChosen: chosen != "", scratch: scratch}, nil
 }
 
 // packageName is Debian's rule, less a final "-", which tells apt to remove.
@@ -151,15 +159,11 @@ func (b *builder) build(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("label %s of the old image: %w", extrasLabel, err)
 	}
-	if len(extras) == 0 {
-		b.sayf("Building image %s; this can take a few minutes", b.Tag)
+	if ours && len(b.Packages) > 0 {
+		err = b.addPackages(ctx, old, extras)
 	} else {
-		b.sayf("Building image %s with %s; this can take a few minutes", b.Tag, strings.Join(extras, ", "))
+		err = b.buildAfresh(ctx, extras)
 	}
-	err = b.install(ctx, recipe{
-		packages: append(images.Packages(), extras...),
-		labels:   map[string]string{extrasLabel: strings.Join(extras, " ")},
-	})
 	if err != nil {
 		return err
 	}
@@ -170,7 +174,33 @@ func (b *builder) build(ctx context.Context) error {
 	return nil
 }
 
-// A recipe is what the image is to hold, whatever the method.
+// buildAfresh builds an image that has extras besides the usual packages.
+func (b *builder) buildAfresh(ctx context.Context, extras []string) error {
+	if len(extras) == 0 {
+		b.sayf("Building image %s; this can take a few minutes", b.Tag)
+	} else {
+		b.sayf("Building image %s with %s; this can take a few minutes", b.Tag, strings.Join(extras, ", "))
+	}
+	return b.install(ctx, recipe{packages: append(images.Packages(), extras...), labels: labelsFor(extras)})
+}
+
+// addPackages adds the options' packages to old as a layer, or builds afresh
+// where a layer can't be what the options ask for. Extras are all the packages
+// that will have been added by then.
+func (b *builder) addPackages(ctx context.Context, old docker.Image, extras []string) error {
+	err := b.extend(ctx, old, recipe{packages: b.Packages, labels: labelsFor(extras)})
+	if errors.Is(err, errStartOver) {
+		b.sayf("Can't add a layer: %v", err)
+		return b.buildAfresh(ctx, extras)
+	}
+	return err
+}
+
+func labelsFor(extras []string) map[string]string {
+	return map[string]string{extrasLabel: strings.Join(extras, " ")}
+}
+
+// A recipe is what to install and how to label the result, whatever the method.
 type recipe struct {
 	packages []string
 	labels   map[string]string
@@ -184,14 +214,14 @@ func (b *builder) install(ctx context.Context, r recipe) error {
 			return err
 		}
 		if present {
-			return b.runDockerfile(ctx, r)
+			return b.runDockerfile(ctx, b.Base, r)
 		}
 		if b.Method == methodDockerfile || b.registryHasBase(ctx) {
-			b.sayf("Pulling %s", b.Base)
-			if err := b.client.PullImage(ctx, b.Base); err != nil {
-				return fmt.Errorf("%w; `docker pull` it yourself, or set BERTH_IMAGE_METHOD=bootstrap", err)
+			err := Pull(ctx, b.client, b.Base, b.Progress)
+			if err != nil {
+				return fmt.Errorf("%w; check its name and your `docker login`, or set BERTH_IMAGE_METHOD=bootstrap", err)
 			}
-			return b.runDockerfile(ctx, r)
+			return b.runDockerfile(ctx, b.Base, r)
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -202,7 +232,7 @@ func (b *builder) install(ctx context.Context, r recipe) error {
 	if err != nil {
 		return fmt.Errorf("can't bootstrap, as %w: `docker pull` or `docker load` %s and use the dockerfile method, or name any image that has bash with --image", err, b.Base)
 	}
-	return b.bootstrap(ctx, sources, r)
+	return b.inTempDir(func(dir string) error { return b.bootstrap(ctx, dir, sources, r) })
 }
 
 func (b *builder) registryHasBase(ctx context.Context) bool {
@@ -211,13 +241,13 @@ func (b *builder) registryHasBase(ctx context.Context) bool {
 	return b.client.ProbeImage(ctx, b.Base) == nil
 }
 
-func (b *builder) runDockerfile(ctx context.Context, r recipe) error {
-	b.sayf("Installing packages on %s by Dockerfile", b.Base)
+func (b *builder) runDockerfile(ctx context.Context, base string, r recipe) error {
+	b.sayf("Installing packages on %s by Dockerfile", base)
 	log := &toolLog{onLine: b.counter("Setting up ", "set up", 0)}
 	return log.explain("run the Dockerfile", b.client.BuildImage(ctx, docker.ImageBuild{
 		Tag:        b.Tag,
 		Dockerfile: images.Dockerfile(),
-		Args:       map[string]string{"BASE": b.Base, "PACKAGES": strings.Join(r.packages, " ")},
+		Args:       map[string]string{"BASE": base, "PACKAGES": strings.Join(r.packages, " ")},
 		Labels:     r.labels,
 		Output:     log,
 	}))

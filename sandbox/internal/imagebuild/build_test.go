@@ -76,8 +76,9 @@ func TestOptionsFallBackToTheEnvironment(t *testing.T) {
 	}
 }
 
-// registry serves the image "base" on loopback, and returns its address.
-func registry(t *testing.T) string {
+// registry serves the image "base" on loopback, and returns its address. Unless
+// password is empty, every request needs it.
+func registry(t *testing.T, password string) string {
 	t.Helper()
 	const kind = "application/vnd.docker."
 	mux := http.NewServeMux()
@@ -103,7 +104,15 @@ func registry(t *testing.T) string {
 	serve("manifests", kind+"distribution.manifest.v2+json", fmt.Sprintf(
 		`{"schemaVersion":2,"mediaType":%q,"config":%s,"layers":[%s]}`, kind+"distribution.manifest.v2+json", config, layer))
 	mux.HandleFunc("/v2/{$}", func(http.ResponseWriter, *http.Request) {})
-	server := httptest.NewServer(mux)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, given, _ := r.BasicAuth()
+		if password != "" && given != password {
+			w.Header().Set("WWW-Authenticate", `Basic realm="images"`)
+			http.Error(w, "wrong password", http.StatusUnauthorized)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}))
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String()
 }
@@ -111,7 +120,7 @@ func registry(t *testing.T) string {
 func TestChoiceOfMethod(t *testing.T) {
 	t.Parallel()
 	client := imagetest.Connect(t)
-	local, host := imagetest.Base(t, client), registry(t)
+	local, host := imagetest.Base(t, client), registry(t, "")
 	t.Cleanup(func() { must(t, client.RemoveImage(context.WithoutCancel(t.Context()), host+"/base")) })
 	// The host is made to be no Debian, so an attempt to bootstrap shows as an error.
 	const bootstrapped = "can't bootstrap, as this host is not Debian: `docker pull`"
@@ -120,7 +129,7 @@ func TestChoiceOfMethod(t *testing.T) {
 		{"registry has the base", methodAuto, host + "/base", ""},
 		{"registry lacks the base", methodAuto, host + "/absent", bootstrapped},
 		{"told to bootstrap", methodBootstrap, local, bootstrapped},
-		{"told to use the Dockerfile", methodDockerfile, host + "/absent", "pull " + host + "/absent"},
+		{"told to use the Dockerfile", methodDockerfile, host + "/absent", "can't pull image " + host + "/absent"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			b, err := newBuilder(client, Options{Tag: imagetest.Tag(t, client), Method: tt.method, Base: tt.base})
@@ -133,32 +142,6 @@ func TestChoiceOfMethod(t *testing.T) {
 				t.Errorf("image exists: %t", built)
 			}
 		})
-	}
-}
-
-func TestRebuildKeepsExtras(t *testing.T) {
-	t.Parallel()
-	client := imagetest.Connect(t)
-	opts := Options{Method: methodDockerfile, Base: imagetest.Base(t, client), Tag: imagetest.Tag(t, client)}
-	var ids []string
-	for _, name := range []string{"tree", "g++"} {
-		opts.Packages = []string{name}
-		must(t, Build(t.Context(), client, opts))
-		img, err := client.InspectImage(t.Context(), opts.Tag)
-		must(t, err)
-		ids = append(ids, img.ID)
-	}
-	if _, err := client.InspectImage(t.Context(), ids[0]); !errors.Is(err, docker.ErrNoImage) {
-		t.Errorf("the replaced image is still there: %v", err)
-	}
-	var out strings.Builder
-	probe := imagetest.Tag(t, client)
-	must(t, client.DeriveImage(t.Context(), docker.ImageDerivation{
-		From: opts.Tag, Tag: probe, Container: probe, Output: &out,
-		Command: []string{"sh", "-c", "while read name; do echo $name; done </installed"},
-	}))
-	if got, want := strings.Fields(out.String()), append(images.Packages(), "g++", "tree"); !slices.Equal(got, want) {
-		t.Errorf("installed %q, want %q", got, want)
 	}
 }
 

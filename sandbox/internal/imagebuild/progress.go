@@ -38,6 +38,12 @@ func (b *builder) counter(prefix, verb string, total int) func(line string) {
 	}
 }
 
+// installLog returns a log that reports how far apt has come with some packages.
+func (b *builder) installLog(total int) *toolLog {
+	unpacked, setUp := b.counter("Unpacking ", "unpacked", total), b.counter("Setting up ", "set up", total)
+	return &toolLog{onLine: func(line string) { unpacked(line); setUp(line) }}
+}
+
 // A toolLog takes a tool's output and keeps its last lines, cut to a length
 // and cleared of control characters and of the credentials in URLs.
 type toolLog struct {
