@@ -34,7 +34,7 @@ var imageBulk = regexp.MustCompile(`(^|/)(testdata|test|docs|man|jmods|legal|__p
 func imageNewRootfs(t *testing.T) *imageRootfs {
 	t.Helper()
 	r := &imageRootfs{t: t, files: map[string]string{}, links: map[string]string{"/bin": "usr/bin"}}
-	for _, name := range strings.Fields("bash sh basename cat dirname env expr grep ln ls mkdir readlink rm sed tee tr uname") {
+	for name := range strings.FieldsSeq("bash sh basename cat dirname env expr grep ln ls mkdir readlink rm sed tee tr uname") {
 		r.add(imageProgram(t, name), "/usr/bin/"+name)
 	}
 	return r
