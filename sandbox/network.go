@@ -110,7 +110,8 @@ func newEgress(network Network, ledger *egress.Ledger, authority *egress.Authori
 	if err != nil {
 		return nil, err
 	}
-	if config.Allow, err = allow.New(e.rules, network.Resolver, nil); err != nil {
+	config.Allow, err = allow.New(e.rules, network.Resolver, nil)
+	if err != nil {
 		return nil, err
 	}
 	if e.proxy, err = egress.New(config); err != nil {

@@ -66,7 +66,8 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	rt.dialled = nil
 	if out == nil {
 		var no *refusal
-		if out, no = p.dial(ctx, rt.target, rt.scheme()); no != nil {
+		out, no = p.dial(ctx, rt.target, rt.scheme())
+		if no != nil {
 			no.send(w)
 			return
 		}
