@@ -4,8 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/rand"
-	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -28,8 +26,6 @@ func cliEmptyImage(t *testing.T) string {
 }
 
 func TestCLIRefusals(t *testing.T) {
-	emptyRegistry := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(emptyRegistry.Close)
 	tests := []struct{ env, line, want string }{
 		{"", "rnu -C . fix", `no command "rnu"`},
 		{"", "sessions lsit", `no command "lsit"`},
@@ -59,7 +55,7 @@ func TestCLIRefusals(t *testing.T) {
 		{"", "exec s.js --data-dir data", "inside the workspace"},
 		{"", "exec s.js --runner none", "BERTH_RUNNER"},
 		{"", "exec s.js --runtime none", "runtime"},
-		{"", "exec s.js --image " + emptyRegistry.Listener.Addr().String() + "/absent", "can't pull image"},
+		{"", "exec s.js --image no::name", "invalid reference format"},
 		{"", "exec s.js --image " + cliEmptyImage(t), "--shell"},
 		{"", "sessions show nope", "no such session"},
 		{"", "sessions rm ..", "no such session"},
