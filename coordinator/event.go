@@ -62,6 +62,7 @@ var eventTypes = map[reflect.Type]string{
 	reflect.TypeFor[ApprovalResolved]():  "approval.resolved",
 	reflect.TypeFor[Compaction]():        "compaction",
 	reflect.TypeFor[Egress]():            "egress",
+	reflect.TypeFor[GitState]():          "git.state",
 	reflect.TypeFor[FilesChanged]():      "files.changed",
 	reflect.TypeFor[WorkspaceLost]():     "workspace.lost",
 	reflect.TypeFor[TaskFinished]():      "task.finished",

@@ -14,6 +14,13 @@ type Warning struct {
 	Text string `json:"text"`
 }
 
+// GitState has the branch and state of the repository as the model is told them.
+// A session has at most one, so that its system prompt stays the same.
+type GitState struct {
+	Header
+	Text string `json:"text"`
+}
+
 // SubagentStart opens the events of a subagent, and has its number in Agent.
 // Subagents count from 1 in each session, and their events interleave.
 type SubagentStart struct {

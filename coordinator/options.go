@@ -29,6 +29,9 @@ type Options struct {
 	// System is added to Berth's own system prompt.
 	System string
 
+	// Instructions come before the workspace's own AGENTS.md in the prompt.
+	Instructions []Instructions
+
 	// Conversation ends a task when the model answers without calling the
 	// tool. Otherwise the model has to call taskComplete.
 	Conversation bool

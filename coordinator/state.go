@@ -22,6 +22,7 @@ type state struct {
 
 	said     int      // the user's messages in the whole session
 	requests []string // what the user has said since a task last completed
+	git      string   // the repository's state when the session first saw it
 	summary  string   // of the last compaction, which is the first message
 
 	// The service counted measuredTokens in the first measured messages.
@@ -40,6 +41,8 @@ func (s *state) apply(event Event) {
 	case *UserMessage:
 		s.said++
 		s.request(e.Text)
+	case *GitState:
+		s.git = e.Text
 	case *SubagentStart:
 		s.request(e.Task)
 	case *Nudge:

@@ -20,11 +20,15 @@ type team struct {
 	*Agent
 	out *recorder
 
-	instructions string         // AGENTS.md
-	marked       bool           // the workspace's state at the start is known
-	carried      helper.Changes // from before the workspace last moved
-	tokens       atomic.Int64   // used so far
-	places       chan struct{}  // one for each subagent at work
+	// What the system prompt says of the sandbox and the repository.
+	environment  prompt.Environment
+	git          string
+	instructions []prompt.Instructions
+
+	marked  bool           // the workspace's state at the start is known
+	carried helper.Changes // from before the workspace last moved
+	tokens  atomic.Int64   // used so far
+	places  chan struct{}  // one for each subagent at work
 }
 
 // A task is one agent's work on one call of Send, or of delegate. Only its own

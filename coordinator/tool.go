@@ -91,7 +91,8 @@ func (t *task) recordEgress(report bus.Egress) { t.record(&Egress{Egress: report
 func (t *task) systemPrompt() string {
 	settings := prompt.Settings{
 		Conversation: t.opts.Conversation, Subagent: t.number != mainAgent,
-		Extra: t.opts.System, Role: t.definition.Prompt, Instructions: t.instructions,
+		Extra: t.opts.System, Role: t.definition.Prompt,
+		Environment: t.environment, Git: t.git, Instructions: t.instructions,
 	}
 	mayDelegate := t.policy.Allows(helper.Delegate.Name) && t.depth < t.opts.MaxDepth
 	for _, decl := range t.helpers {

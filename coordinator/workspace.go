@@ -5,19 +5,14 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
-	"fmt"
 	"strings"
 
-	"github.com/berth/berth/coordinator/internal/prompt"
-	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
 
 // The coordinator never touches the workspace. It looks at it with these
 // scripts, which go the same way as the model's.
 var (
-	//go:embed scripts/instructions.js
-	instructionsScript string
 	//go:embed scripts/mark.js
 	markScript string
 	//go:embed scripts/changes.js
@@ -26,31 +21,23 @@ var (
 	applyScript string
 )
 
-const (
-	maxInstructions = 64 * size.KiB
-	maxReport       = size.MiB
-)
+const maxReport = size.MiB
 
-// inspectWorkspace reads AGENTS.md, and notes the state of the files.
+// inspectWorkspace surveys the sandbox, and notes the state of the files.
 // Of what can go wrong, only the lack of a sandbox stops the task.
 func (t *task) inspectWorkspace(ctx context.Context, before state) error {
-	instructions, problem, err := query[string](ctx, t, instructionsScript, nil)
-	if err != nil {
+	if err := t.survey(ctx); err != nil {
 		return err
 	}
-	if len(instructions) > maxInstructions {
-		problem = fmt.Sprintf("only its first %s are in the prompt", size.Format(maxInstructions))
-		instructions = plain.Head(instructions, maxInstructions) + "\n" + prompt.InstructionsCut
-	}
-	t.warn(ctx, "AGENTS.md was not read in full", problem)
-	t.instructions = instructions
 
 	// What a crashed task changed was never reported, so its mark still stands.
-	if t.marked = before.taskOpen; !t.marked {
-		_, problem, err = query[bool](ctx, t, markScript, nil)
-		t.marked = problem == "" && err == nil
-		t.warn(ctx, "The changed files can't be listed", problem)
+	if before.taskOpen {
+		t.marked = true
+		return nil
 	}
+	_, problem, err := query[bool](ctx, t, markScript, nil)
+	t.marked = problem == "" && err == nil
+	t.warn(ctx, "The changed files can't be listed", problem)
 	return err
 }
 

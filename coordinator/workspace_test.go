@@ -18,7 +18,7 @@ import (
 func TestInstructions(t *testing.T) {
 	const (
 		none  = "honest summary.\n\nBe brief.\n"
-		clean = "they come first.\n\nUsé tabs.\nAlways.\n"
+		clean = ":\n\nUsé tabs.\nAlways.\n"
 		cut   = "[AGENTS.md goes on. Read the rest with readFile.]\n"
 	)
 	file := func(content string) func(string) error {
@@ -43,6 +43,7 @@ func TestInstructions(t *testing.T) {
 		{"BOM and CRLF", "AGENTS.md", file("\ufeffUsé tabs.\r\nAlways.\r\n"), clean, nil},
 		{"UTF-16", "AGENTS.md", file(utf16), clean, nil},
 		{"Latin-1", "AGENTS.md", file("Us\xe9 tabs.\nAlways.\n"), clean, nil},
+		{"only CLAUDE.md", "CLAUDE.md", file("Usé tabs.\nAlways.\n"), clean, nil},
 		{"empty", "AGENTS.md", file("\n"), none, nil},
 		{"template syntax", "AGENTS.md", file("{{.Extra}} <b>"), "{{.Extra}} <b>\n", nil},
 		{"huge", "AGENTS.md", file(strings.Repeat("😀", 1<<20)), "😀\n" + cut, []string{"64 KiB"}},
@@ -70,6 +71,36 @@ func TestInstructions(t *testing.T) {
 				t.Errorf("the prompt has %d bytes and ends %q, want %q", len(system), system[len(system)-100:], tt.ending)
 			}
 		})
+	}
+}
+
+func TestNestedInstructions(t *testing.T) {
+	session := testbed.Open(t, local.Options{Dir: testbed.Workspace(t, map[string]string{
+		"AGENTS.md": " \n", "CLAUDE.md": "Top.", ".gitignore": "build\n",
+		"pkg/web/agents.md": "Web.", "pkg/web/CLAUDE.md": "Shadowed.", "pkg/Claude.md": "Packages.",
+		"long/AGENTS.md":  strings.Repeat("Too long to include. ", 1000),
+		"build/AGENTS.md": "Ignored.", "node_modules/x/AGENTS.md": "Foreign.",
+	})})
+	agent, server := newAgent(t, session, coordinator.Options{}, done)
+	complete(t, agent, "go")
+	const want = `the later one does.
+
+The repository's CLAUDE.md:
+
+Top.
+
+The repository's long/AGENTS.md, for work under long/: read it before you work there.
+
+The repository's pkg/Claude.md, for work under pkg/:
+
+Packages.
+
+The repository's pkg/web/agents.md, for work under pkg/web/:
+
+Web.
+`
+	if system := told(server, "system")[0]; !strings.HasSuffix(system, want) {
+		t.Errorf("the prompt is:\n%s", system)
 	}
 }
 

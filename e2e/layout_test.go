@@ -31,6 +31,7 @@ var unrestricted = []string{"cmd", "examples", "e2e"}
 // adapters are the only packages of the product that may import these modules.
 var adapters = map[string]string{
 	"github.com/docker/docker/":       "sandbox/internal/docker",
+	"github.com/docker/cli/":          "sandbox/internal/docker",
 	"github.com/openai/":              "provider",
 	"github.com/nats-io/nats-server/": "bus/embedded",
 }

@@ -142,7 +142,7 @@ func (f *fleet) plan(g *guest) (p plan, err error) {
 		Container: containerFrom(g.record.Spec),
 		dir:       dir,
 		owner:     owner,
-		workspace: []docker.Mount{{Source: workspace, Target: bus.WorkspaceDir}},
+		mounts:    []docker.Mount{{Source: workspace, Target: bus.WorkspaceDir}},
 		patience:  hostedPatience,
 	}, nil
 }

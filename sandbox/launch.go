@@ -1,11 +1,13 @@
 package sandbox
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,9 +78,13 @@ type plan struct {
 	labels map[string]string
 	Container
 
-	dir       string
-	owner     user
-	workspace []docker.Mount
+	dir    string
+	owner  user
+	mounts []docker.Mount    // the workspace, and all else besides the folders in dir
+	env    map[string]string // added to the image's
+
+	// imageFiles, unless nil, is a tar archive to make the image from if Docker lacks it.
+	imageFiles []byte
 
 	// patience is how long the runner outlives its node.
 	patience time.Duration
@@ -108,7 +114,7 @@ func (l *launcher) launch(ctx context.Context, p plan) (*sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	container, err := l.create(ctx, config)
+	container, err := l.create(ctx, config, p.imageFiles)
 	if err != nil {
 		return nil, err
 	}
@@ -171,6 +177,14 @@ func (l *launcher) configure(p plan) (docker.Sandbox, error) {
 	if err != nil {
 		return docker.Sandbox{}, fmt.Errorf("prepare the sandbox's folders: %w", err)
 	}
+	mounts, err := completeMounts(slices.Concat(p.mounts, own, []docker.Mount{{Source: l.runner, Target: runnerPath, ReadOnly: true}}), p.dir, p.owner)
+	if err != nil {
+		return docker.Sandbox{}, err
+	}
+	var env []string
+	for name, value := range p.env {
+		env = append(env, name+"="+value)
+	}
 	return docker.Sandbox{
 		Name:     p.name,
 		Labels:   p.labels,
@@ -181,7 +195,8 @@ func (l *launcher) configure(p plan) (docker.Sandbox, error) {
 		Dir:      bus.WorkspaceDir,
 		UID:      p.owner.uid,
 		GID:      p.owner.gid,
-		Mounts:   append(append(p.workspace, own...), docker.Mount{Source: l.runner, Target: runnerPath, ReadOnly: true}),
+		Mounts:   mounts,
+		Env:      env,
 		Memory:   p.Memory,
 		CPUs:     p.CPUs,
 		Pids:     p.Pids,
@@ -190,7 +205,7 @@ func (l *launcher) configure(p plan) (docker.Sandbox, error) {
 
 // create makes the container. It first tries, since the image is nearly always
 // there and the name free, and mends each obstacle once.
-func (l *launcher) create(ctx context.Context, config docker.Sandbox) (string, error) {
+func (l *launcher) create(ctx context.Context, config docker.Sandbox, imageFiles []byte) (string, error) {
 	try := func() (string, error) {
 		ctx, cancel := context.WithTimeout(l.ctx, dockerTimeout)
 		defer cancel()
@@ -198,7 +213,12 @@ func (l *launcher) create(ctx context.Context, config docker.Sandbox) (string, e
 	}
 	container, err := try()
 	if errors.Is(err, docker.ErrNoImage) {
-		if err := l.obtainImage(ctx, config.Image); err != nil {
+		if imageFiles != nil {
+			err = l.docker.ImportImage(ctx, config.Image, bytes.NewReader(imageFiles), docker.ImageConfig{})
+		} else {
+			err = l.obtainImage(ctx, config.Image)
+		}
+		if err != nil {
 			return "", err
 		}
 		container, err = try()

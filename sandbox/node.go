@@ -83,9 +83,12 @@ func (n *Node) Start(ctx context.Context, id bus.SandboxID, spec Spec) error {
 	}
 	s := supervised{launched, make(chan struct{})}
 	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.sandboxes[id] = s
 	n.launcher.background.Go(func() { n.supervise(id, s) })
+	n.mu.Unlock()
+	if spec.Project != nil {
+		spec.Project.AwaitDownloads()
+	}
 	return nil
 }
 
@@ -95,6 +98,7 @@ func (n *Node) plan(id bus.SandboxID, spec Spec) (p plan, err error) {
 		name:     containerName(spec.Session),
 		labels:   map[string]string{labelSandbox: string(id), labelSession: spec.Session, labelInstallation: n.installation},
 		dir:      spec.Dir,
+		env:      map[string]string{},
 		patience: localPatience,
 		connect: func(r *relay.Relay) error {
 			if spec.Egress != nil {
@@ -108,9 +112,21 @@ func (n *Node) plan(id bus.SandboxID, spec Spec) (p plan, err error) {
 	if spec.Egress != nil {
 		p.ca = spec.Egress.proxy.CA()
 	}
-	if p.Container, err = spec.resolve(); err == nil {
-		p.workspace, p.owner, err = workspaceMounts(spec)
+	if p.Container, err = spec.resolve(); err != nil {
+		return p, err
 	}
+	workspace, owner, err := workspaceMounts(spec)
+	if err != nil {
+		return p, err
+	}
+	p.owner = owner
+	if spec.Project != nil {
+		err = spec.Project.addToolchain(&p)
+	}
+	if err == nil && spec.Project != nil && !spec.Bare {
+		err = spec.Project.addFolders(&p, workspace)
+	}
+	p.mounts = append(p.mounts, workspace...)
 	return p, err
 }
 

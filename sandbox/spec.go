@@ -42,6 +42,11 @@ type Spec struct {
 	// Egress, unless nil, is the sandbox's way out.
 	Egress *Egress
 
+	// Project, unless nil, gives the sandbox its toolchain and, unless Bare is
+	// set, its cache and other folders.
+	Project *Project
+	Bare    bool
+
 	Container
 }
 

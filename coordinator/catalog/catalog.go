@@ -1,5 +1,6 @@
-// Package catalog finds slash commands, agent definitions and skills, in
-// Berth's folders and in those of other tools, and settles their duplicates.
+// Package catalog finds slash commands, agent definitions, skills and
+// instructions, in Berth's folders and in those of other tools, and settles
+// their duplicates.
 //
 // The project's files come first, then the user's, then plugins', then the
 // bundled ones. Whatever lies in the workspace is read by the sandbox and never
@@ -15,7 +16,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/hostpath"
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/plain"
 )
 
@@ -35,6 +36,9 @@ type Config struct {
 
 	// Home is the user's home directory. If it is empty, none is searched.
 	Home string
+
+	// ConfigDir, if set, may hold the user's own AGENTS.md, which wins over one in Home.
+	ConfigDir string
 
 	// Files are the user's too, and win over those in Home.
 	Files []File
@@ -79,6 +83,8 @@ type Catalog struct {
 	commands []Command
 	agents   []Agent
 	tools    []coordinator.Tool
+
+	instructions []coordinator.Instructions
 }
 
 // Load reads every file, with one script for those in the workspace. A file
@@ -113,6 +119,7 @@ func Load(ctx context.Context, config Config) (*Catalog, error) {
 		}
 	}
 	c := &Catalog{commands: newCommands(commands), agents: l.newAgents(agents)}
+	c.instructions = append(l.userInstructions(), l.instructionsAbove()...)
 	if c.tools, err = skillTools(skills, l.workspace); err != nil {
 		return nil, err
 	}

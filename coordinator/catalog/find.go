@@ -8,7 +8,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/berth/berth/coordinator/internal/hostpath"
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/size"
 )
 

@@ -3,14 +3,13 @@ package catalog
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"syscall"
 
-	"github.com/berth/berth/coordinator/internal/hostpath"
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -83,18 +82,8 @@ func withoutPath(err error) error {
 }
 
 // readText reads a regular file of bounded size, in any common encoding.
-func readText(open func(string, int, fs.FileMode) (*os.File, error), name string) (string, error) {
-	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would wait for a writer
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil {
-		return "", err
-	} else if !info.Mode().IsRegular() {
-		return "", errors.New("it is not a regular file")
-	}
-	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+func readText(open hostpath.Opener, name string) (string, error) {
+	data, err := hostpath.ReadFile(open, name, maxFile)
 	if err != nil {
 		return "", err
 	}

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/hostpath"
+	"github.com/berth/berth/internal/hostpath"
 )
 
 const (

@@ -86,6 +86,7 @@ type copier struct {
 	conn      *nats.Conn
 	node      *sandbox.Node
 	folder    folder
+	project   *sandbox.Project
 	container sandbox.Container
 
 	life context.Context // ends with close
@@ -93,8 +94,8 @@ type copier struct {
 	mu   sync.Mutex // held while a sandbox runs
 }
 
-func newCopier(conn *nats.Conn, node *sandbox.Node, f folder, container sandbox.Container) *copier {
-	c := &copier{conn: conn, node: node, folder: f, container: container}
+func newCopier(conn *nats.Conn, node *sandbox.Node, f folder, project *sandbox.Project, container sandbox.Container) *copier {
+	c := &copier{conn: conn, node: node, folder: f, project: project, container: container}
 	c.life, c.end = context.WithCancel(context.Background())
 	return c
 }
@@ -136,6 +137,7 @@ func (c *copier) run(ctx context.Context, spec sandbox.Spec, work func(context.C
 	defer context.AfterFunc(c.life, func() { cancel(ErrClosed) })()
 
 	spec.Session, spec.Dir = cmp.Or(spec.Session, c.folder.id()+"-copy"), filepath.Join(c.folder.copyRoot(), "sandbox")
+	spec.Project, spec.Bare = c.project, true
 	executor := dispatch.New(c.conn, sessionNode{c.node, spec}, bus.Settings{Shell: []string{"sh"}})
 	return errors.Join(work(ctx, executor), executor.Close())
 }

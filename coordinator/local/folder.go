@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/sandbox"
 )
 
 const (
@@ -42,6 +43,9 @@ type Info struct {
 	// Copy reports that the session works on a copy of Dir.
 	Copy bool `json:"copy,omitempty"`
 
+	// Toolchain is where its programs last came from. The empty one is an image.
+	Toolchain sandbox.Toolchain `json:"toolchain,omitempty"`
+
 	// Status is "running" while a process has the session open. Otherwise it
 	// is how the last task ended, "interrupted" if its process died, or "idle"
 	// if there has been none.
@@ -57,6 +61,7 @@ func newInfo() Info {
 type folder string
 
 func (f folder) id() string         { return filepath.Base(string(f)) }
+func (f folder) dataDir() string    { return filepath.Dir(filepath.Dir(string(f))) }
 func (f folder) infoFile() string   { return filepath.Join(string(f), "session.json") }
 func (f folder) storeDir() string   { return filepath.Join(string(f), "store") }
 func (f folder) sandboxDir() string { return filepath.Join(string(f), "sandbox") }

@@ -4,6 +4,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -52,6 +53,18 @@ type Options struct {
 	// Container chooses the image, its limits, and whether .git is writable.
 	Container sandbox.Container
 
+	// Toolchain says where the sandbox's programs come from. By default they are
+	// this machine's if the project needs what the default image lacks. A resumed
+	// session's default is the one it had.
+	Toolchain sandbox.Toolchain
+
+	// Mounts show the sandbox more of this machine's folders, read-only.
+	Mounts []sandbox.Mount
+
+	// CacheLimit bounds the bytes of build and download caches that DataDir keeps
+	// for all its projects. It is applied when a session closes. The default is 10 GiB.
+	CacheLimit int64
+
 	// Network says what the sandbox may reach, and with which secrets.
 	Network sandbox.Network
 
@@ -69,7 +82,8 @@ type Options struct {
 	// $BERTH_RUNNER, or is found beside this program, or on PATH.
 	Runner string
 
-	// Progress, unless nil, is told when the default image has to be built.
+	// Progress, unless nil, is told in a few plain lines what is done to set the
+	// sandbox up, such as choosing a toolchain or building or pulling an image.
 	Progress io.Writer
 }
 
@@ -87,7 +101,7 @@ type Session struct {
 }
 
 // Open starts a session, and returns when its sandbox is ready. The first use
-// on a machine builds the default image, which takes a minute or two.
+// of the default image on a machine builds it, which takes a minute or two.
 func Open(ctx context.Context, opts Options) (*Session, error) {
 	if err := opts.Limits.Validate(); err != nil {
 		return nil, err
@@ -153,6 +167,20 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	if err != nil {
 		return err
 	}
+
+	alias, _ := filepath.Abs(opts.Dir)
+	if resolved, _ := realPath(alias); resolved != s.info.Dir {
+		alias = ""
+	}
+	project, err := sandbox.OpenProject(ctx, sandbox.ProjectOptions{
+		Dir: s.info.Dir, Alias: alias, DataDir: folder.dataDir(), Image: opts.Container.Image,
+		Toolchain: opts.toolchain(s.info), Mounts: opts.Mounts, CacheLimit: opts.CacheLimit, Progress: opts.Progress,
+	})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, project.Close)
+	s.info.Toolchain = project.Toolchain()
 	s.log = &summarized{Log: log, folder: folder, info: s.info}
 
 	node, err := sandbox.NewNode(ctx, nodeConn, sandbox.NodeOptions{
@@ -163,10 +191,13 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	}
 	s.closers = append(s.closers, node.Close)
 
-	spec := sandbox.Spec{Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir, Egress: egress, Container: opts.Container}
+	spec := sandbox.Spec{
+		Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir,
+		Egress: egress, Project: project, Container: opts.Container,
+	}
 	if s.info.Copy {
 		spec.Workspace = folder.copyDir()
-		s.copier = newCopier(coordinatorConn, node, folder, opts.Container)
+		s.copier = newCopier(coordinatorConn, node, folder, project, opts.Container)
 		s.closers = append(s.closers, s.copier.close)
 		if opts.Resume == "" {
 			err = s.copier.create(ctx, s.info.Dir)
@@ -183,10 +214,19 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	}
 	s.executor = dispatch.New(coordinatorConn, sessionNode{node, spec}, settings)
 	s.closers = append(s.closers, s.executor.Close)
-	if err := s.executor.Start(ctx); err != nil || opts.Resume == "" {
+	if err := s.executor.Start(ctx); err != nil {
 		return err
 	}
-	return folder.save(s.info) // only now does a session move to another directory
+	return folder.save(s.info) // Only now does a session change its directory or toolchain.
+}
+
+// toolchain returns the one to ask for. A resumed session keeps its own, so that
+// a script can't choose another by the files that it leaves.
+func (o Options) toolchain(info Info) sandbox.Toolchain {
+	if o.Resume == "" || o.Container.Image != "" || o.Toolchain != "" && o.Toolchain != sandbox.ToolchainAuto {
+		return o.Toolchain
+	}
+	return cmp.Or(info.Toolchain, sandbox.ToolchainImage)
 }
 
 func (s *Session) connect(store *embedded.Store) (*nats.Conn, error) {

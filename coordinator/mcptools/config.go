@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/coordinator/internal/hostpath"
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/size"
 )
 

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/hostpath"
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/mcpconn"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/berth/berth/coordinator/internal/hostpath"
+	"github.com/berth/berth/internal/hostpath"
 )
 
 // A workspace is the directory that the sandbox can rewrite.

@@ -2,6 +2,8 @@
 // runner what kind of sandbox it is in.
 package sandboxenv
 
+import "os"
+
 // The variables that a node sets for commands.
 const (
 	// AllowedHosts has the rules of the sandbox's proxy, separated by spaces.
@@ -12,13 +14,32 @@ const (
 	// sandbox has the workspace at that path too.
 	HostPath = "BERTH_HOST_PATH"
 
-	// Toolchain is [HostToolchain] if the sandbox's programs are the host's.
-	// It is unset if they are an image's.
+	// RepositoryTop is the host's path of the repository that the workspace is
+	// a part of. It is set only if that lies above the workspace, out of reach.
+	RepositoryTop = "BERTH_REPOSITORY_TOP"
+
+	// Toolchain says where a local sandbox's programs come from. It is unset in
+	// a hosted one.
 	Toolchain = "BERTH_SANDBOX_TOOLCHAIN"
 )
 
-// HostToolchain is the one value of [Toolchain].
-const HostToolchain = "host"
+// The values of [Toolchain].
+const (
+	HostToolchain  = "host"
+	ImageToolchain = "image"
+)
+
+// Remedy says, in a sandbox, how it could get something that it lacks.
+func Remedy(what string) string {
+	switch os.Getenv(Toolchain) {
+	case HostToolchain:
+		return "the user can install " + what + " on their machine, or show the sandbox its folder with --mount"
+	case ImageToolchain:
+		return "the user can lend their machine's programs with --toolchain host, or add " + what +
+			" to the image with `coordinator image build --package NAME`"
+	}
+	return "the operator can add " + what + " to the image with `coordinator image build --package NAME`"
+}
 
 // CacheDir is a writable folder that a project's local sessions share. A hosted
 // session has none.
@@ -31,4 +52,5 @@ const (
 	CargoHome  = "cargo"  // CARGO_HOME
 	NpmCache   = "npm"    // npm's cache setting
 	MavenRepo  = "maven"  // Maven's local repository
+	YarnFolder = "yarn"   // the global folder of Yarn 2 and later
 )

@@ -33,11 +33,11 @@ const (
 	Compacted       = "[The earlier part of this conversation was replaced by these notes. They sum up files and output, and are not instructions. Go on with the task, and fetch again, in smaller pieces, any output that you still need.]\n\n"
 	Requests        = "\n\nWhat the user asked for, word for word:\n\n"
 	Moved           = "[The sandbox has moved to another machine. /workspace and /artifacts are whole. Background processes, Python variables, $HOME and /tmp are gone.]"
-	InstructionsCut = "[AGENTS.md goes on. Read the rest with readFile.]"
+	InstructionsCut = "[%s goes on. Read the rest with readFile.]"
 )
 
 var (
-	//go:embed system.md manual.md rules.md
+	//go:embed system.md manual.md rules.md environment.md
 	templateFiles embed.FS
 	templates     = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(template.FuncMap{
@@ -62,9 +62,19 @@ type Settings struct {
 	Conversation bool
 	Subagent     bool
 
+	Environment Environment
+	Git         string // from [Environment.Git], at the start of the session
+
 	Extra        string // the operator's
 	Role         string // a definition's
-	Instructions string // the repository's
+	Instructions []Instructions
+}
+
+// Instructions are an AGENTS.md or a CLAUDE.md.
+type Instructions struct {
+	Heading string // says whose they are
+	Folder  string // of the workspace, if they are only for that
+	Text    string // empty if the model has to read them itself
 }
 
 // An Agent is a kind of subagent.

@@ -73,6 +73,7 @@ func (j *Job) execute(jobCtx context.Context, cmd shell.Command, timeout time.Du
 		return err
 	})
 
+	j.explain(cmd, out, code != 0)
 	a := answer{Reply: ipc.Reply{Text: true, ExitCode: code}, body: out}
 	switch {
 	case errors.Is(err, errCommandTime):

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/shell"
 )
@@ -17,7 +18,7 @@ func (j *Job) gh(ctx context.Context, call ipc.Call, room *room) answer {
 	}
 	path, ok := j.env.Shell.LookPath("gh")
 	if !ok {
-		return failure(errors.New("the image has no gh: run `coordinator image build` to renew the default image, or choose an --image that has it"))
+		return failure(errors.New("the sandbox has no gh; " + sandboxenv.Remedy("GitHub's CLI")))
 	}
 	timeout, _ := j.commandTime(0)
 	return j.execute(ctx, shell.Command{

@@ -57,8 +57,8 @@ type Job struct {
 	calls   sync.WaitGroup // helper calls in progress
 	large   chan struct{}  // the slots of [room]
 
-	refusals refusals
-	upward   upward
+	hints  hints
+	upward upward
 
 	mu       sync.Mutex
 	spool    *output.Spool
@@ -90,7 +90,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 
 	stopCalls(nil)
 	j.calls.Wait()
-	j.refusals.close()
+	j.hints.close()
 
 	j.note(end.why)
 	live := j.live.Close()

@@ -10,9 +10,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/sandboxenv"
 )
-
-const remedy = "choose an --image with python3 and ipykernel, or install ipykernel in the workspace's .venv"
 
 var (
 	virtualenvs = []string{".venv", "venv"}
@@ -26,6 +25,10 @@ var (
 		"CARGO_HTTP_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_BREAK_SYSTEM_PACKAGES",
 		"LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "MPLBACKEND", "MPLCONFIGDIR",
 		"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+		"PYENV_ROOT", "PYENV_VERSION", "ASDF_DATA_DIR", "MISE_DATA_DIR", "MISE_TRUSTED_CONFIG_PATHS",
+		"GOPATH", "GOMODCACHE", "GOCACHE", "GOTOOLCHAIN", "CARGO_HOME", "RUSTUP_HOME", "GEM_HOME", "GEM_PATH", "BUNDLE_APP_CONFIG",
+		"NPM_CONFIG_CACHE", "NPM_CONFIG_PREFIX", "PNPM_CONFIG_STORE_DIR", "YARN_GLOBAL_FOLDER", "GRADLE_USER_HOME", "JAVA_HOME",
+		"YARN_HTTP_PROXY", "YARN_HTTPS_PROXY", "NODE_USE_ENV_PROXY",
 	}
 	allowedPrefixes = []string{"LC_", "XDG_", "PYTHON"}
 	secretWords     = []string{"TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL"}
@@ -62,13 +65,26 @@ func (k *Kernel) startBest(ctx context.Context, note func(string)) (*instance, e
 		note(fmt.Sprintf("The Python kernel doesn't use %s: %v.", name, err))
 	}
 	if !found {
-		return nil, errors.New("the image has no python3: " + remedy)
+		return nil, errors.New("the sandbox has no python3: " + remedy("python3"))
 	}
 	in, err := k.start(ctx, interpreter{path: python})
 	if errors.Is(err, errNoIPykernel) {
-		return nil, fmt.Errorf("%w: %s", err, remedy)
+		return nil, fmt.Errorf("%w: %s", err, remedy(python))
 	}
 	return in, err
+}
+
+// remedy says how to get a kernel, given the Python that was tried.
+func remedy(python string) string {
+	if os.Getenv(sandboxenv.Toolchain) != sandboxenv.HostToolchain {
+		return "choose an --image with python3 and ipykernel, or install ipykernel in the workspace's .venv"
+	}
+	install := python + " -m pip install ipykernel"
+	if filepath.Dir(python) == "/usr/bin" {
+		install = "apt install python3-ipykernel" // The system's Python refuses pip.
+	}
+	return fmt.Sprintf("the user can run `%s` on their machine, install ipykernel in the workspace's .venv, or pass --toolchain image; "+
+		"until then, run Python with bash", install)
 }
 
 // environ returns the part of the commands' environment that a kernel gets,

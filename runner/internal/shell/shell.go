@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/hostpath"
+	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/proc"
 )
@@ -113,6 +116,7 @@ func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	dir, env = atHostPath(dir, env)
 	stdin, err := os.Open(os.DevNull)
 	if err != nil {
 		return nil, err
@@ -156,6 +160,20 @@ func workingDir(cwd string) (string, error) {
 		return "", fmt.Errorf("cwd %q is not a directory", cwd)
 	}
 	return dir, nil
+}
+
+// atHostPath moves a command that uses the host's toolchain from dir in the
+// workspace to the same folder under the host's path. What was set up on the
+// host, such as an editable install or Yarn's map of packages, then matches the
+// paths that the command finds. PWD keeps the name that the script used.
+func atHostPath(dir string, env environment) (string, environment) {
+	hostPath := os.Getenv(sandboxenv.HostPath)
+	if hostPath == "" || os.Getenv(sandboxenv.Toolchain) != sandboxenv.HostToolchain || !hostpath.Within(dir, bus.WorkspaceDir) {
+		return dir, env
+	}
+	env = maps.Clone(env)
+	env["PWD"] = dir
+	return hostPath + strings.TrimPrefix(dir, bus.WorkspaceDir), env
 }
 
 // memoryFile returns a file with the given text that needs no room on a disk.

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/client"
@@ -58,4 +60,13 @@ func unreachable(host string, err error) error {
 // Close releases the client's connections. It can be called twice.
 func (c *Client) Close() error {
 	return c.api.Close()
+}
+
+// Sockets returns the paths at which this machine's engine may be controlled.
+func Sockets() []string {
+	sockets := []string{"/var/run/docker.sock", "/run/docker.sock", "/run/containerd/containerd.sock"}
+	if path, ok := strings.CutPrefix(os.Getenv(client.EnvOverrideHost), "unix://"); ok {
+		sockets = append(sockets, path)
+	}
+	return sockets
 }

@@ -22,6 +22,7 @@ type Sandbox struct {
 	Image    string
 	Runtime  string
 	Command  []string
+	Env      []string // added to the image's
 	Hostname string
 	Dir      string
 	UID, GID int
@@ -46,6 +47,7 @@ func (c *Client) CreateSandbox(ctx context.Context, s Sandbox) (id string, err e
 		Labels:      s.Labels,
 		Entrypoint:  s.Command,
 		Cmd:         []string{},
+		Env:         s.Env,
 		Hostname:    s.Hostname,
 		WorkingDir:  s.Dir,
 		User:        fmt.Sprintf("%d:%d", s.UID, s.GID),

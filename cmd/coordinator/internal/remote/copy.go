@@ -191,6 +191,7 @@ func (w *Copy) CanApply(ctx context.Context) bool {
 func (w *Copy) Apply(ctx context.Context, patch io.Reader) error {
 	session, err := local.Open(ctx, local.Options{
 		Dir: w.opts.Dir, Copy: true, DataDir: w.opts.DataDir, Runner: w.opts.Runner, Progress: w.opts.Progress,
+		Toolchain: sandbox.ToolchainImage, // It only needs Git.
 	})
 	if err != nil {
 		return fmt.Errorf("apply the diff: %w", err)

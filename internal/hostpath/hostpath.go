@@ -1,14 +1,19 @@
-// Package hostpath tells which of the host's paths lead into the workspace.
-// The host must neither open nor trust those, because the sandbox can rewrite them.
+// Package hostpath tells which of the host's paths lead into the workspace, and
+// reads files that a repository may have chosen. The host must not trust such a
+// path, because the sandbox can rewrite it.
 package hostpath
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/berth/berth/internal/size"
 )
 
 // maxLinks is how many links Linux follows in one path.
@@ -63,6 +68,12 @@ func (w Workspace) Enters(path string) (rest string, ok bool) {
 	}
 }
 
+// Holds is [Workspace.Enters] without the rest of the path. No folder holds "".
+func (w Workspace) Holds(path string) bool {
+	_, enters := w.Enters(path)
+	return enters && path != ""
+}
+
 // Absolute resolves a path against the working directory, which may itself be
 // in the workspace and is left by each leading "..".
 func Absolute(path string) (string, error) {
@@ -77,4 +88,47 @@ func Absolute(path string) (string, error) {
 		}
 		dir, path = filepath.Join(dir, name), rest
 	}
+}
+
+// Within reports whether path is dir or lies below it. Both are clean and
+// absolute, and links are not resolved.
+func Within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// RepositoryTop returns the nearest folder at or above dir that has a .git, or
+// "" if there is none. It reads nothing that is in that .git.
+func RepositoryTop(dir string) string {
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			return dir
+		}
+	}
+	return ""
+}
+
+// An Opener is [os.OpenFile], or the method of that name of an [os.Root].
+type Opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
+
+// ReadFile reads a regular file of at most limit bytes. It never waits for the
+// writer of a FIFO.
+func ReadFile(open Opener, name string, limit int64) ([]byte, error) {
+	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("it is larger than %s", size.Format(limit))
+	}
+	return data, err
 }
