@@ -34,7 +34,7 @@ func cliNewUser(t *testing.T, files map[string]string) *cliUser {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "OPENAI_") || strings.HasPrefix(v, "NO_COLOR=") || strings.HasPrefix(v, "BERTH_") && !strings.HasPrefix(v, "BERTH_IMAGE_")
 	})
-	return &cliUser{t: t, dir: testbed.Workspace(t, files), data: filepath.Join(xdg, "berth"), env: append(env, "XDG_DATA_HOME="+xdg)}
+	return &cliUser{t: t, dir: testbed.Workspace(t, files), data: filepath.Join(xdg, "berth"), env: append(env, "XDG_DATA_HOME="+xdg, "XDG_CONFIG_HOME="+xdg)}
 }
 
 // model gives the user's next commands a model that plays the turns.

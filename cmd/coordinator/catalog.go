@@ -28,6 +28,7 @@ func loadCatalog(c *cli.Context, session *local.Session) (*catalog.Catalog, erro
 		Executor:  session,
 		Workspace: session.Dir(),
 		Home:      os.Getenv("HOME"),
+		ConfigDir: userConfigDir(),
 		Plugins:   c.StringSlice("plugin"),
 		Warn:      func(text string) { fmt.Fprintln(os.Stderr, "coordinator: warning:", text) },
 	})
@@ -72,6 +73,7 @@ func (l listing[E]) command(name, usage string) *cli.Command {
 		Name:   name,
 		Usage:  usage,
 		Flags:  append(l.session.list(), pluginFlag(), boolFlag("", "json", "print one JSON object a line", &l.json)),
+		Before: readUserConfig,
 		Action: l.run,
 	}
 }

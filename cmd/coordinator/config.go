@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,12 +18,14 @@ import (
 
 // pathFlags take paths, which in a config file start at the file's directory.
 var pathFlags = []string{
-	"data-dir", "tls-cert", "tls-key", "plugin", "mcp-config", "runner", "nats-creds", "nats-nkey", "nats-ca", "nats-cert", "nats-key",
+	"dir", "data-dir", "mount", "plugin", "mcp-config", "runner",
+	"tls-cert", "tls-key", "nats-creds", "nats-nkey", "nats-ca", "nats-cert", "nats-key",
 }
 
 // valueChecks are for flags that take any text and check it later, when its line is not known.
 var valueChecks = map[string]func(string) error{
-	"provider": checkProvider,
+	"provider":  checkProvider,
+	"toolchain": checkToolchain,
 	"allow-host": func(text string) error {
 		_, err := allow.New(splitWords(text), nil, nil)
 		return err
@@ -44,10 +47,19 @@ func readConfig(c *cli.Context) error {
 	if err != nil {
 		return fmt.Errorf("--config: %w", err)
 	}
-	if err := applyConfig(c, strings.TrimPrefix(text, byteOrderMark), filepath.Dir(path)); err != nil {
-		return fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+	return configError(path, applyConfig(c, text, filepath.Dir(path)))
+}
+
+// configError names the file that err is about. It returns nil for nil.
+func configError(path string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return nil
+	problem := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasSuffix(problem, "cannot start any token") {
+		problem += `; quote a value such as "@npm", and indent with spaces`
+	}
+	return fmt.Errorf("%s: %s", path, problem)
 }
 
 func applyConfig(c *cli.Context, text, dir string) error {
@@ -55,26 +67,72 @@ func applyConfig(c *cli.Context, text, dir string) error {
 	if err != nil {
 		return err
 	}
-	seen := map[string]bool{}
-	for entry := range slices.Chunk(entries, 2) {
-		key := entry[0]
-		name := strings.ReplaceAll(strings.ToLower(strings.TrimLeft(key.Value, "-")), "_", "-")
-		i := slices.IndexFunc(c.Command.Flags, func(f cli.Flag) bool { return f.Names()[0] == name })
-		switch {
-		case i < 0 && (strings.HasSuffix(name, "-key") || slices.Contains(natsVariables, env(name)[0])):
-			return fmt.Errorf("line %d: there is no setting %q: credentials come only from the environment", key.Line, key.Value)
-		case i < 0 || name == "config" || name == "help":
-			return fmt.Errorf("line %d: there is no setting %q: `%s --help` lists the flags", key.Line, key.Value, c.Command.HelpName)
-		case seen[name]:
-			return fmt.Errorf("line %d: %s is given twice", key.Line, name)
-		}
-		if seen[name] = true; c.IsSet(name) {
+	settings, err := parseSettings(entries, []*cli.Command{c.Command})
+	if err != nil {
+		return err
+	}
+	for _, s := range settings {
+		if c.IsSet(s.name) {
 			continue
 		}
-		for _, value := range configValues(c.Command.Flags[i], entry[1]) {
-			if err := setFlag(c, c.Command.Flags[i], value, dir); err != nil {
-				return fmt.Errorf("line %d: %s: %w", value.Line, name, err)
-			}
+		if err := s.apply(c, dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A setting is a flag's name, and its value in a config file.
+type setting struct {
+	name  string
+	value *yaml.Node
+}
+
+func settingName(key *yaml.Node) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimLeft(key.Value, "-")), "_", "-")
+}
+
+func findFlag(command *cli.Command, name string) cli.Flag {
+	for _, flag := range command.Flags {
+		if flag.Names()[0] == name {
+			return flag
+		}
+	}
+	return nil
+}
+
+// parseSettings checks that each key is a flag of one of the commands.
+func parseSettings(entries []*yaml.Node, commands []*cli.Command) ([]setting, error) {
+	var settings []setting
+	for entry := range slices.Chunk(entries, 2) {
+		key, name := entry[0], settingName(entry[0])
+		known := slices.ContainsFunc(commands, func(c *cli.Command) bool { return findFlag(c, name) != nil })
+		switch {
+		case !known && (strings.HasSuffix(name, "-key") || slices.Contains(natsVariables, env(name)[0])):
+			return nil, fmt.Errorf("line %d: there is no setting %q: credentials come only from the environment", key.Line, key.Value)
+		case !known || name == "config" || name == "help":
+			return nil, fmt.Errorf("line %d: there is no setting %q: `%s --help` lists the flags", key.Line, key.Value, commands[0].HelpName)
+		case slices.ContainsFunc(settings, func(s setting) bool { return s.name == name }):
+			return nil, fmt.Errorf("line %d: %s is given twice", key.Line, name)
+		}
+		settings = append(settings, setting{name, resolveAlias(entry[1])})
+	}
+	return settings, nil
+}
+
+// apply sets the flag, if the command has it. Relative paths start at dir.
+func (s setting) apply(c *cli.Context, dir string) error {
+	flag := findFlag(c.Command, s.name)
+	if flag == nil {
+		return nil
+	}
+	values := []*yaml.Node{s.value}
+	if _, repeats := flag.(*cli.StringSliceFlag); repeats && s.value.Kind == yaml.SequenceNode {
+		values = s.value.Content
+	}
+	for _, value := range values {
+		if err := setFlag(c, flag, value, dir); err != nil {
+			return fmt.Errorf("line %d: %s: %w", value.Line, s.name, err)
 		}
 	}
 	return nil
@@ -83,7 +141,7 @@ func applyConfig(c *cli.Context, text, dir string) error {
 // parseConfig returns a file's keys and values, in turn.
 func parseConfig(text string) ([]*yaml.Node, error) {
 	var entries []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, byteOrderMark))); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return entries, nil
@@ -100,15 +158,28 @@ func parseConfig(text string) ([]*yaml.Node, error) {
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
-// configValues returns a node for each time that the flag is given.
-func configValues(flag cli.Flag, node *yaml.Node) []*yaml.Node {
+func resolveAlias(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
-		node = node.Alias
+		return node.Alias
 	}
-	if _, repeats := flag.(*cli.StringSliceFlag); repeats && node.Kind == yaml.SequenceNode {
-		return node.Content
+	return node
+}
+
+// configPath returns a path of a config file that lies in dir.
+func configPath(path, dir string) string {
+	path = expandHome(path)
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
 	}
-	return []*yaml.Node{node}
+	return filepath.Join(dir, path)
+}
+
+// expandHome replaces a leading "~", as a shell would have.
+func expandHome(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "~:") {
+		return os.Getenv("HOME") + path[1:]
+	}
+	return path
 }
 
 func setFlag(c *cli.Context, flag cli.Flag, node *yaml.Node, dir string) error {
@@ -126,8 +197,8 @@ func setFlag(c *cli.Context, flag cli.Flag, node *yaml.Node, dir string) error {
 			return errors.New("it must be true or false")
 		}
 		text = strconv.FormatBool(on)
-	case slices.Contains(pathFlags, name) && !filepath.IsAbs(text):
-		text = filepath.Join(dir, text)
+	case slices.Contains(pathFlags, name):
+		text = configPath(text, dir)
 	case valueChecks[name] != nil:
 		if err := valueChecks[name](text); err != nil {
 			return err

@@ -48,8 +48,9 @@ func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "doctor",
 		Usage:       "check Docker, the runner, the image and the model",
-		Description: "It takes run's sandbox and model flags. It works in a temporary folder, builds no image, and asks the model for one short turn.",
+		Description: "It takes run's sandbox and model flags. It works in a temporary folder, builds or pulls no image, and asks the model for one short turn.",
 		Flags:       slices.Concat(f.session.list(), f.model.list(), []cli.Flag{boolFlag("", "json", "print one object for each check", &f.json)}),
+		Before:      readUserConfig,
 		Action:      f.run,
 	}
 }
@@ -97,7 +98,9 @@ func (f *doctorFlags) print(found finding) error {
 
 func (f *doctorFlags) checkImage(c *cli.Context) (string, error) {
 	image := f.session.opts.Container.Image
-	if err := sandbox.CheckImage(c.Context, image); err != nil {
+	if strings.EqualFold(string(f.session.opts.Toolchain), string(sandbox.ToolchainHost)) {
+		image = "this machine's toolchain"
+	} else if err := sandbox.CheckImage(c.Context, image); err != nil {
 		return "", err
 	}
 	result, err := f.runThrowAway(c, doctorScript)

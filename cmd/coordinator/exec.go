@@ -36,6 +36,7 @@ func execCommand() *cli.Command {
 			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
 			serverFlag(&f.server),
 		),
+		Before: readUserConfig,
 		Action: f.run,
 	}
 }

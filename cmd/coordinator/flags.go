@@ -47,6 +47,13 @@ func dataDirFlag(dir *local.DataDir) cli.Flag {
 	return flag
 }
 
+func dirFlag(dir *string) cli.Flag {
+	return &cli.StringFlag{
+		Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
+		EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: dir,
+	}
+}
+
 // sessionFlags are the flags of every command that starts a sandbox.
 type sessionFlags struct {
 	opts  local.Options
@@ -54,16 +61,13 @@ type sessionFlags struct {
 }
 
 func (s *sessionFlags) list() []cli.Flag {
-	return append([]cli.Flag{
-		&cli.StringFlag{
-			Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
-			EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: &s.opts.Dir,
-		},
+	return slices.Concat([]cli.Flag{
+		dirFlag(&s.opts.Dir),
 		dataDirFlag(&s.opts.DataDir),
 		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
 		boolFlag("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.opts.Copy),
 		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &s.opts.Container.GitWrite),
-	}, s.sandboxFlags()...)
+	}, toolchainFlags(&s.opts), s.sandboxFlags())
 }
 
 // sandboxFlags are those that have nothing to do with a directory of this machine.
@@ -134,6 +138,9 @@ func (s *sessionFlags) options(c *cli.Context) (local.Options, error) {
 // open starts the session that the flags describe.
 func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
 	opts, err := s.options(c)
+	if err == nil {
+		err = applyToolchain(c, &opts)
+	}
 	if err != nil {
 		return nil, err
 	}

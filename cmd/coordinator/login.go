@@ -41,6 +41,7 @@ func loginCommand() *cli.Command {
 			boolFlag("", "logout", "forget the stored log-in", &f.logout),
 			dataDirFlag(&f.dataDir),
 		},
+		Before: readUserConfig,
 		Action: f.run,
 	}
 }

@@ -76,8 +76,8 @@ func newApp() *cli.App {
 		Usage: "run a coding agent on a directory, inside a sandbox",
 		Commands: []*cli.Command{
 			runCommand(), execCommand(), mcpCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
-			serveCommand(), nodeCommand(), tenantsCommand(), loginCommand(), imageCommand(), doctorCommand(),
-			completionCommand(),
+			serveCommand(), nodeCommand(), tenantsCommand(), loginCommand(), imageCommand(), cacheCommand(),
+			doctorCommand(), completionCommand(),
 		},
 		Flags: []cli.Flag{&cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
 		Action: func(c *cli.Context) error {

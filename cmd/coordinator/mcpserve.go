@@ -37,6 +37,7 @@ func mcpCommand() *cli.Command {
 		Usage:       "offer the execute tool to an MCP client on stdio",
 		Description: "The client brings the model. The sandbox lasts until standard input ends.",
 		Flags:       slices.Concat(s.flags.list(), s.model.embeddingFlags(), policyFlags(), mcpFlags()),
+		Before:      readUserConfig,
 		Action:      s.run,
 	}
 }

@@ -42,6 +42,7 @@ func runCommand() *cli.Command {
 			boolFlag("", "json", "print one event a line", &f.json),
 			pluginFlag(), serverFlag(&f.server),
 		}),
+		Before: readUserConfig,
 		Action: f.run,
 	}
 }
@@ -82,6 +83,7 @@ func (f *runFlags) run(c *cli.Context) error {
 
 	applyPolicy(c, &f.agent)
 	f.agent.Log, f.agent.Agents = session.Log(), f.model.definitions(found)
+	f.agent.Instructions = found.Instructions()
 	f.agent.Tools = slices.Concat(found.Tools(), servers.Tools())
 	f.agent.Conversation = f.agent.Conversation || chatting
 	agent, err := coordinator.NewAgent(c.Context, model, session, f.agent)

@@ -31,10 +31,11 @@ func sessionsCommand() *cli.Command {
 	flags := func() []cli.Flag {
 		return []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server), boolFlag("", "json", "print one JSON object a line", &f.json)}
 	}
-	return &cli.Command{
+	command := &cli.Command{
 		Name:   "sessions",
 		Usage:  "list, show, remove, fork and hibernate sessions",
 		Flags:  flags(),
+		Before: readUserConfig,
 		Action: f.list,
 		Subcommands: []*cli.Command{
 			{Name: "list", Aliases: []string{"ls"}, Usage: "list sessions, the last used first", Flags: flags(), Action: f.list},
@@ -47,6 +48,10 @@ func sessionsCommand() *cli.Command {
 			{Name: "hibernate", Usage: "store a server's idle session, and free its container", ArgsUsage: "ID", Flags: flags(), Action: f.hibernate},
 		},
 	}
+	for _, sub := range command.Subcommands {
+		sub.Before = readUserConfig
+	}
+	return command
 }
 
 // list prints the sessions that can be read, and then complains of the rest.

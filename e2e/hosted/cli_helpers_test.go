@@ -28,7 +28,7 @@ type cliUser struct {
 
 func cliNewUser(t *testing.T, files map[string]string, env ...string) *cliUser {
 	t.Helper()
-	return &cliUser{t: t, dir: testbed.Workspace(t, files), env: append(append(testbed.Environ(), "XDG_DATA_HOME="+t.TempDir()), env...)}
+	return &cliUser{t: t, dir: testbed.Workspace(t, files), env: append(append(testbed.Environ(), "XDG_DATA_HOME="+t.TempDir(), "XDG_CONFIG_HOME="+t.TempDir()), env...)}
 }
 
 // A cliOutput can be read while a process writes it.
