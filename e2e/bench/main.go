@@ -33,6 +33,7 @@ var groups = []struct {
 	{"flood", (*bench).flood},
 	{"json", (*bench).records},
 	{"start", (*bench).start},
+	{"toolchain", (*bench).toolchain},
 	{"patch", (*bench).patch},
 	{"repair", (*bench).repair},
 	{"turns", (*bench).turns},

@@ -98,10 +98,10 @@ func imagePublishPackages(t *testing.T) *packageRegistry {
 	t.Helper()
 	packages := startPackageRegistry(t)
 	for _, name := range []string{"held", "fetched"} {
-		packages.publishGoModule("example.test/"+name, "v1.0.0")
+		packages.publishGoModule("example.test/" + name)
 		packages.publishNpm(name, "1.0.0")
-		packages.publishWheel(name, "1.0.0")
-		packages.publishCrate(name, "1.0.0")
+		packages.publishWheel(name)
+		packages.publishCrate(name)
 		packages.publishJar("test", name, "1.0.0")
 	}
 

@@ -21,6 +21,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
+	"log"
 	"maps"
 	"net"
 	"net/http"
@@ -107,6 +108,7 @@ func newPackageRegistry(t *testing.T) *packageRegistry {
 	t.Helper()
 	r := &packageRegistry{t: t, files: map[string]packageFile{}}
 	r.Server = httptest.NewUnstartedServer(r)
+	r.Config.ErrorLog = log.New(io.Discard, "", 0) // clients that hang up are no failure
 	t.Cleanup(r.Close)
 	return r
 }
@@ -131,8 +133,10 @@ func (r *packageRegistry) authorityPEM() string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.authority.Raw}))
 }
 
-// requireToken makes every request need token, as a bearer or a password.
+// requireToken makes every request need token, as a bearer or a password. Call
+// it after publishing.
 func (r *packageRegistry) requireToken(token string) {
+	r.putIndex(cratesPath+"config.json", "application/json", fmt.Sprintf(`{"dl": %q, "auth-required": true}`, originMark+cratesPath+"files"))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.token = token
@@ -188,7 +192,8 @@ func (r *packageRegistry) putDownload(at string, content []byte) {
 
 // publishWheel adds a Python module with the variable GREETING, in the simple
 // repository API of PEP 503. Its name must be lower-case letters and digits.
-func (r *packageRegistry) publishWheel(name, version string) {
+func (r *packageRegistry) publishWheel(name string) {
+	const version = "1.0.0"
 	info := name + "-" + version + ".dist-info/"
 	wheel := zipOfFiles(r.t, map[string]string{
 		name + ".py":      fmt.Sprintf("GREETING = %q\n", packageGreeting(name)),
@@ -219,8 +224,9 @@ func (r *packageRegistry) publishNpm(name, version string) {
 }
 
 // publishGoModule adds a module with the constant Greeting, in the GOPROXY
-// protocol. Its path must be in lower case, and its version starts with "v".
-func (r *packageRegistry) publishGoModule(module, version string) {
+// protocol. Its path must be in lower case.
+func (r *packageRegistry) publishGoModule(module string) {
+	const version = "v1.0.0"
 	mod, root, at := "module "+module+"\n", module+"@"+version+"/", goPath+"/"+module+"/@v/"
 	r.putIndex(at+"list", "text/plain", version+"\n")
 	r.putIndex(at+version+".info", "application/json", fmt.Sprintf(`{"Version": %q, "Time": "2020-01-01T00:00:00Z"}`, version))
@@ -233,7 +239,8 @@ func (r *packageRegistry) publishGoModule(module, version string) {
 
 // publishCrate adds a library with the constant GREETING, in Cargo's sparse
 // index. Its name must have four or more characters, in lower case.
-func (r *packageRegistry) publishCrate(name, version string) {
+func (r *packageRegistry) publishCrate(name string) {
+	const version = "1.0.0"
 	root := name + "-" + version + "/"
 	crate := tarballOfFiles(r.t, map[string]string{
 		root + "Cargo.toml": fmt.Sprintf("[package]\nname = %q\nversion = %q\nedition = \"2021\"\n", name, version),
