@@ -1,21 +1,8 @@
+// Package bus owns the messages that a program which runs agents shares with
+// Berth's coordinator, node and runner: the [Limits] that go to a sandbox, and
+// the reports of [Egress] that come back. Package embedded has a NATS server to
+// carry them.
 package bus
-
-// A sandbox's only way out is an HTTP proxy, which its node serves on a socket.
-const (
-	EgressSocketPath = "/berth/run/egress.sock"
-
-	// CAPath holds the certificate that the proxy signs with, where it has to
-	// read HTTPS to put in a secret. It exists only in a session with secrets.
-	CAPath = "/berth/run/ca.pem"
-
-	// RefusalHeader is on each response with which the proxy refuses a
-	// connection. It has one line that names the host, and what would allow it.
-	RefusalHeader = "Berth-Refusal"
-
-	// EgressHeader is set by the node on the NATS messages that it relays from
-	// a sandbox, while it has connections to report.
-	EgressHeader = "Berth-Egress"
-)
 
 // A Verdict says what became of a connection.
 type Verdict string

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/plain"
 )

@@ -15,9 +15,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/policy"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
 )

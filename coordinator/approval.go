@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/id"
 )
 

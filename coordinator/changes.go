@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // changesTimeout bounds the look at the workspace after a cancel.

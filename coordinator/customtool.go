@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 var toolName = regexp.MustCompile(`^[A-Za-z$][\w$-]*(\.[\w$-]+)*$`)

@@ -3,9 +3,9 @@ package coordinator
 import (
 	"slices"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 )
 
 // Describe returns the manual of [Agent.Exec] for a client that has a model of

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/internal/bound"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/provider"
 )

@@ -1,89 +1,154 @@
 package coordinator
 
-import (
-	"encoding/json"
-	"fmt"
-	"reflect"
-	"time"
-)
+import "github.com/berth/berth/coordinator/internal/event"
+
+// UnmarshalEvent reads an event's JSON, as in a log or a line of --json output.
+// A kind that this release doesn't know comes back as a bare *[Header].
+func UnmarshalEvent(data []byte) (Event, error) { return event.Unmarshal(data) }
 
 // An Event is something that happened in a session. Each is a pointer to a
 // struct that embeds a [Header], and marshals to JSON as one flat object. Later
 // releases add kinds, so a type switch should ignore those it doesn't know.
-type Event interface {
-	// Head returns the fields that every event has.
-	Head() Header
-
-	header() *Header
-}
+type Event = event.Event
 
 // Header holds the fields that every event has.
-type Header struct {
-	Type string    `json:"type"`
-	Time time.Time `json:"time"`
+type Header = event.Header
 
-	// Agent is 0 for the main agent.
-	Agent int `json:"agent"`
+// A Log is the durable record of one session. All that an agent knows is
+// derived from it.
+type Log = event.Log
 
-	// Seq counts a session's stored events from 1, without gaps. It is 0 on
-	// the deltas, which are live only.
-	Seq uint64 `json:"seq,omitempty"`
-}
+// TaskStart opens a task.
+type TaskStart = event.TaskStart
 
-// Head implements [Event].
-func (h *Header) Head() Header { return *h }
+// Warning tells the user of trouble that doesn't stop the task.
+type Warning = event.Warning
 
-func (h *Header) header() *Header { return h }
+// GitState has the branch and state of the repository as the model is told them.
+// A session has at most one, so that its system prompt stays the same.
+type GitState = event.GitState
 
-// eventTypes gives each kind of event its name in JSON.
-var eventTypes = map[reflect.Type]string{
-	reflect.TypeFor[TaskStart]():         "task.start",
-	reflect.TypeFor[UserMessage]():       "user.message",
-	reflect.TypeFor[ReasoningDelta]():    "reasoning.delta",
-	reflect.TypeFor[TextDelta]():         "text.delta",
-	reflect.TypeFor[ScriptDelta]():       "script.delta",
-	reflect.TypeFor[ModelTurn]():         "model.turn",
-	reflect.TypeFor[AgentMessage]():      "agent.message",
-	reflect.TypeFor[Usage]():             "usage",
-	reflect.TypeFor[Embedding]():         "embedding",
-	reflect.TypeFor[Retry]():             "retry",
-	reflect.TypeFor[ScriptStart]():       "script.start",
-	reflect.TypeFor[OutputDelta]():       "output.delta",
-	reflect.TypeFor[ScriptResult]():      "script.result",
-	reflect.TypeFor[CallRefused]():       "call.refused",
-	reflect.TypeFor[Nudge]():             "nudge",
-	reflect.TypeFor[Warning]():           "warning",
-	reflect.TypeFor[TodosChanged]():      "todos.changed",
-	reflect.TypeFor[ActionPending]():     "action.pending",
-	reflect.TypeFor[ActionResolved]():    "action.resolved",
-	reflect.TypeFor[SubagentStart]():     "subagent.start",
-	reflect.TypeFor[SubagentComplete]():  "subagent.complete",
-	reflect.TypeFor[ApprovalRequested](): "approval.requested",
-	reflect.TypeFor[ApprovalResolved]():  "approval.resolved",
-	reflect.TypeFor[Compaction]():        "compaction",
-	reflect.TypeFor[Egress]():            "egress",
-	reflect.TypeFor[GitState]():          "git.state",
-	reflect.TypeFor[FilesChanged]():      "files.changed",
-	reflect.TypeFor[WorkspaceLost]():     "workspace.lost",
-	reflect.TypeFor[TaskFinished]():      "task.finished",
-}
+// SubagentStart opens the events of a subagent, and has its number in Agent.
+// Subagents count from 1 in each session, and their events interleave.
+type SubagentStart = event.SubagentStart
 
-// UnmarshalEvent reads an event's JSON, as in a log or a line of --json output.
-// A kind that this release doesn't know comes back as a bare *[Header].
-func UnmarshalEvent(data []byte) (Event, error) {
-	var header Header
-	if err := json.Unmarshal(data, &header); err != nil {
-		return nil, fmt.Errorf("decode event: %w", err)
-	}
-	for typ, name := range eventTypes {
-		if name != header.Type {
-			continue
-		}
-		event := reflect.New(typ).Interface().(Event)
-		if err := json.Unmarshal(data, event); err != nil {
-			return nil, fmt.Errorf("decode %s event: %w", name, err)
-		}
-		return event, nil
-	}
-	return &header, nil
-}
+// SubagentComplete closes the events of a subagent.
+type SubagentComplete = event.SubagentComplete
+
+// FilesChanged lists what a task did to the workspace, leaving out files that
+// Git ignores. It comes just before [TaskFinished], and only if there is
+// something to tell. The sandbox makes the list, so hostile code can falsify it.
+type FilesChanged = event.FilesChanged
+
+// A FileChange is one file that a task touched.
+type FileChange = event.FileChange
+
+// WorkspaceLost says that the session's sandbox is gone with its node, and that
+// the files are back at the last snapshot. The model is told Text.
+type WorkspaceLost = event.WorkspaceLost
+
+// TaskStatus says how a task ended.
+type TaskStatus = event.TaskStatus
+
+// The ways a task ends.
+const (
+	TaskCompleted = event.TaskCompleted
+	TaskFailed    = event.TaskFailed
+	TaskCancelled = event.TaskCancelled
+)
+
+// TaskFinished closes a task.
+type TaskFinished = event.TaskFinished
+
+// UserMessage is a message from the user to the model.
+type UserMessage = event.UserMessage
+
+// ReasoningDelta is a piece of the model's reasoning.
+type ReasoningDelta = event.ReasoningDelta
+
+// TextDelta is a piece of the next [AgentMessage].
+type TextDelta = event.TextDelta
+
+// ScriptDelta is a piece of a script that the model is still writing.
+type ScriptDelta = event.ScriptDelta
+
+// ModelTurn is the model's whole message, as the history keeps it. An
+// [AgentMessage] follows when it has text, and then the turn's [Usage].
+type ModelTurn = event.ModelTurn
+
+// AgentMessage is what the model said to the user in one turn.
+type AgentMessage = event.AgentMessage
+
+// Usage counts the tokens of one turn.
+type Usage = event.Usage
+
+// Retry reports a failed attempt to reach the model. The deltas since the last
+// stored event are void, and the turn starts again after the wait.
+type Retry = event.Retry
+
+// CallRefused answers a tool call that ran no script.
+type CallRefused = event.CallRefused
+
+// Nudge is a message from Berth to the model: a reminder, or a correction.
+type Nudge = event.Nudge
+
+// Compaction replaces the start of an agent's history with a summary. The log
+// keeps what was replaced.
+type Compaction = event.Compaction
+
+// Embedding counts tokens that a script's searches had embedded. They are in no
+// [Usage]. It comes before the script's result, and once a minute until then.
+// What the cache had costs nothing, and gives no event.
+type Embedding = event.Embedding
+
+// ScriptStart is stored before its script is sent to the sandbox.
+type ScriptStart = event.ScriptStart
+
+// OutputDelta is a piece of what a running script or its commands print.
+type OutputDelta = event.OutputDelta
+
+// ScriptResult ends a script. Every [ScriptStart] gets exactly one.
+type ScriptResult = event.ScriptResult
+
+// TodosChanged holds the whole todo list after a change.
+type TodosChanged = event.TodosChanged
+
+// A Todo is one entry of an agent's todo list.
+type Todo = event.Todo
+
+// ActionKind says which checkpoint owns a deferred action.
+type ActionKind = event.ActionKind
+
+// The kinds of deferred action.
+const (
+	ActionDecision = event.ActionDecision
+	ActionCleanup  = event.ActionCleanup
+)
+
+// ActionPending pushes a deferred action on the agent's stack.
+type ActionPending = event.ActionPending
+
+// Outcome says what became of a deferred action.
+type Outcome = event.Outcome
+
+// The outcomes of a decision, and then those of a clean-up.
+const (
+	OutcomeApplied   = event.OutcomeApplied
+	OutcomeDiscarded = event.OutcomeDiscarded
+	OutcomeDone      = event.OutcomeDone
+	OutcomeFailed    = event.OutcomeFailed
+	OutcomeLost      = event.OutcomeLost
+)
+
+// ActionResolved takes a deferred action off the stack.
+type ActionResolved = event.ActionResolved
+
+// ApprovalRequested holds up a helper call until [Agent.Approve] answers it.
+type ApprovalRequested = event.ApprovalRequested
+
+// ApprovalResolved follows every [ApprovalRequested].
+type ApprovalResolved = event.ApprovalResolved
+
+// Egress reports a connection out of the sandbox, or under a flood several. Its
+// Agent is the one whose script was running, which need not have made it.
+type Egress = event.Egress

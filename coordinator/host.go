@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )

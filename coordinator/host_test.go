@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/helper"
 )
 
 // A jobTaker is an executor that keeps its job, and runs nothing.

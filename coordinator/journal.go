@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth/berth/coordinator/internal/event"
 	"github.com/berth/berth/internal/id"
 )
 
@@ -44,16 +45,16 @@ func openJournal(ctx context.Context, log Log) (*journal, error) {
 }
 
 // append numbers an event, stores it and applies it.
-func (j *journal) append(ctx context.Context, event Event) error {
+func (j *journal) append(ctx context.Context, e Event) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	event.header().Seq = j.seq + 1
+	event.Number(e, j.seq+1)
 	if j.log != nil {
-		if err := j.log.Append(ctx, event); err != nil {
+		if err := j.log.Append(ctx, e); err != nil {
 			return err
 		}
 	}
-	j.apply(event)
+	j.apply(e)
 	return nil
 }
 

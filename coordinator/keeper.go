@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // checkWorkspace records what a hosted session has to tell, and reports whether files were lost.

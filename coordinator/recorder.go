@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"reflect"
 	"sync"
 	"time"
 )
@@ -42,7 +41,7 @@ func (r *recorder) record(event Event) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), appendTimeout)
 	defer cancel()
-	if r.err = r.journal.append(ctx, stamp(event)); r.err != nil {
+	if r.err = r.journal.append(ctx, event); r.err != nil {
 		r.cancel(r.err)
 		return
 	}
@@ -57,7 +56,7 @@ func (r *recorder) show(delta Event) {
 		return
 	}
 	select {
-	case r.events <- stamp(delta):
+	case r.events <- delta:
 	default:
 	}
 }
@@ -66,10 +65,4 @@ func (r *recorder) failure() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.err
-}
-
-func stamp(event Event) Event {
-	h := event.header()
-	h.Type, h.Time = eventTypes[reflect.TypeOf(event).Elem()], time.Now().UTC()
-	return event
 }

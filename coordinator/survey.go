@@ -7,8 +7,8 @@ import (
 	"path"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )

@@ -7,9 +7,10 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/coordinator/internal/event"
 	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/provider"
 )
 
@@ -60,16 +61,10 @@ func (a *Agent) newTask(out *recorder) *task {
 func (t *task) state() state { return t.journal.state(t.number) }
 
 // record stores one of this agent's events.
-func (t *task) record(event Event) {
-	event.header().Agent = t.number
-	t.out.record(event)
-}
+func (t *task) record(e Event) { t.out.record(event.Stamp(e, t.number)) }
 
 // show passes on one of this agent's deltas.
-func (t *task) show(delta Event) {
-	delta.header().Agent = t.number
-	t.out.show(delta)
-}
+func (t *task) show(delta Event) { t.out.show(event.Stamp(delta, t.number)) }
 
 // run brackets the main agent's loop with the task's first and last events.
 func (t *task) run(ctx context.Context, text string) error {

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
 )

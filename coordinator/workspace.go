@@ -1,12 +1,12 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
-	"encoding/json"
+	"errors"
 	"strings"
 
+	"github.com/berth/berth/coordinator/internal/probe"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -49,27 +49,13 @@ func (t *task) warn(ctx context.Context, what, problem string) {
 }
 
 // query runs one of the coordinator's scripts, and returns the value that it
-// passes to report, or else what its problem was. The error is the executor's.
+// passes to report, or else the first line of its problem. The error is the executor's.
 func query[T any](ctx context.Context, t *task, script string, text map[string]string) (value T, problem string, err error) {
-	var reported json.RawMessage
-	result, err := t.executor.Execute(ctx, Job{
-		Egress:  t.recordEgress,
-		Script:  script,
-		Text:    text,
-		Helpers: []string{"report"},
-		Call: func(_ context.Context, call Call) {
-			reported = call.Args
-			call.Reply(nil, nil)
-		},
-	})
-	if err != nil {
+	value, err = probe.Run[T](ctx, t.executor, Job{Egress: t.recordEgress, Script: script, Text: text}, maxReport)
+	failure, failed := errors.AsType[probe.ScriptError](err)
+	if !failed {
 		return value, "", err
 	}
-	var args [1]T
-	usable := result.Status == StatusOK && len(reported) <= maxReport && json.Unmarshal(reported, &args) == nil
-	if !usable {
-		headline, _, _ := strings.Cut(result.Output, "\n")
-		return value, cmp.Or(strings.TrimPrefix(headline, "Uncaught Error: "), "the sandbox gave no usable answer"), nil
-	}
-	return args[0], "", nil
+	headline, _, _ := strings.Cut(string(failure), "\n")
+	return value, strings.TrimPrefix(headline, "Uncaught Error: "), nil
 }

@@ -9,7 +9,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +23,10 @@ const (
 	apiFile = "testdata/api.txt"
 	apiHelp = "go test ./e2e -run TestGoAPIKeepsItsPromise -record-api"
 )
+
+// wiring lists the packages that only Berth's own programs use, and that the
+// top-level layout keeps from being internal.
+var wiring = []string{"images", "runner", "sandbox/node"}
 
 var recordAPI = flag.Bool("record-api", false, "add new exported names to "+apiFile)
 
@@ -53,7 +59,8 @@ func listAPI(t *testing.T) []string {
 	for _, line := range goList(t, "-f", "{{.Name}} {{len .GoFiles}} {{.ImportPath}}", module+"...") {
 		fields := strings.Fields(line)
 		folder, _, _ := strings.Cut(strings.TrimPrefix(fields[2], module), "/")
-		if fields[0] != "main" && fields[1] != "0" && folder != "e2e" && !strings.Contains(fields[2]+"/", "/internal/") {
+		wired := slices.Contains(wiring, strings.TrimPrefix(fields[2], module))
+		if fields[0] != "main" && fields[1] != "0" && folder != "e2e" && !wired && !strings.Contains(fields[2]+"/", "/internal/") {
 			public = append(public, fields[2])
 		}
 	}
@@ -64,11 +71,22 @@ func listAPI(t *testing.T) []string {
 	}
 	loader := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
 
-	var lines []string
-	for _, path := range public {
-		pkg, err := loader.Import(path)
+	var packages []*types.Package
+	aliases := map[string]*types.TypeName{}
+	for _, name := range public {
+		pkg, err := loader.Import(name)
 		expect.NoError(t, err)
-		listing := apiListing{pkg: pkg}
+		packages = append(packages, pkg)
+		for _, name := range pkg.Scope().Names() {
+			if alias, ok := pkg.Scope().Lookup(name).(*types.TypeName); ok && alias.Exported() && movedType(alias) != nil {
+				aliases[movedType(alias).String()] = alias
+			}
+		}
+	}
+
+	var lines []string
+	for _, pkg := range packages {
+		listing := apiListing{pkg: pkg, aliases: aliases}
 		for _, name := range pkg.Scope().Names() {
 			if token.IsExported(name) {
 				listing.object(pkg.Scope().Lookup(name))
@@ -76,7 +94,21 @@ func listAPI(t *testing.T) []string {
 		}
 		lines = append(lines, listing.lines...)
 	}
+	for _, line := range lines {
+		if strings.Contains(line, "/internal/") {
+			t.Errorf("a program can't name a type in: %s", line)
+		}
+	}
 	return lines
+}
+
+// movedType returns the internal type that name is an alias of, or nil.
+func movedType(name *types.TypeName) *types.Named {
+	named, ok := types.Unalias(name.Type()).(*types.Named)
+	if !ok || !name.IsAlias() || !strings.Contains(named.Obj().Pkg().Path(), "/internal/") {
+		return nil
+	}
+	return named
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -91,10 +123,12 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
-// An apiListing collects one package's lines.
+// An apiListing collects one package's lines. An internal type is listed as if
+// it were declared where its alias is.
 type apiListing struct {
-	pkg   *types.Package
-	lines []string
+	pkg     *types.Package
+	aliases map[string]*types.TypeName // by the full name of their internal types
+	lines   []string
 }
 
 func (l *apiListing) add(words ...string) {
@@ -112,6 +146,8 @@ func (l *apiListing) object(object types.Object) {
 	case *types.TypeName:
 		if named, ok := object.Type().(*types.Named); ok {
 			l.named(named)
+		} else if moved := movedType(object); moved != nil {
+			l.named(moved)
 		} else {
 			l.add("type", object.Name(), "=", l.format(types.Unalias(object.Type())))
 		}
@@ -181,13 +217,23 @@ func (l *apiListing) typeParams(list *types.TypeParamList) string {
 }
 
 func (l *apiListing) format(t types.Type) string {
-	return types.TypeString(unnamed(t), func(other *types.Package) string {
-		if other.Path() == l.pkg.Path() {
-			return ""
+	return qualifiedName.ReplaceAllStringFunc(types.TypeString(unnamed(t), (*types.Package).Path), func(full string) string {
+		if alias := l.aliases[full]; alias != nil {
+			full = alias.Pkg().Path() + "." + alias.Name()
 		}
-		return other.Name()
+		dot := strings.LastIndex(full, ".")
+		switch pkg := full[:dot]; {
+		case pkg == l.pkg.Path():
+			return full[dot+1:]
+		case strings.Contains(pkg, "/internal/"):
+			return full
+		default:
+			return strings.TrimSuffix(path.Base(pkg), ".go") + full[dot:]
+		}
 	})
 }
+
+var qualifiedName = regexp.MustCompile(`\w[\w./-]*\.\w+`)
 
 // unnamed takes the names off a function's parameters and results.
 func unnamed(t types.Type) types.Type {

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox"
 )
 
@@ -150,7 +151,7 @@ func TestFetchAndCommandsTrustTheProxysCertificate(t *testing.T) {
 		Secrets: []sandbox.Secret{{Name: "SITE_TOKEN", Value: "the-real-value", Host: site.Listener.Addr().String()}},
 	}})
 	box.table(t, []scriptCase{
-		{"bundle", `return bash('cat /etc/ssl/certs/ca-certificates.crt ` + bus.CAPath + ` | diff -B - $SSL_CERT_FILE && env | grep -c =$SSL_CERT_FILE')`, scriptHas("7\n")},
+		{"bundle", `return bash('cat /etc/ssl/certs/ca-certificates.crt ` + protocol.CAPath + ` | diff -B - $SSL_CERT_FILE && env | grep -c =$SSL_CERT_FILE')`, scriptHas("7\n")},
 		{"kernel", `return python("import os; print(list(os.environ.values()).count(os.environ['SSL_CERT_FILE']), 'variables')")`, scriptHas("7 variables")},
 	})
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"maps"
 	"os/exec"
 	"slices"
 	"strings"
@@ -9,8 +10,8 @@ import (
 
 const module = "github.com/berth/berth/"
 
-// mayImport lists what each folder may import besides itself and internal/.
-// The longest matching folder decides.
+// mayImport lists what each folder may import besides itself and the shared
+// packages under internal/. The longest matching folder decides.
 var mayImport = map[string][]string{
 	"bus":               nil,
 	"provider":          nil,
@@ -21,9 +22,27 @@ var mayImport = map[string][]string{
 	"sandbox":           {"bus", "images"},
 	"coordinator":       {"bus", "provider"},
 	"coordinator/local": {"bus", "provider", "coordinator", "sandbox"},
-	"internal/control":  {"bus"},
-	"internal/testbed":  {"coordinator", "coordinator/local"},
+
+	"internal/control":   {"bus"},
+	"internal/execution": {"bus"},
+	"internal/protocol":  {"bus"},
+	"internal/testbed":   {"coordinator", "coordinator/local"},
 }
+
+// mayNotLink lists what a package must not depend on, however indirectly.
+var mayNotLink = map[string][]string{
+	// All of the runner is in reach of hostile code, and has no use for the host's parts.
+	"cmd/runner": {
+		module + "coordinator", module + "sandbox", module + "provider", module + "bus/embedded",
+		module + "internal/snapshot", module + "internal/control", module + "internal/rpc", module + "internal/allow",
+	},
+	"coordinator/client": {module + "coordinator", module + "provider", "github.com/nats-io/...", "github.com/openai/..."},
+	"provider":           {"github.com/nats-io/..."},
+	"search":             {"github.com/nats-io/...", "github.com/openai/..."},
+}
+
+// testOnly packages are for tests, benchmarks and the demo.
+var testOnly = []string{"internal/expect", "internal/fakemodel", "internal/proptest", "internal/testbed", "internal/treetest"}
 
 // unrestricted folders hold programs, which wire the rest together.
 var unrestricted = []string{"cmd", "examples", "e2e"}
@@ -68,6 +87,25 @@ func TestImportsFollowTheLayout(t *testing.T) {
 			for library, adapter := range adapters {
 				if strings.HasPrefix(imported, library) && pkg != adapter {
 					t.Errorf("%s imports %s, which belongs to %s", pkg, imported, adapter)
+				}
+			}
+		}
+	}
+}
+
+func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
+	forbidden := maps.Clone(mayNotLink)
+	for _, program := range []string{"cmd/coordinator", "cmd/runner"} {
+		for _, pkg := range testOnly {
+			forbidden[program] = append(slices.Clip(forbidden[program]), module+pkg)
+		}
+	}
+	for pkg, patterns := range forbidden {
+		for _, dependency := range goList(t, "-deps", module+pkg) {
+			for _, pattern := range patterns {
+				prefix, isTree := strings.CutSuffix(pattern, "...")
+				if dependency == pattern || isTree && strings.HasPrefix(dependency, prefix) {
+					t.Errorf("%s links %s", pkg, dependency)
 				}
 			}
 		}

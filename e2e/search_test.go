@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/fakemodel"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/provider"

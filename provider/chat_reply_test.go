@@ -41,17 +41,17 @@ func TestReplies(t *testing.T) {
 		{name: "refusal", turn: sse(delta(`"refusal":"no"`) + stop), text: "no"},
 		{name: "empty message", turn: sse(stop + done)},
 		{name: "token limit", turn: sse(piece(0, "a", "f", `{"x`) + finish("length") + done), calls: []Call{{ID: "a", Name: "f", Arguments: `{"x`}}, cut: true},
-		{name: "usage without choices", turn: sse(hi + stop + data(`{"choices":[],`+usage(2)+`}`) + done), text: "hi", usage: Usage{9, 2, 4}},
+		{name: "usage without choices", turn: sse(hi + stop + data(`{"choices":[],`+usage(2)+`}`) + done), text: "hi", usage: Usage{InputTokens: 9, OutputTokens: 2, CachedTokens: 4}},
 		{
 			name: "growing usage",
 			turn: sse(data(`{"choices":[{"delta":{"content":"h"}}],`+usage(1)+`}`) + data(`{"choices":[{"delta":{"content":"i"}}],`+usage(2)+`}`) + stop + done),
-			text: "hi", usage: Usage{9, 2, 4},
+			text: "hi", usage: Usage{InputTokens: 9, OutputTokens: 2, CachedTokens: 4},
 		},
 		{
 			name: "one JSON body",
 			turn: fakemodel.Status(200, nil, "\n"+`{"choices":[{"message":{"content":"hi","tool_calls":[
 				{"id":"a","function":{"name":"f","arguments":"{}"}},{"id":"b","function":{"name":"f","arguments":{"x":1}}}]}}],`+usage(2)+`}`),
-			text: "hi", usage: Usage{9, 2, 4},
+			text: "hi", usage: Usage{InputTokens: 9, OutputTokens: 2, CachedTokens: 4},
 			calls: []Call{{ID: "a", Name: "f", Arguments: "{}"}, {ID: "b", Name: "f", Arguments: `{"x":1}`}},
 		},
 	}

@@ -108,7 +108,7 @@ func TestContractConversation(t *testing.T) {
 			reply := complete(t.Context(), t, p, req)
 			got := reply
 			got.Message.Replay = nil
-			want := Reply{Usage: Usage{100, 20, 10}, Message: Message{
+			want := Reply{Usage: Usage{InputTokens: 100, OutputTokens: 20, CachedTokens: 10}, Message: Message{
 				Role: RoleAssistant, Text: thoughtful.Text, Reasoning: thoughtful.Reasoning,
 				Calls: []Call{{ID: "a", Name: "look", Arguments: `{"at":"the whole menu"}`}, {ID: "b", Name: "leap", Arguments: "{}"}},
 			}}

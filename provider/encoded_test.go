@@ -26,8 +26,8 @@ func drawMessage(t *rapid.T, e *endpoint) Message {
 		Text: word.Draw(t, "text"), CallID: word.Draw(t, "call"), Replay: signed(),
 	}
 	for range rapid.IntRange(0, 2).Draw(t, "parts") {
-		m.Calls = append(m.Calls, Call{word.Draw(t, "id"), word.Draw(t, "name"), word.Draw(t, "arguments"), signed()})
-		m.Images = append(m.Images, Image{word.Draw(t, "type"), []byte(word.Draw(t, "data"))})
+		m.Calls = append(m.Calls, Call{ID: word.Draw(t, "id"), Name: word.Draw(t, "name"), Arguments: word.Draw(t, "arguments"), Replay: signed()})
+		m.Images = append(m.Images, Image{MediaType: word.Draw(t, "type"), Data: []byte(word.Draw(t, "data"))})
 	}
 	return m
 }

@@ -20,12 +20,12 @@ func imageParts(m Message) []openai.ChatCompletionContentPartUnionParam {
 		openai.TextContentPart(fmt.Sprintf("Images from the result of tool call %s:", m.CallID)),
 	}
 	for _, image := range m.Images {
-		parts = append(parts, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: image.dataURL()}))
+		parts = append(parts, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: dataURL(image)}))
 	}
 	return parts
 }
 
-func (i Image) dataURL() string {
+func dataURL(i Image) string {
 	return "data:" + i.MediaType + ";base64," + base64.StdEncoding.EncodeToString(i.Data)
 }
 

@@ -14,11 +14,11 @@ import (
 func plots() Request {
 	return Request{Messages: []Message{
 		{Role: RoleAssistant, Calls: []Call{{ID: "a"}, {ID: "b"}, {ID: "c"}}},
-		{Role: RoleTool, CallID: "a", Text: "one", Images: []Image{{"image/png", []byte("1")}}},
-		{Role: RoleTool, CallID: "b", Text: "two", Images: []Image{{"image/gif", []byte("2")}}},
+		{Role: RoleTool, CallID: "a", Text: "one", Images: []Image{{MediaType: "image/png", Data: []byte("1")}}},
+		{Role: RoleTool, CallID: "b", Text: "two", Images: []Image{{MediaType: "image/gif", Data: []byte("2")}}},
 		{Role: RoleTool, CallID: "c", Text: "none"},
 		{Role: RoleAssistant, Calls: []Call{{ID: "d"}}},
-		{Role: RoleTool, CallID: "d", Text: "three", Images: []Image{{"image/jpeg", []byte("3")}}},
+		{Role: RoleTool, CallID: "d", Text: "three", Images: []Image{{MediaType: "image/jpeg", Data: []byte("3")}}},
 	}}
 }
 

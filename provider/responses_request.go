@@ -73,7 +73,7 @@ func resultItem(m Message) inputItem {
 		parts := responses.ResponseFunctionCallOutputItemListParam{{OfInputText: &responses.ResponseInputTextContentParam{Text: m.Text}}}
 		for _, image := range m.Images {
 			parts = append(parts, responses.ResponseFunctionCallOutputItemUnionParam{
-				OfInputImage: &responses.ResponseInputImageContentParam{ImageURL: openai.String(image.dataURL())},
+				OfInputImage: &responses.ResponseInputImageContentParam{ImageURL: openai.String(dataURL(image))},
 			})
 		}
 		item = responses.ResponseInputItemParamOfFunctionCallOutput(parts)

@@ -1,6 +1,9 @@
 package runner
 
-import "github.com/berth/berth/bus"
+import (
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/protocol"
+)
 
 // A coordinator asks again only for jobs that it has not recorded, and it has
 // few of those at a time. So keeping the newest results does the work of an
@@ -17,15 +20,15 @@ const (
 // A ledger remembers finished jobs, so that none runs twice. The zero value is
 // ready to use.
 type ledger struct {
-	results map[string]*bus.Result // nil once only the id is kept
-	order   []string               // oldest first
+	results map[string]*protocol.Result // nil once only the id is kept
+	order   []string                    // oldest first
 
-	illustrated []*bus.Result // those that have images, oldest first
+	illustrated []*protocol.Result // those that have images, oldest first
 }
 
-func (l *ledger) add(result bus.Result) {
+func (l *ledger) add(result protocol.Result) {
 	if l.results == nil {
-		l.results = map[string]*bus.Result{}
+		l.results = map[string]*protocol.Result{}
 	}
 	result.Live = ""
 	l.results[result.Job] = &result
@@ -46,10 +49,10 @@ func (l *ledger) add(result bus.Result) {
 	}
 }
 
-func (l *ledger) find(jobID string) (bus.Result, bool) {
+func (l *ledger) find(jobID string) (protocol.Result, bool) {
 	result, ok := l.results[jobID]
 	if result == nil {
-		return bus.Result{Job: jobID, Status: bus.StatusInterrupted, Output: "[The script ran, but its result is no longer kept.]\n"}, ok
+		return protocol.Result{Job: jobID, Status: execution.StatusInterrupted, Output: "[The script ran, but its result is no longer kept.]\n"}, ok
 	}
 	return *result, true
 }

@@ -7,8 +7,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/message"
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/protocol"
 )
 
 func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
@@ -17,7 +19,7 @@ func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
 		var l ledger
 		for age := jobs; age > 0; age-- {
 			id := strconv.Itoa(age)
-			l.add(bus.Result{Job: id, Status: bus.StatusOK, Output: id, Live: "sent once"})
+			l.add(protocol.Result{Job: id, Status: execution.StatusOK, Output: id, Live: "sent once"})
 		}
 		if len(l.results) > keptIDs {
 			t.Fatalf("it holds %d jobs", len(l.results))
@@ -28,8 +30,8 @@ func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
 			switch {
 			case known != (age <= min(jobs, keptIDs)):
 				t.Fatalf("job %d of %d: known is %v", age, jobs, known)
-			case known && age <= keptResults && !reflect.DeepEqual(got, bus.Result{Job: id, Status: bus.StatusOK, Output: id}),
-				known && age > keptResults && (got.Job != id || got.Status != bus.StatusInterrupted):
+			case known && age <= keptResults && !reflect.DeepEqual(got, protocol.Result{Job: id, Status: execution.StatusOK, Output: id}),
+				known && age > keptResults && (got.Job != id || got.Status != execution.StatusInterrupted):
 				t.Fatalf("job %d of %d: got %+v", age, jobs, got)
 			}
 		}
@@ -39,7 +41,7 @@ func TestLedgerKeepsResultsThenIDsThenNothing(t *testing.T) {
 func TestLedgerKeepsOnlyTheNewestImages(t *testing.T) {
 	var l ledger
 	for age := keptResults; age > 0; age-- {
-		l.add(bus.Result{Job: strconv.Itoa(age), Output: "text", Images: make([]bus.Image, 1)})
+		l.add(protocol.Result{Job: strconv.Itoa(age), Output: "text", Images: make([]message.Image, 1)})
 	}
 	for age := 1; age <= keptResults; age++ {
 		if got, _ := l.find(strconv.Itoa(age)); got.Output != "text" || (len(got.Images) > 0) != (age <= keptImages) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/runner/internal/courier"
 	"github.com/berth/berth/runner/internal/finder"
@@ -60,12 +60,12 @@ func Main(args []string) error {
 	if err != nil {
 		return errUsage
 	}
-	return serve(bus.SandboxID(args[1]), patience)
+	return serve(protocol.SandboxID(args[1]), patience)
 }
 
 // serve takes jobs until the node has been away for longer than patience.
 // Returning ends the container, and every process in it.
-func serve(id bus.SandboxID, patience time.Duration) error {
+func serve(id protocol.SandboxID, patience time.Duration) error {
 	procs, err := proc.NewTable()
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 		}
 	}
 	conn, err := nats.Connect("",
-		nats.SetCustomDialer(unixsock.Dialer(bus.SocketPath)), nats.SkipHostLookup(),
+		nats.SetCustomDialer(unixsock.Dialer(protocol.SocketPath)), nats.SkipHostLookup(),
 		nats.Token(rand.Text()), // after a break, it shows the node that no command has taken this place
 		nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(0, 0),
 		nats.MaxReconnects(int(patience/reconnectWait)),
@@ -96,7 +96,7 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 	defer conn.Close()
 
 	s := newServer(procs, job.NewPool(procs))
-	way, err := gateway.Listen(gateway.Address, bus.EgressSocketPath, s.refused)
+	way, err := gateway.Listen(gateway.Address, protocol.EgressSocketPath, s.refused)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func serve(id bus.SandboxID, patience time.Duration) error {
 	if err := courier.Serve(conn, id, procs); err != nil {
 		return err
 	}
-	if s.link, err = bus.LinkToCoordinator(conn, id, s.receive); err != nil {
+	if s.link, err = protocol.LinkToCoordinator(conn, id, s.receive); err != nil {
 		return err
 	}
 	for {

@@ -4,8 +4,9 @@ import (
 	"context"
 	"sync"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/job"
@@ -18,7 +19,7 @@ import (
 
 // A server answers the coordinator's messages.
 type server struct {
-	link      *bus.Link[bus.Up] // set before the first greeting
+	link      *protocol.Link[protocol.Up] // set before the first greeting
 	transfers *transfer.Table
 
 	mu       sync.Mutex
@@ -47,10 +48,10 @@ func (s *server) greet() {
 	for _, j := range s.running {
 		j.HoldCalls()
 	}
-	s.send(bus.Up{Hello: true})
+	s.send(protocol.Up{Hello: true})
 }
 
-func (s *server) receive(msg bus.Down) {
+func (s *server) receive(msg protocol.Down) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -72,10 +73,10 @@ func (s *server) receive(msg bus.Down) {
 	}
 }
 
-func (s *server) configure(settings bus.Settings) {
+func (s *server) configure(settings protocol.Settings) {
 	sh, err := s.newShell(settings)
 	if err != nil {
-		s.send(bus.Up{Ready: &bus.Ready{Error: err.Error()}})
+		s.send(protocol.Up{Ready: &protocol.Ready{Error: err.Error()}})
 		return
 	}
 	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
@@ -89,10 +90,10 @@ func (s *server) configure(settings bus.Settings) {
 			j.OwnerChanged()
 		}
 	}
-	s.send(bus.Up{Ready: &bus.Ready{}})
+	s.send(protocol.Up{Ready: &protocol.Ready{}})
 }
 
-func (s *server) newShell(settings bus.Settings) (*shell.Shell, error) {
+func (s *server) newShell(settings protocol.Settings) (*shell.Shell, error) {
 	network, err := gateway.Environ(settings.Env[sandboxenv.AllowedHosts])
 	if err != nil {
 		return nil, err
@@ -110,12 +111,12 @@ func (s *server) refused(line string) {
 }
 
 // run starts a job, unless it is known.
-func (s *server) run(spec bus.Job) {
+func (s *server) run(spec protocol.Job) {
 	if _, ok := s.running[spec.ID]; ok || s.env.Shell == nil || !id.Valid(spec.ID) {
 		return
 	}
 	if result, ok := s.finished.find(spec.ID); ok {
-		s.send(bus.Up{Result: &result})
+		s.send(protocol.Up{Result: &result})
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -136,9 +137,9 @@ func (s *server) cancel(jobID string) {
 	if j, ok := s.running[jobID]; ok {
 		j.cancel()
 	} else if result, ok := s.finished.find(jobID); ok {
-		s.send(bus.Up{Result: &result})
+		s.send(protocol.Up{Result: &result})
 	} else {
-		s.finish(bus.Result{Job: jobID, Status: bus.StatusCancelled, Unstarted: true, Output: "[The script was cancelled before it started.]\n"})
+		s.finish(protocol.Result{Job: jobID, Status: execution.StatusCancelled, Unstarted: true, Output: "[The script was cancelled before it started.]\n"})
 	}
 }
 
@@ -147,17 +148,17 @@ func (s *server) check(jobID string, heard int) {
 	if j, ok := s.running[jobID]; ok {
 		j.RepeatCalls(heard)
 	} else if result, ok := s.finished.find(jobID); ok {
-		s.send(bus.Up{Result: &result})
+		s.send(protocol.Up{Result: &result})
 	} else {
-		s.send(bus.Up{Unknown: jobID})
+		s.send(protocol.Up{Unknown: jobID})
 	}
 }
 
-func (s *server) finish(result bus.Result) {
+func (s *server) finish(result protocol.Result) {
 	delete(s.running, result.Job)
 	s.finished.add(result)
-	s.send(bus.Up{Result: &result})
+	s.send(protocol.Up{Result: &result})
 }
 
 // send drops a message that can't be sent, since the coordinator asks again.
-func (s *server) send(msg bus.Up) { _ = s.link.Send(msg) }
+func (s *server) send(msg protocol.Up) { _ = s.link.Send(msg) }

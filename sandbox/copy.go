@@ -6,10 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/egress"
 	"github.com/berth/berth/sandbox/internal/quota"
 	"github.com/berth/berth/sandbox/internal/state"
@@ -50,7 +50,7 @@ type hostedCopy struct {
 
 // A farewell is the end of the latest attachment.
 type farewell struct {
-	sandbox bus.SandboxID
+	sandbox protocol.SandboxID
 	reason  string
 }
 
@@ -116,7 +116,7 @@ func (c *hostedCopy) exists() bool {
 
 // fence refuses an earlier owner's epoch. A later one ends any attachment but
 // keep. The caller saves it before answering.
-func (c *hostedCopy) fence(epoch uint64, keep bus.SandboxID) error {
+func (c *hostedCopy) fence(epoch uint64, keep protocol.SandboxID) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if control.Fencing && epoch < c.record.Epoch {
@@ -170,7 +170,7 @@ func (c *hostedCopy) detachLocked(reason string) {
 }
 
 // standing says whether sandbox is attached, and if not, why.
-func (c *hostedCopy) standing(sandbox bus.SandboxID) control.Polled {
+func (c *hostedCopy) standing(sandbox protocol.SandboxID) control.Polled {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch sandbox {

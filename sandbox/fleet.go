@@ -16,10 +16,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/egress"
@@ -58,14 +58,14 @@ type fleet struct {
 	starts chan struct{} // bounds the containers that are starting
 
 	mu     sync.Mutex
-	wanted map[bus.SandboxID]bool // from before a container is created
-	litter map[string]bool        // folders that are still to be removed
+	wanted map[protocol.SandboxID]bool // from before a container is created
+	litter map[string]bool             // folders that are still to be removed
 }
 
 func newFleet(l *launcher, dir *state.Dir, log *slog.Logger) *fleet {
 	return &fleet{
 		launcher: l, dir: dir, log: log, starts: make(chan struct{}, min(2*runtime.NumCPU(), 16)),
-		wanted: map[bus.SandboxID]bool{}, litter: map[string]bool{},
+		wanted: map[protocol.SandboxID]bool{}, litter: map[string]bool{},
 	}
 }
 
@@ -101,7 +101,7 @@ func (f *fleet) start(ctx context.Context, spec control.Container, folder string
 		return nil, ctx.Err()
 	}
 
-	g := &guest{folder: folder, record: state.Container{Spec: spec, Gate: bus.SandboxID(id.New())}}
+	g := &guest{folder: folder, record: state.Container{Spec: spec, Gate: protocol.SandboxID(id.New())}}
 	p, err := f.plan(g)
 	if err != nil {
 		return nil, err
@@ -142,7 +142,7 @@ func (f *fleet) plan(g *guest) (p plan, err error) {
 		Container: containerFrom(g.record.Spec),
 		dir:       dir,
 		owner:     owner,
-		mounts:    []docker.Mount{{Source: workspace, Target: bus.WorkspaceDir}},
+		mounts:    []docker.Mount{{Source: workspace, Target: protocol.WorkspaceDir}},
 		patience:  hostedPatience,
 	}, nil
 }
@@ -226,7 +226,7 @@ func (f *fleet) sweepContainers(ctx context.Context) error {
 		return err
 	}
 	f.mu.Lock()
-	strays := slices.DeleteFunc(listed, func(c docker.Listed) bool { return f.wanted[bus.SandboxID(c.Labels[labelSandbox])] })
+	strays := slices.DeleteFunc(listed, func(c docker.Listed) bool { return f.wanted[protocol.SandboxID(c.Labels[labelSandbox])] })
 	f.mu.Unlock()
 	var removals errgroup.Group
 	removals.SetLimit(cap(f.starts))

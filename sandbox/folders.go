@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/docker"
 )
@@ -27,11 +27,11 @@ func prepareFolders(dir string, owner user) ([]docker.Mount, error) {
 		return nil, err
 	}
 	mounts := []docker.Mount{
-		{Source: "home", Target: bus.HomeDir},
+		{Source: "home", Target: protocol.HomeDir},
 		{Source: "tmp", Target: "/tmp"},
-		{Source: "artifacts", Target: bus.ArtifactDir},
-		{Source: "state", Target: bus.StateDir},
-		{Source: runFolder, Target: filepath.Dir(bus.SocketPath), ReadOnly: true},
+		{Source: "artifacts", Target: protocol.ArtifactDir},
+		{Source: "state", Target: protocol.StateDir},
+		{Source: runFolder, Target: filepath.Dir(protocol.SocketPath), ReadOnly: true},
 	}
 	for i := range mounts {
 		path := filepath.Join(dir, mounts[i].Source)
@@ -59,7 +59,7 @@ func runDir(dir string) string { return filepath.Join(dir, runFolder) }
 
 // offerCA gives the sandbox in dir a certificate to trust, or none for nil.
 func offerCA(dir string, pem []byte) error {
-	path := filepath.Join(runDir(dir), filepath.Base(bus.CAPath))
+	path := filepath.Join(runDir(dir), filepath.Base(protocol.CAPath))
 	if pem != nil {
 		return errors.Join(os.WriteFile(path, pem, 0o644), os.Chmod(path, 0o644))
 	}
@@ -81,9 +81,9 @@ type etcFile struct{ name, content string }
 
 // etcFiles make localhost and whoami work in any image.
 func etcFiles(owner user) []etcFile {
-	passwd := fmt.Sprintf("root:x:0:0:root:%s:/bin/bash\n", bus.HomeDir)
+	passwd := fmt.Sprintf("root:x:0:0:root:%s:/bin/bash\n", protocol.HomeDir)
 	if owner.uid != 0 {
-		passwd += fmt.Sprintf("agent:x:%d:%d:agent:%s:/bin/bash\n", owner.uid, owner.gid, bus.HomeDir)
+		passwd += fmt.Sprintf("agent:x:%d:%d:agent:%s:/bin/bash\n", owner.uid, owner.gid, protocol.HomeDir)
 	}
 	group := "root:x:0:\n"
 	if owner.gid != 0 {

@@ -7,9 +7,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/rpc"
 )
 
@@ -37,11 +38,11 @@ func (o owner) call(method rpc.Method[control.Claim, rpc.None]) error {
 // An attachment is the coordinator's end of a sandbox.
 type attachment struct {
 	owner
-	id       bus.SandboxID
-	link     *bus.Link[bus.Down]
-	ups      chan bus.Up
+	id       protocol.SandboxID
+	link     *protocol.Link[protocol.Down]
+	ups      chan protocol.Up
 	gone     chan string
-	settings bus.Settings
+	settings protocol.Settings
 }
 
 func (o owner) attach() *attachment {
@@ -59,9 +60,9 @@ func (o owner) tryAttach(create bool) (*attachment, error) {
 
 func (o owner) tryAttachWith(req control.AttachRequest) (*attachment, error) {
 	o.tb.Helper()
-	a := &attachment{owner: o, id: bus.SandboxID(id.New()), ups: make(chan bus.Up, 1000), gone: make(chan string, 10)}
+	a := &attachment{owner: o, id: protocol.SandboxID(id.New()), ups: make(chan protocol.Up, 1000), gone: make(chan string, 10)}
 	var err error
-	a.link, err = bus.LinkToRunner(o.conn, a.id, func(up bus.Up) {
+	a.link, err = protocol.LinkToRunner(o.conn, a.id, func(up protocol.Up) {
 		if up.Output == nil {
 			a.ups <- up
 		}
@@ -74,9 +75,9 @@ func (o owner) tryAttachWith(req control.AttachRequest) (*attachment, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.settings = bus.Settings{Shell: []string{"bash"}, Env: attached.Env, Owner: string(a.id)}
-	must(o.tb, a.link.Send(bus.Down{Configure: &a.settings}))
-	if ready := a.next(func(up bus.Up) bool { return up.Ready != nil }).Ready; ready.Error != "" {
+	a.settings = protocol.Settings{Shell: []string{"bash"}, Env: attached.Env, Owner: string(a.id)}
+	must(o.tb, a.link.Send(protocol.Down{Configure: &a.settings}))
+	if ready := a.next(func(up protocol.Up) bool { return up.Ready != nil }).Ready; ready.Error != "" {
 		return nil, errors.New(ready.Error)
 	}
 	return a, nil
@@ -96,38 +97,38 @@ func (a *attachment) poll() (control.Polled, error) {
 	return control.Poll.Call(a.tb.Context(), a.conn, control.NodeAddress(a.node()), a.request())
 }
 
-func (a *attachment) next(wanted func(bus.Up) bool) bus.Up {
+func (a *attachment) next(wanted func(protocol.Up) bool) protocol.Up {
 	a.tb.Helper()
 	for {
 		switch up := receive(a.tb, a.ups); {
 		case wanted(up):
 			return up
 		case up.Hello:
-			must(a.tb, a.link.Send(bus.Down{Configure: &a.settings}))
+			must(a.tb, a.link.Send(protocol.Down{Configure: &a.settings}))
 		}
 	}
 }
 
 // start sends a job that runs command.
-func (a *attachment) start(command string) bus.Job {
+func (a *attachment) start(command string) protocol.Job {
 	a.tb.Helper()
 	quoted, err := json.Marshal(command)
 	must(a.tb, err)
-	job := bus.Job{ID: id.New(), Script: "return await bash(" + string(quoted) + ")"}
-	must(a.tb, a.link.Send(bus.Down{Run: &job}))
+	job := protocol.Job{ID: id.New(), Script: "return await bash(" + string(quoted) + ")"}
+	must(a.tb, a.link.Send(protocol.Down{Run: &job}))
 	return job
 }
 
-func (a *attachment) result(job bus.Job) bus.Up {
+func (a *attachment) result(job protocol.Job) protocol.Up {
 	a.tb.Helper()
-	return a.next(func(up bus.Up) bool { return up.Result != nil && up.Result.Job == job.ID })
+	return a.next(func(up protocol.Up) bool { return up.Result != nil && up.Result.Job == job.ID })
 }
 
 // expect runs command, which must succeed and print want.
-func (a *attachment) expect(command, want string) bus.Up {
+func (a *attachment) expect(command, want string) protocol.Up {
 	a.tb.Helper()
 	up := a.result(a.start(command))
-	if got := up.Result; got.Status != bus.StatusOK || !strings.Contains(got.Output, want) {
+	if got := up.Result; got.Status != execution.StatusOK || !strings.Contains(got.Output, want) {
 		a.tb.Fatalf("%s: got %s %q, want %q", command, got.Status, got.Output, want)
 	}
 	return up

@@ -17,11 +17,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/sandbox"
 )
@@ -84,7 +84,7 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 	s := newService(t, sandbox.HostOptions{Pool: -1})
 	kill := s.spawn()
 	first := s.session("acme", control.Spec{})
-	first.attach().expect("test ! -e "+bus.CAPath, "")
+	first.attach().expect("test ! -e "+protocol.CAPath, "")
 	first.spec.Secrets = []control.Secret{{Name: "KEY", Value: secret, Host: host}}
 	old := first.attach()
 	if !old.expect(fetch, "authorized: true").Egress {
@@ -94,7 +94,7 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 	if err != nil || polled.Gone != "" || len(polled.Egress) != 1 || polled.Egress[0].Host != host {
 		t.Errorf("the poll says %+v, %v", polled, err)
 	}
-	ca := old.expect("cat "+bus.CAPath, "CERTIFICATE").Result.Output
+	ca := old.expect("cat "+protocol.CAPath, "CERTIFICATE").Result.Output
 	mine, workspace := s.containers(), ""
 	job := old.start("echo ran >> count; python3 - <<'END'\n" + usurp + "\nEND\ncat count; " + fetch + " > denied; cat denied")
 	testbed.Eventually(t, "the job runs", func() bool {
@@ -123,7 +123,7 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 		t.Errorf("after the restart, the poll says %+v, %v", polled, err)
 	}
 	stranger := *old
-	stranger.id = bus.SandboxID(id.New())
+	stranger.id = protocol.SandboxID(id.New())
 	refusal(t, fault.Conflict, "not attached")(nil, stranger.rejoin())
 	refusal(t, fault.Fenced, "another owner")(first.tryAttach(false))
 	if got := s.containers(); len(got) != 1 || !slices.Contains(mine, got[0]) {
@@ -140,12 +140,12 @@ func TestHostAdoptsItsContainersAfterAKill(t *testing.T) {
 	if polled, err := current.poll(); err != nil || polled.Gone != "" || polled.Detached {
 		t.Errorf("after rejoining, the poll says %+v, %v", polled, err)
 	}
-	must(t, current.link.Send(bus.Down{Run: &job}))
+	must(t, current.link.Send(protocol.Down{Run: &job}))
 	if got := current.result(job).Result.Output; !strings.Contains(got, "refused\nran\n"+host) || !strings.Contains(got, "not on the allow-list") {
 		t.Errorf("the job's result is %q", got)
 	}
 	current.expect(fetch, "authorized: true")
-	current.expect("cat "+bus.CAPath, ca)
+	current.expect("cat "+protocol.CAPath, ca)
 	current.expect("curl -s https://"+host+" -v 2>&1 || true", "certificate verify ok")
 
 	// The rules are those of the latest attachment.

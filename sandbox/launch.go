@@ -13,8 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/relay"
 )
@@ -73,7 +73,7 @@ func (l *launcher) close() error {
 
 // A plan is all that it takes to start a sandbox.
 type plan struct {
-	id     bus.SandboxID // what the runner calls itself
+	id     protocol.SandboxID // what the runner calls itself
 	name   string
 	labels map[string]string
 	Container
@@ -141,7 +141,7 @@ func (l *launcher) launch(ctx context.Context, p plan) (*sandbox, error) {
 }
 
 // watch opens a container's relay, and closes it when the container is gone.
-func (l *launcher) watch(container string, id bus.SandboxID, dir, pin string) (*sandbox, error) {
+func (l *launcher) watch(container string, id protocol.SandboxID, dir, pin string) (*sandbox, error) {
 	r, err := relay.Open(relay.Config{Main: l.main, Gate: l.gate, ID: id, Dir: runDir(dir), Pin: pin})
 	if err != nil {
 		return nil, err
@@ -192,7 +192,7 @@ func (l *launcher) configure(p plan) (docker.Sandbox, error) {
 		Runtime:  p.Runtime,
 		Command:  []string{runnerPath, "serve", string(p.id), p.patience.String()},
 		Hostname: hostname,
-		Dir:      bus.WorkspaceDir,
+		Dir:      protocol.WorkspaceDir,
 		UID:      p.owner.uid,
 		GID:      p.owner.gid,
 		Mounts:   mounts,

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"reflect"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/rpc"
 )
 
@@ -72,7 +72,7 @@ func (h *Host) attach(ctx context.Context, req control.AttachRequest) (attached 
 // connect puts r under the terms, and relays between it and sandbox. No command
 // can run before the record is saved, so none runs in a container that the next
 // start would take for a stray.
-func (c *hostedCopy) connect(r *residence, sandbox bus.SandboxID, t terms) error {
+func (c *hostedCopy) connect(r *residence, sandbox protocol.SandboxID, t terms) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.running != r {

@@ -16,8 +16,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/hostpath"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/docker"
@@ -40,8 +40,8 @@ var (
 
 	// Nothing may be mounted in reservedFolders, and neither they nor
 	// neededFolders may be covered.
-	reservedFolders = append([]string{"/berth", bus.WorkspaceDir, bus.StateDir, bus.ArtifactDir, sandboxenv.CacheDir}, kernelFolders...)
-	neededFolders   = []string{"/tmp", "/etc", "/usr", "/bin", "/lib", bus.HomeDir}
+	reservedFolders = append([]string{"/berth", protocol.WorkspaceDir, protocol.StateDir, protocol.ArtifactDir, sandboxenv.CacheDir}, kernelFolders...)
+	neededFolders   = []string{"/tmp", "/etc", "/usr", "/bin", "/lib", protocol.HomeDir}
 )
 
 // checkMount refuses a mount that would undo the sandbox's walls.

@@ -22,7 +22,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/relay"
 )
 
@@ -49,7 +49,7 @@ type Node struct {
 	installation string
 
 	mu        sync.Mutex
-	sandboxes map[bus.SandboxID]supervised
+	sandboxes map[protocol.SandboxID]supervised
 }
 
 // A supervised sandbox has gone closed once its end has been reported.
@@ -64,7 +64,7 @@ func NewNode(ctx context.Context, main *nats.Conn, opts NodeOptions) (*Node, err
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{launcher: l, installation: opts.Installation, sandboxes: map[bus.SandboxID]supervised{}}
+	n := &Node{launcher: l, installation: opts.Installation, sandboxes: map[protocol.SandboxID]supervised{}}
 	l.background.Go(n.removeStrays)
 	return n, nil
 }
@@ -72,7 +72,7 @@ func NewNode(ctx context.Context, main *nats.Conn, opts NodeOptions) (*Node, err
 // Start starts a container, whose runner then greets the main bus as id. When
 // the container ends, for any reason, the node publishes that on id.Gone. A
 // container that the same session left behind is removed first.
-func (n *Node) Start(ctx context.Context, id bus.SandboxID, spec Spec) error {
+func (n *Node) Start(ctx context.Context, id protocol.SandboxID, spec Spec) error {
 	p, err := n.plan(id, spec)
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (n *Node) Start(ctx context.Context, id bus.SandboxID, spec Spec) error {
 	return nil
 }
 
-func (n *Node) plan(id bus.SandboxID, spec Spec) (p plan, err error) {
+func (n *Node) plan(id protocol.SandboxID, spec Spec) (p plan, err error) {
 	p = plan{
 		id:       id,
 		name:     containerName(spec.Session),
@@ -131,7 +131,7 @@ func (n *Node) plan(id bus.SandboxID, spec Spec) (p plan, err error) {
 }
 
 // supervise waits for a sandbox to end, and reports that.
-func (n *Node) supervise(id bus.SandboxID, s supervised) {
+func (n *Node) supervise(id protocol.SandboxID, s supervised) {
 	defer close(s.gone)
 	<-s.exited
 	n.mu.Lock()
@@ -142,7 +142,7 @@ func (n *Node) supervise(id bus.SandboxID, s supervised) {
 
 // Stop kills a sandbox, and returns when its container is gone. Its files stay.
 // An unknown id is no error.
-func (n *Node) Stop(ctx context.Context, id bus.SandboxID) error {
+func (n *Node) Stop(ctx context.Context, id protocol.SandboxID) error {
 	n.mu.Lock()
 	s, ok := n.sandboxes[id]
 	n.mu.Unlock()

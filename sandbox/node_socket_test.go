@@ -9,21 +9,21 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 )
 
 // An impostor is a container whose PID 1 says what the test wants on its socket.
 type impostor struct {
 	t   *testing.T
-	id  bus.SandboxID
+	id  protocol.SandboxID
 	dir string
 }
 
 func (r rig) impostor(t *testing.T) impostor {
 	t.Helper()
-	spec, sandboxID := newSpec(t), bus.SandboxID(id.New())
+	spec, sandboxID := newSpec(t), protocol.SandboxID(id.New())
 	r.start(t, sandboxID, spec)
 	return impostor{t, sandboxID, spec.Workspace}
 }
@@ -93,10 +93,10 @@ func TestSocketReachesOnlyItsOwnSubjects(t *testing.T) {
 
 func TestSocketHangsUpOnTricks(t *testing.T) {
 	r := newRig(t, testbed.Build(t, "impostor", "sandbox/testdata/impostor", "-tags", "netgo"))
-	for name, trick := range map[string]func(bus.SandboxID) string{
-		"another identity": func(bus.SandboxID) string { return `CONNECT {"auth_token":"guess"}` },
-		"headers":          func(id bus.SandboxID) string { return "HPUB " + id.Up() + " 18 18\r\nNATS/1.0\r\nA: b\r\n\r\n" },
-		"a huge message":   func(id bus.SandboxID) string { return "PUB " + id.Up() + " 999999999" },
+	for name, trick := range map[string]func(protocol.SandboxID) string{
+		"another identity": func(protocol.SandboxID) string { return `CONNECT {"auth_token":"guess"}` },
+		"headers":          func(id protocol.SandboxID) string { return "HPUB " + id.Up() + " 18 18\r\nNATS/1.0\r\nA: b\r\n\r\n" },
+		"a huge message":   func(id protocol.SandboxID) string { return "PUB " + id.Up() + " 999999999" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			i := r.impostor(t)

@@ -10,10 +10,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/sandbox"
 )
@@ -45,7 +46,7 @@ func newSpec(t *testing.T) sandbox.Spec {
 	return sandbox.Spec{Session: id.New(), Dir: t.TempDir(), Workspace: t.TempDir()}
 }
 
-func (r rig) start(t *testing.T, sandboxID bus.SandboxID, spec sandbox.Spec) {
+func (r rig) start(t *testing.T, sandboxID protocol.SandboxID, spec sandbox.Spec) {
 	t.Helper()
 	must(t, r.Start(t.Context(), sandboxID, spec))
 }
@@ -62,11 +63,11 @@ func containers(t *testing.T, session string) []string {
 
 func TestRunnerRunsARedeliveredJobOnce(t *testing.T) {
 	r := newRig(t, testbed.Runner(t))
-	spec, sandboxID := newSpec(t), bus.SandboxID(id.New())
-	ups := make(chan bus.Up, 100)
-	link, err := bus.LinkToRunner(r.main, sandboxID, func(up bus.Up) { ups <- up })
+	spec, sandboxID := newSpec(t), protocol.SandboxID(id.New())
+	ups := make(chan protocol.Up, 100)
+	link, err := protocol.LinkToRunner(r.main, sandboxID, func(up protocol.Up) { ups <- up })
 	must(t, err)
-	next := func(wanted func(bus.Up) bool) bus.Up {
+	next := func(wanted func(protocol.Up) bool) protocol.Up {
 		for {
 			select {
 			case up := <-ups:
@@ -78,27 +79,27 @@ func TestRunnerRunsARedeliveredJobOnce(t *testing.T) {
 			}
 		}
 	}
-	result := func() bus.Result { return *next(func(up bus.Up) bool { return up.Result != nil }).Result }
+	result := func() protocol.Result { return *next(func(up protocol.Up) bool { return up.Result != nil }).Result }
 
 	r.start(t, sandboxID, spec)
-	next(func(up bus.Up) bool { return up.Hello })
-	must(t, link.Send(bus.Down{Configure: &bus.Settings{Shell: []string{"bash"}}}))
-	job := bus.Down{Run: &bus.Job{ID: "one", Script: `return await bash("echo ran >> count; cat count")`}}
+	next(func(up protocol.Up) bool { return up.Hello })
+	must(t, link.Send(protocol.Down{Configure: &protocol.Settings{Shell: []string{"bash"}}}))
+	job := protocol.Down{Run: &protocol.Job{ID: "one", Script: `return await bash("echo ran >> count; cat count")`}}
 	must(t, link.Send(job))
 	must(t, link.Send(job)) // while it runs
 	first := result()
 	must(t, link.Send(job)) // after it ran
-	if again := result(); first.Output != "ran\n" || again.Output != first.Output || again.Status != bus.StatusOK {
+	if again := result(); first.Output != "ran\n" || again.Output != first.Output || again.Status != execution.StatusOK {
 		t.Errorf("got %+v, and then %+v", first, again)
 	}
 
 	// A cancel that overtakes its job keeps it from ever starting.
-	must(t, link.Send(bus.Down{Cancel: "two"}))
-	must(t, link.Send(bus.Down{Run: &bus.Job{ID: "two", Script: job.Run.Script}}))
+	must(t, link.Send(protocol.Down{Cancel: "two"}))
+	must(t, link.Send(protocol.Down{Run: &protocol.Job{ID: "two", Script: job.Run.Script}}))
 	for seen := 0; seen < 2; {
 		if got := result(); got.Job == "two" {
 			seen++
-			if got.Status != bus.StatusCancelled {
+			if got.Status != execution.StatusCancelled {
 				t.Errorf("got %+v", got)
 			}
 		}
@@ -111,7 +112,7 @@ func TestRunnerRunsARedeliveredJobOnce(t *testing.T) {
 func TestNodeReportsAndRemovesContainers(t *testing.T) {
 	r := newRig(t, testbed.Runner(t))
 	spec := newSpec(t)
-	old, current := bus.SandboxID(id.New()), bus.SandboxID(id.New())
+	old, current := protocol.SandboxID(id.New()), protocol.SandboxID(id.New())
 	gone, err := r.main.SubscribeSync(old.Gone())
 	must(t, err)
 
@@ -145,7 +146,7 @@ func TestStartSaysWhatIsWrong(t *testing.T) {
 	} {
 		spec := newSpec(t)
 		spoil(&spec)
-		if err := r.Start(t.Context(), bus.SandboxID(id.New()), spec); err == nil || !strings.Contains(err.Error(), want) {
+		if err := r.Start(t.Context(), protocol.SandboxID(id.New()), spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 		if got := containers(t, spec.Session); len(got) != 0 {

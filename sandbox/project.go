@@ -13,9 +13,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/sandbox/internal/docker"
@@ -249,7 +249,7 @@ func (p *Project) addFolders(to *plan, workspace []docker.Mount) error {
 			to.env[sandboxenv.HostPath] = path
 		}
 		for _, m := range workspace {
-			m.Target = path + strings.TrimPrefix(m.Target, bus.WorkspaceDir)
+			m.Target = path + strings.TrimPrefix(m.Target, protocol.WorkspaceDir)
 			to.mounts = append(to.mounts, m)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/state"
 )
 
@@ -33,10 +33,10 @@ func (h *Host) restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	alive := map[bus.SandboxID]string{}
+	alive := map[protocol.SandboxID]string{}
 	for _, container := range listed {
 		if container.Alive {
-			alive[bus.SandboxID(container.Labels[labelSandbox])] = container.ID
+			alive[protocol.SandboxID(container.Labels[labelSandbox])] = container.ID
 		}
 	}
 

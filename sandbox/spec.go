@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/sandbox/internal/docker"
 )
@@ -115,7 +115,7 @@ func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
 	if err != nil {
 		return nil, user{}, err
 	}
-	mounts := []docker.Mount{{Source: spec.Workspace, Target: bus.WorkspaceDir}}
+	mounts := []docker.Mount{{Source: spec.Workspace, Target: protocol.WorkspaceDir}}
 	if spec.Original != "" {
 		if err := errors.Join(os.MkdirAll(spec.Workspace, 0o700), giveTo(owner, spec.Workspace)); err != nil {
 			return nil, user{}, fmt.Errorf("make the folder for the copy: %w", err)
@@ -135,5 +135,5 @@ func workspaceMounts(spec Spec) ([]docker.Mount, user, error) {
 		// Docker would mount whatever a link points to, anywhere on the host.
 		return nil, user{}, fmt.Errorf("%s is a link or a special file, which can't be made read-only: replace it, or pass --git-write", git)
 	}
-	return append(mounts, docker.Mount{Source: git, Target: bus.WorkspaceDir + "/.git", ReadOnly: true}), owner, nil
+	return append(mounts, docker.Mount{Source: git, Target: protocol.WorkspaceDir + "/.git", ReadOnly: true}), owner, nil
 }

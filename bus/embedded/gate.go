@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/snapwire"
 )
 
@@ -44,7 +44,7 @@ func OpenGate() (*Gate, error) {
 
 // Connect returns the node's end for one sandbox, which the caller closes.
 // With a connection each, a sandbox that reads slowly holds up no other.
-func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
+func (g *Gate) Connect(id protocol.SandboxID) (*nats.Conn, error) {
 	token := g.passes.issue(inbound(id), []string{id.Up()})
 	defer g.passes.revoke(token)
 	return connect(g.srv, nats.Token(token), nats.NoReconnect())
@@ -54,7 +54,7 @@ func (g *Gate) Connect(id bus.SandboxID) (*nats.Conn, error) {
 // it. The socket is the identity: what the client says about itself is replaced
 // by a token that it never sees. Nothing passes unless admit accepts the token
 // that the client brought, which may be empty.
-func (g *Gate) Serve(id bus.SandboxID, conn net.Conn, admit func(token string) bool) {
+func (g *Gate) Serve(id protocol.SandboxID, conn net.Conn, admit func(token string) bool) {
 	token := g.passes.issue([]string{id.Up()}, inbound(id))
 	defer g.passes.revoke(token)
 	bridge(g.srv, conn, &introduced{
@@ -65,7 +65,9 @@ func (g *Gate) Serve(id bus.SandboxID, conn net.Conn, admit func(token string) b
 }
 
 // inbound returns the subjects on which a sandbox receives.
-func inbound(id bus.SandboxID) []string { return []string{id.Down(), snapwire.Subject(string(id))} }
+func inbound(id protocol.SandboxID) []string {
+	return []string{id.Down(), snapwire.Subject(string(id))}
+}
 
 // Close stops the server, which ends every Serve. It may be called twice.
 func (g *Gate) Close() { stop(g.srv) }

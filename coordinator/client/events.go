@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/event"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -31,7 +31,7 @@ const (
 
 // An EventPage is some of a session's stored events, oldest first.
 type EventPage struct {
-	Events []coordinator.Event
+	Events []event.Event
 
 	// Next is the next page's after. There is no more, for now, once Events is empty.
 	Next uint64
@@ -47,9 +47,9 @@ func (c *Client) Events(ctx context.Context, session string, after uint64, limit
 	if err != nil {
 		return EventPage{}, err
 	}
-	events := make([]coordinator.Event, len(raw.Events))
+	events := make([]event.Event, len(raw.Events))
 	for i, data := range raw.Events {
-		if events[i], err = coordinator.UnmarshalEvent(data); err != nil {
+		if events[i], err = event.Unmarshal(data); err != nil {
 			return EventPage{}, err
 		}
 	}
@@ -63,8 +63,8 @@ func (c *Client) Events(ctx context.Context, session string, after uint64, limit
 // It goes on from task to task until the caller leaves the loop, or until it
 // yields an error: that of ctx, a 404 once the session is deleted, or why the
 // service could not be reached again.
-func (c *Client) Follow(ctx context.Context, session string, after uint64) iter.Seq2[coordinator.Event, error] {
-	return func(yield func(coordinator.Event, error) bool) {
+func (c *Client) Follow(ctx context.Context, session string, after uint64) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
 		f := follower{client: c, session: session, after: after, yield: yield}
 		pace := rate.NewLimiter(rate.Every(reconnectInterval), 2)
 		for {
@@ -88,7 +88,7 @@ type follower struct {
 	client  *Client
 	session string
 	after   uint64
-	yield   func(coordinator.Event, error) bool
+	yield   func(event.Event, error) bool
 	left    bool
 }
 
@@ -116,12 +116,12 @@ func (f *follower) connect(ctx context.Context) error {
 		if len(lines.Bytes()) > 0 || data == nil {
 			continue // an event is whole only at its blank line
 		}
-		event, err := coordinator.UnmarshalEvent(data)
+		e, err := event.Unmarshal(data)
 		if err != nil {
 			return err
 		}
-		data, f.after = nil, max(f.after, event.Head().Seq)
-		if f.left = !f.yield(event, nil); f.left {
+		data, f.after = nil, max(f.after, e.Head().Seq)
+		if f.left = !f.yield(e, nil); f.left {
 			return nil
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/event"
 )
 
 func sessionRoute(session string, rest ...string) string {
@@ -69,7 +69,7 @@ func (c *Client) Cancel(ctx context.Context, session string) error {
 	return c.do(ctx, request{method: http.MethodPost, path: sessionRoute(session, "cancel")})
 }
 
-// Approve answers the [coordinator.ApprovalRequested] whose ID is approval.
+// Approve answers the [event.ApprovalRequested] whose ID is approval.
 func (c *Client) Approve(ctx context.Context, session, approval string, allow bool) error {
 	body := map[string]bool{"allow": allow}
 	return c.do(ctx, request{method: http.MethodPost, path: sessionRoute(session, "approvals", approval), json: body})
@@ -78,6 +78,6 @@ func (c *Client) Approve(ctx context.Context, session, approval string, allow bo
 // Execute runs a script with no model. One that fails is a result, not an error.
 // So that a retry can pick it up, the script outlives ctx unless retries are
 // off: [Client.Cancel] stops it.
-func (c *Client) Execute(ctx context.Context, session string, script Script) (*coordinator.ScriptResult, error) {
-	return call[*coordinator.ScriptResult](ctx, c, request{method: http.MethodPost, path: sessionRoute(session, "execute"), json: script})
+func (c *Client) Execute(ctx context.Context, session string, script Script) (*event.ScriptResult, error) {
+	return call[*event.ScriptResult](ctx, c, request{method: http.MethodPost, path: sessionRoute(session, "execute"), json: script})
 }

@@ -12,10 +12,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/coordinator/internal/workcopy"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox"
 )
 
@@ -138,7 +138,7 @@ func (c *copier) run(ctx context.Context, spec sandbox.Spec, work func(context.C
 
 	spec.Session, spec.Dir = cmp.Or(spec.Session, c.folder.id()+"-copy"), filepath.Join(c.folder.copyRoot(), "sandbox")
 	spec.Project, spec.Bare = c.project, true
-	executor := dispatch.New(c.conn, sessionNode{c.node, spec}, bus.Settings{Shell: []string{"sh"}})
+	executor := dispatch.New(c.conn, sessionNode{c.node, spec}, protocol.Settings{Shell: []string{"sh"}})
 	return errors.Join(work(ctx, executor), executor.Close())
 }
 

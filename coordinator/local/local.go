@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/eventlog"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/provider"
 	"github.com/berth/berth/sandbox"
 )
@@ -208,7 +209,7 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 			return err
 		}
 	}
-	settings := bus.Settings{Shell: opts.Shell, Env: env, Limits: opts.Limits}
+	settings := protocol.Settings{Shell: opts.Shell, Env: env, Limits: opts.Limits}
 	if len(settings.Shell) == 0 {
 		settings.Shell = []string{"bash"}
 	}
@@ -279,13 +280,13 @@ type sessionNode struct {
 	spec sandbox.Spec
 }
 
-func (n sessionNode) Start(ctx context.Context, id bus.SandboxID) (map[string]string, error) {
+func (n sessionNode) Start(ctx context.Context, id protocol.SandboxID) (map[string]string, error) {
 	return nil, n.Node.Start(ctx, id, n.spec)
 }
 
 // Poll never says that a sandbox is gone, since in one process the node's own
 // notice of that can't be lost.
-func (n sessionNode) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
+func (n sessionNode) Poll(context.Context, protocol.SandboxID) (control.Polled, error) {
 	if n.spec.Egress == nil {
 		return control.Polled{}, nil
 	}

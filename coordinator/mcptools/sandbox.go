@@ -5,9 +5,9 @@ import (
 	_ "embed"
 	"encoding/json"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/probe"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/mcpconn"
 )
 

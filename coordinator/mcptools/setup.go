@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/mcpconn"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -103,7 +103,7 @@ func (s *setup) place(server *server) (client, error) {
 			continue
 		}
 		if rest, ok := s.workspace.Enters(word); ok {
-			command[i] = path.Join(bus.WorkspaceDir, rest)
+			command[i] = path.Join(protocol.WorkspaceDir, rest)
 		}
 	}
 	return sandboxed{s.Executor, helper.MCPArgs{Server: server.prefix, Command: command, Env: server.Env}}, nil

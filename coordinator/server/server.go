@@ -18,13 +18,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/api"
 	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/provider"
 )
@@ -134,7 +134,7 @@ func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
 	return hosting.Config{
 		Tenants: tenants, Log: c.Log, Alone: c.Alone, Lease: c.Lease, NodeTimeout: c.NodeTimeout,
 		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins, Embeddings: c.embeddings(),
-		Sandbox: spec, Settings: bus.Settings{Shell: box.Shell, Limits: box.Limits},
+		Sandbox: spec, Settings: protocol.Settings{Shell: box.Shell, Limits: box.Limits},
 		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, MaxLog: c.MaxLog, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
 		Provider: func(tenant tenancy.Tenant, model string) (provider.Provider, error) {
 			key, err := tenants.ProviderKey(tenant)

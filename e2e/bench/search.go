@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/fakemodel"
+	"github.com/berth/berth/internal/helper"
 )
 
 const (

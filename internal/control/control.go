@@ -9,6 +9,7 @@ package control
 
 import (
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/rpc"
 	"github.com/berth/berth/internal/version"
 )
@@ -64,7 +65,7 @@ type Claim struct {
 // A SandboxRequest is about one attachment.
 type SandboxRequest struct {
 	Claim
-	Sandbox bus.SandboxID `json:"sandbox"`
+	Sandbox protocol.SandboxID `json:"sandbox"`
 }
 
 // An AttachRequest asks for a container.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -14,13 +14,13 @@ type (
 		Label string `json:"label,omitempty"`
 	}
 	keyList struct {
-		Keys []client.Key `json:"keys"`
+		Keys []apitypes.Key `json:"keys"`
 	}
 	providerKey struct {
 		Key string `json:"key"`
 	}
 	secretList struct {
-		Secrets []client.Secret `json:"secrets"`
+		Secrets []apitypes.Secret `json:"secrets"`
 	}
 
 	createKeyInput struct {
@@ -37,7 +37,7 @@ type (
 	}
 	secretInput struct {
 		NamedPath
-		Body client.Secret
+		Body apitypes.Secret
 	}
 )
 
@@ -53,7 +53,7 @@ func (a *API) addCredentialRoutes() {
 	add(a, route{pattern: "DELETE " + secrets + "/{name}", name: "delete-secret", summary: "Delete a secret", access: ownerKey}, a.deleteSecret)
 }
 
-func (a *API) createKey(ctx context.Context, x *exchange, in *createKeyInput) (*answer[client.Key], error) {
+func (a *API) createKey(ctx context.Context, x *exchange, in *createKeyInput) (*answer[apitypes.Key], error) {
 	return answerWith(a.cfg.Tenants.CreateKey(ctx, x.tenant.ID, in.Body.Label))
 }
 

@@ -18,13 +18,13 @@ import (
 
 const shortPatience = 200 * time.Millisecond
 
-// A protocol is a version of HTTP. Each has its own deadlines.
-type protocol string
+// An httpVersion is a version of HTTP. Each has its own deadlines.
+type httpVersion string
 
-var protocols = []protocol{"HTTP/1.1", "HTTP/2.0"}
+var httpVersions = []httpVersion{"HTTP/1.1", "HTTP/2.0"}
 
 // send sends one request to a server that answers with handle.
-func (p protocol) send(t *testing.T, body io.Reader, handle func(*exchange)) *http.Response {
+func (p httpVersion) send(t *testing.T, body io.Reader, handle func(*exchange)) *http.Response {
 	t.Helper()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		x := newExchange(w, r, shortPatience)
@@ -42,7 +42,7 @@ func (p protocol) send(t *testing.T, body io.Reader, handle func(*exchange)) *ht
 }
 
 func TestAStalledSenderIsDropped(t *testing.T) {
-	for _, p := range protocols {
+	for _, p := range httpVersions {
 		t.Run(string(p), func(t *testing.T) {
 			body, stalled := io.Pipe()
 			resp := p.send(t, io.MultiReader(strings.NewReader("{"), body), func(x *exchange) {
@@ -59,7 +59,7 @@ func TestAStalledSenderIsDropped(t *testing.T) {
 }
 
 func TestAStalledReaderIsDropped(t *testing.T) {
-	for _, p := range protocols {
+	for _, p := range httpVersions {
 		t.Run(string(p), func(t *testing.T) {
 			dropped := make(chan error)
 			resp := p.send(t, nil, func(x *exchange) {
@@ -80,7 +80,7 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // The deadlines are for the client's progress, and not for the service's.
 func TestQuietWorkOutlastsThePatience(t *testing.T) {
-	for _, p := range protocols {
+	for _, p := range httpVersions {
 		t.Run(string(p), func(t *testing.T) {
 			resp := p.send(t, strings.NewReader("{}"), func(x *exchange) {
 				data, _ := readJSON(x.body)
@@ -101,7 +101,7 @@ func TestQuietWorkOutlastsThePatience(t *testing.T) {
 }
 
 func TestABrokenDownloadDoesNotLookWhole(t *testing.T) {
-	for _, p := range protocols {
+	for _, p := range httpVersions {
 		t.Run(string(p), func(t *testing.T) {
 			content, source := io.Pipe()
 			source.CloseWithError(errors.New("the sandbox died"))

@@ -9,7 +9,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/console"
 	"github.com/berth/berth/internal/fault"
 )
@@ -61,9 +61,9 @@ func (a *API) ready(context.Context, *exchange, *none) (*answer[health], error) 
 	return answerWith(health{"ok"}, nil)
 }
 
-func (a *API) me(_ context.Context, x *exchange, _ *none) (*answer[client.Identity], error) {
+func (a *API) me(_ context.Context, x *exchange, _ *none) (*answer[apitypes.Identity], error) {
 	allowed := a.cfg.Tenants.Allowance(x.tenant)
-	me := client.Identity{Admin: x.caller.Admin, Images: listed(allowed.Images), Models: listed(allowed.Models), AllowHosts: listed(allowed.AllowHosts)}
+	me := apitypes.Identity{Admin: x.caller.Admin, Images: listed(allowed.Images), Models: listed(allowed.Models), AllowHosts: listed(allowed.AllowHosts)}
 	if !me.Admin {
 		me.Tenant = new(x.tenant.Public())
 	}

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 )
 
 // SessionPath documents the parameter that authorize reads. huma sees it only if
@@ -37,7 +37,7 @@ type (
 	}
 	executeInput struct {
 		SessionPath
-		Body client.Script
+		Body apitypes.Script
 	}
 )
 
@@ -74,7 +74,7 @@ func (a *API) addSessionRoutes() {
 	}, a.fork)
 }
 
-func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body client.NewSession }) (*answer[client.Session], error) {
+func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body apitypes.NewSession }) (*answer[apitypes.Session], error) {
 	session, err := a.cfg.Service.Create(ctx, x.tenant.ID, in.Body, x.id)
 	if err == nil {
 		x.subject.Session = session.ID
@@ -82,13 +82,13 @@ func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body c
 	return answerWith(session, err)
 }
 
-func (a *API) listSessions(_ context.Context, x *exchange, in *listSessionsInput) (*answer[client.SessionPage], error) {
+func (a *API) listSessions(_ context.Context, x *exchange, in *listSessionsInput) (*answer[apitypes.SessionPage], error) {
 	page, err := a.cfg.Service.List(x.tenant.ID, in.After, in.Limit)
 	page.Sessions = listed(page.Sessions)
 	return answerWith(page, err)
 }
 
-func (a *API) getSession(ctx context.Context, x *exchange, _ *SessionPath) (*answer[client.Session], error) {
+func (a *API) getSession(ctx context.Context, x *exchange, _ *SessionPath) (*answer[apitypes.Session], error) {
 	return answerWith(a.cfg.Service.Get(ctx, x.subject))
 }
 
@@ -112,11 +112,11 @@ func (a *API) execute(ctx context.Context, x *exchange, in *executeInput) (*answ
 	return answerWith(a.cfg.Service.Execute(ctx, x.subject, in.Body, x.id))
 }
 
-func (a *API) hibernate(ctx context.Context, x *exchange, _ *SessionPath) (*answer[client.Session], error) {
+func (a *API) hibernate(ctx context.Context, x *exchange, _ *SessionPath) (*answer[apitypes.Session], error) {
 	return answerWith(a.cfg.Service.Hibernate(ctx, x.subject))
 }
 
-func (a *API) fork(ctx context.Context, x *exchange, _ *SessionPath) (*answer[client.Session], error) {
+func (a *API) fork(ctx context.Context, x *exchange, _ *SessionPath) (*answer[apitypes.Session], error) {
 	session, err := a.cfg.Service.Fork(ctx, x.subject, x.id)
 	if err == nil {
 		x.subject.Session = session.ID

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -33,18 +33,18 @@ func (p NamedPath) agree(name string) error {
 
 type (
 	tenantList struct {
-		Tenants []client.Tenant `json:"tenants"`
+		Tenants []apitypes.Tenant `json:"tenants"`
 	}
 	commandList struct {
-		Commands []client.Definition `json:"commands"`
+		Commands []apitypes.Definition `json:"commands"`
 	}
 	agentList struct {
-		Agents []client.Definition `json:"agents"`
+		Agents []apitypes.Definition `json:"agents"`
 	}
 
 	patchInput struct {
 		TenantPath
-		Body    client.TenantSettings // to validate and to document
+		Body    apitypes.TenantSettings // to validate and to document
 		RawBody []byte
 	}
 	usageInput struct {
@@ -54,7 +54,7 @@ type (
 	}
 	definitionInput struct {
 		NamedPath
-		Body client.Definition
+		Body apitypes.Definition
 	}
 )
 
@@ -67,11 +67,11 @@ func (a *API) addTenantRoutes() {
 	add(a, route{pattern: "PATCH " + tenantRoot, name: "update-tenant", summary: "Change a tenant's settings, by a JSON merge patch", access: adminKey}, a.updateTenant)
 	add(a, route{pattern: "DELETE " + tenantRoot, name: "delete-tenant", summary: "Delete a tenant and all that it has", access: adminKey}, a.deleteTenant)
 	add(a, route{pattern: "GET " + tenantRoot + "/usage", name: "get-usage", summary: "Report a tenant's usage", access: ownerKey}, a.usage)
-	addDefinitionRoutes(a, client.Commands, func(all []client.Definition) commandList { return commandList{all} })
-	addDefinitionRoutes(a, client.Agents, func(all []client.Definition) agentList { return agentList{all} })
+	addDefinitionRoutes(a, apitypes.Commands, func(all []apitypes.Definition) commandList { return commandList{all} })
+	addDefinitionRoutes(a, apitypes.Agents, func(all []apitypes.Definition) agentList { return agentList{all} })
 }
 
-func (a *API) createTenant(ctx context.Context, x *exchange, in *struct{ Body client.NewTenant }) (*answer[client.Tenant], error) {
+func (a *API) createTenant(ctx context.Context, x *exchange, in *struct{ Body apitypes.NewTenant }) (*answer[apitypes.Tenant], error) {
 	created, err := a.cfg.Tenants.Create(ctx, in.Body)
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (a *API) createTenant(ctx context.Context, x *exchange, in *struct{ Body cl
 }
 
 func (a *API) listTenants(context.Context, *exchange, *none) (*answer[tenantList], error) {
-	tenants := []client.Tenant{}
+	tenants := []apitypes.Tenant{}
 	for _, tenant := range a.cfg.Tenants.List() {
 		if !tenant.Deleting {
 			tenants = append(tenants, tenant.Public())
@@ -93,19 +93,19 @@ func (a *API) listTenants(context.Context, *exchange, *none) (*answer[tenantList
 	return answerWith(tenantList{tenants}, nil)
 }
 
-func (a *API) getTenant(_ context.Context, x *exchange, _ *TenantPath) (*answer[client.Tenant], error) {
+func (a *API) getTenant(_ context.Context, x *exchange, _ *TenantPath) (*answer[apitypes.Tenant], error) {
 	return answerWith(x.tenant.Public(), nil)
 }
 
-func (a *API) updateTenant(ctx context.Context, x *exchange, in *patchInput) (*answer[client.Tenant], error) {
-	tenant, err := a.cfg.Tenants.Update(ctx, x.tenant.ID, func(settings *client.TenantSettings) error {
+func (a *API) updateTenant(ctx context.Context, x *exchange, in *patchInput) (*answer[apitypes.Tenant], error) {
+	tenant, err := a.cfg.Tenants.Update(ctx, x.tenant.ID, func(settings *apitypes.TenantSettings) error {
 		return merge(settings, in.RawBody)
 	})
 	return answerWith(tenant.Public(), err)
 }
 
 // merge applies an RFC 7396 patch to settings, which have no objects in them.
-func merge(settings *client.TenantSettings, patch []byte) error {
+func merge(settings *apitypes.TenantSettings, patch []byte) error {
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(patch, &fields); err != nil {
 		return err
@@ -117,7 +117,7 @@ func merge(settings *client.TenantSettings, patch []byte) error {
 	for name, value := range fields {
 		old[strings.ToLower(name)] = value // a null leaves its field zero
 	}
-	*settings = client.TenantSettings{}
+	*settings = apitypes.TenantSettings{}
 	return recode(old, settings)
 }
 
@@ -133,7 +133,7 @@ func (a *API) deleteTenant(ctx context.Context, x *exchange, _ *TenantPath) (*no
 	return nil, a.cfg.Service.DeleteTenant(ctx, x.tenant.ID)
 }
 
-func (a *API) usage(ctx context.Context, x *exchange, in *usageInput) (*answer[client.UsageReport], error) {
+func (a *API) usage(ctx context.Context, x *exchange, in *usageInput) (*answer[apitypes.UsageReport], error) {
 	// Only an absent day fails to parse, and its zero time is an open end.
 	from, _ := time.Parse(time.DateOnly, in.From)
 	to, _ := time.Parse(time.DateOnly, in.To)
@@ -145,7 +145,7 @@ func (a *API) usage(ctx context.Context, x *exchange, in *usageInput) (*answer[c
 	return answerWith(report, err)
 }
 
-func addDefinitionRoutes[List any](a *API, kind client.DefinitionKind, list func([]client.Definition) List) {
+func addDefinitionRoutes[List any](a *API, kind apitypes.DefinitionKind, list func([]apitypes.Definition) List) {
 	many, one := string(kind), strings.TrimSuffix(string(kind), "s")
 	root := tenantRoot + "/" + many
 	add(a, route{pattern: "GET " + root, name: "list-" + many, summary: "List a tenant's own " + many, access: ownerKey},
@@ -158,7 +158,7 @@ func addDefinitionRoutes[List any](a *API, kind client.DefinitionKind, list func
 			if err := in.agree(in.Body.Name); err != nil {
 				return nil, err
 			}
-			return nil, a.cfg.Tenants.PutDefinition(ctx, x.tenant.ID, kind, client.Definition{Name: in.Name, Text: in.Body.Text})
+			return nil, a.cfg.Tenants.PutDefinition(ctx, x.tenant.ID, kind, apitypes.Definition{Name: in.Name, Text: in.Body.Text})
 		})
 	add(a, route{pattern: "DELETE " + root + "/{name}", name: "delete-" + one, summary: "Delete one of a tenant's " + many, access: ownerKey},
 		func(ctx context.Context, x *exchange, in *NamedPath) (*none, error) {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -25,10 +25,10 @@ const (
 )
 
 // call starts a call that is new and next in order, and answers a repeat.
-func (f *flight) call(ctx context.Context, call bus.Call) {
+func (f *flight) call(ctx context.Context, call protocol.Call) {
 	switch isNew, again := f.calls.admit(call); {
 	case again != nil:
-		_ = f.sandbox.send(bus.Down{Reply: again}) // it could be sent before
+		_ = f.sandbox.send(protocol.Down{Reply: again}) // it could be sent before
 	case !isNew || f.sandbox.detached():
 	case !f.serves(call.Helper):
 		f.reply(call.ID, nil, errors.New("this script has no such helper"))
@@ -37,7 +37,7 @@ func (f *flight) call(ctx context.Context, call bus.Call) {
 	default:
 		f.completed = f.completed || call.Helper == helper.TaskComplete.Name
 		id, resume := call.ID, f.pauseFor(call.Helper)
-		f.job.Call(ctx, coordinator.Call{
+		f.job.Call(ctx, execution.Call{
 			Helper: call.Helper, Args: call.Args,
 			Reply: func(value json.RawMessage, err error) {
 				resume()
@@ -65,13 +65,13 @@ func (f *flight) pauseFor(name string) (resume func()) {
 }
 
 func (f *flight) reply(id int, value json.RawMessage, err error) {
-	reply := bus.Reply{Job: f.job.ID, ID: id, Value: value}
+	reply := protocol.Reply{Job: f.job.ID, ID: id, Value: value}
 	if err == nil {
-		err = f.sandbox.send(bus.Down{Reply: &reply})
+		err = f.sandbox.send(protocol.Down{Reply: &reply})
 	}
 	if err != nil {
 		reply.Value, reply.Error = nil, err.Error()
-		_ = f.sandbox.send(bus.Down{Reply: &reply}) // the job's deadline covers a failure
+		_ = f.sandbox.send(protocol.Down{Reply: &reply}) // the job's deadline covers a failure
 	}
 	f.calls.answered(reply)
 }
@@ -89,14 +89,14 @@ type callBook struct {
 }
 
 type keptReply struct {
-	bus.Reply
+	protocol.Reply
 	repeated int // the check after which it was last repeated
 }
 
 func (r keptReply) size() int { return len(r.Value) + len(r.Error) }
 
 // admit says whether to start the call, or else what to answer, if anything.
-func (b *callBook) admit(call bus.Call) (isNew bool, again *bus.Reply) {
+func (b *callBook) admit(call protocol.Call) (isNew bool, again *protocol.Reply) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
@@ -110,7 +110,7 @@ func (b *callBook) admit(call bus.Call) (isNew bool, again *bus.Reply) {
 	}
 	i := slices.IndexFunc(b.kept, func(r keptReply) bool { return r.ID == call.ID })
 	if i < 0 {
-		return false, &bus.Reply{Job: call.Job, ID: call.ID, Error: replyLost}
+		return false, &protocol.Reply{Job: call.Job, ID: call.ID, Error: replyLost}
 	}
 	if b.kept[i].repeated == b.checks { // or a few bytes could fetch a large reply without end
 		return false, nil
@@ -125,7 +125,7 @@ func (b *callBook) crowded() bool {
 	return len(b.open) > maxOpenCalls
 }
 
-func (b *callBook) answered(reply bus.Reply) {
+func (b *callBook) answered(reply protocol.Reply) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.open = slices.DeleteFunc(b.open, func(id int) bool { return id == reply.ID })

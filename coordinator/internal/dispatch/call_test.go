@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/protocol"
 )
 
 func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
@@ -16,7 +17,7 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 		var book callBook
 		var made, open, started, running []int // open is the runner's view
 		arrives := func() bool { return rapid.Bool().Draw(t, "arrives") }
-		settle := func(reply bus.Reply) {
+		settle := func(reply protocol.Reply) {
 			if reply.Error != "" {
 				t.Fatalf("got %+v", reply)
 			}
@@ -25,7 +26,7 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 			}
 		}
 		send := func(id int) {
-			call := bus.Call{ID: id}
+			call := protocol.Call{ID: id}
 			if i := slices.Index(open, id); i > 0 {
 				call.After = open[i-1]
 			}
@@ -45,7 +46,7 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 			}
 		}
 		answer := func(i int) {
-			reply := bus.Reply{ID: running[i]}
+			reply := protocol.Reply{ID: running[i]}
 			running = slices.Delete(running, i, i+1)
 			book.answered(reply)
 			settle(reply)
@@ -78,17 +79,17 @@ func TestOnlyRecentRepliesAreKept(t *testing.T) {
 	for calls, value := range map[int]json.RawMessage{keptReplies + 1: json.RawMessage("1"), 2: make([]byte, keptBytes+1)} {
 		var book callBook
 		for id := 1; id <= calls; id++ {
-			book.admit(bus.Call{ID: id})
-			book.answered(bus.Reply{ID: id, Value: value})
+			book.admit(protocol.Call{ID: id})
+			book.answered(protocol.Reply{ID: id, Value: value})
 		}
 		book.check()
-		if isNew, again := book.admit(bus.Call{ID: 1}); isNew || again == nil || again.Error != replyLost {
+		if isNew, again := book.admit(protocol.Call{ID: 1}); isNew || again == nil || again.Error != replyLost {
 			t.Errorf("of %d calls, the first is new (%v) or still kept", calls, isNew)
 		}
-		if _, again := book.admit(bus.Call{ID: 2}); again == nil || len(again.Value) != len(value) {
+		if _, again := book.admit(protocol.Call{ID: 2}); again == nil || len(again.Value) != len(value) {
 			t.Errorf("of %d calls, the second is not kept", calls)
 		}
-		if isNew, again := book.admit(bus.Call{ID: 2}); isNew || again != nil {
+		if isNew, again := book.admit(protocol.Call{ID: 2}); isNew || again != nil {
 			t.Errorf("of %d calls, the second is repeated twice for one check", calls)
 		}
 	}

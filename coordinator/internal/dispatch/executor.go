@@ -18,10 +18,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -38,15 +38,15 @@ type Node interface {
 	// Start starts a container, or attaches to one that is running, under an
 	// id that is new each time. The id must never lead to another container.
 	// env is added to the settings' environment.
-	Start(ctx context.Context, id bus.SandboxID) (env map[string]string, err error)
+	Start(ctx context.Context, id protocol.SandboxID) (env map[string]string, err error)
 
 	// Stop removes the container. It is also called after a Start that failed.
-	Stop(ctx context.Context, id bus.SandboxID) error
+	Stop(ctx context.Context, id protocol.SandboxID) error
 
 	// Poll returns the session's connections since it was last called, and
 	// whether the sandbox has ended. An error says nothing of the sandbox,
 	// unless it is fault.Fenced, and jobs wait for as long as errors last.
-	Poll(ctx context.Context, id bus.SandboxID) (control.Polled, error)
+	Poll(ctx context.Context, id protocol.SandboxID) (control.Polled, error)
 }
 
 // A pace says how long an executor waits.
@@ -61,11 +61,11 @@ type pace struct {
 	grace, ready int
 }
 
-// An Executor is a [coordinator.Executor] over NATS.
+// An Executor is a [execution.Executor] over NATS.
 type Executor struct {
 	conn     *nats.Conn
 	node     Node
-	settings bus.Settings
+	settings protocol.Settings
 	pace     pace
 
 	open     context.Context // ends when no more work is taken
@@ -83,7 +83,7 @@ type Executor struct {
 
 // New returns an executor, which starts a sandbox when it first needs one. No
 // two executors may have the same settings.Owner; an empty one is made up.
-func New(conn *nats.Conn, node Node, settings bus.Settings) *Executor {
+func New(conn *nats.Conn, node Node, settings protocol.Settings) *Executor {
 	settings.Limits = settings.Limits.WithDefaults()
 	settings.Owner = cmp.Or(settings.Owner, id.New())
 	e := &Executor{
@@ -103,21 +103,21 @@ func (e *Executor) Start(ctx context.Context) error {
 	return err
 }
 
-// Execute implements [coordinator.Executor]. An error says nothing of whether
+// Execute implements [execution.Executor]. An error says nothing of whether
 // the script ran if the executor has been detached.
-func (e *Executor) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+func (e *Executor) Execute(ctx context.Context, job execution.Job) (execution.Result, error) {
 	return e.ExecuteIf(ctx, job, func() error { return nil })
 }
 
 // ExecuteIf is [Executor.Execute], but gives up with check's error, if it has one
 // when a sandbox is ready and the job is about to be sent.
-func (e *Executor) ExecuteIf(ctx context.Context, job coordinator.Job, check func() error) (coordinator.Result, error) {
+func (e *Executor) ExecuteIf(ctx context.Context, job execution.Job, check func() error) (execution.Result, error) {
 	job.ID = cmp.Or(job.ID, id.New())
 	if !id.Valid(job.ID) {
-		return coordinator.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
+		return execution.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
 	}
 	if n, limit := scriptSize(job), e.settings.Limits.Script; n > limit {
-		return ended(coordinator.StatusError, fmt.Sprintf(
+		return ended(execution.StatusError, fmt.Sprintf(
 			"The script and its text are %s together, over the limit of %s (--script-limit). Split the work.",
 			size.Format(n), size.Format(limit))), nil
 	}
@@ -128,16 +128,16 @@ func (e *Executor) ExecuteIf(ctx context.Context, job coordinator.Job, check fun
 	return result, err
 }
 
-func (e *Executor) attempt(ctx context.Context, job coordinator.Job, check func() error) (coordinator.Result, error) {
+func (e *Executor) attempt(ctx context.Context, job execution.Job, check func() error) (execution.Result, error) {
 	s, err := e.sandbox(ctx)
 	if err == nil {
 		err = check()
 	}
 	switch {
 	case ctx.Err() != nil && !errors.Is(err, ErrClosed):
-		return ended(coordinator.StatusCancelled, "The script was cancelled before it started."), nil
+		return ended(execution.StatusCancelled, "The script was cancelled before it started."), nil
 	case err != nil:
-		return coordinator.Result{}, err
+		return execution.Result{}, err
 	default:
 		return s.execute(ctx, job, false)
 	}
@@ -146,17 +146,17 @@ func (e *Executor) attempt(ctx context.Context, job coordinator.Job, check func(
 // Adopt waits for the result of a job that an earlier coordinator sent. It never
 // starts the job: one that can't be found is interrupted. An error says nothing
 // of whether the script ran.
-func (e *Executor) Adopt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+func (e *Executor) Adopt(ctx context.Context, job execution.Job) (execution.Result, error) {
 	s, err := e.sandbox(context.WithoutCancel(ctx)) // a cancel has to reach the script
 	if err != nil {
-		return coordinator.Result{}, err
+		return execution.Result{}, err
 	}
 	return s.execute(ctx, job, true)
 }
 
 // Forsake treats the sandbox as ended if it has this id, as if a poll had said so.
 // It never waits.
-func (e *Executor) Forsake(id bus.SandboxID, why string) {
+func (e *Executor) Forsake(id protocol.SandboxID, why string) {
 	if s := e.current.Load(); s != nil && s.id == id {
 		s.end(errors.New(why))
 	}
@@ -189,7 +189,7 @@ func (e *Executor) Detach() {
 	e.polls.Wait()
 }
 
-func scriptSize(job coordinator.Job) int64 {
+func scriptSize(job execution.Job) int64 {
 	n := len(job.Script)
 	for name, text := range job.Text {
 		n += len(name) + len(text)

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/countdown"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -27,13 +28,13 @@ var errUnheard = errors.New("the sandbox ended before the script reached it")
 // A flight is a job between its publication and its result.
 type flight struct {
 	sandbox *sandbox
-	job     coordinator.Job
+	job     execution.Job
 	adopted bool // an earlier coordinator sent the job
 	limits  bus.Limits
 
-	inbox   chan bus.Up
+	inbox   chan protocol.Up
 	queued  atomic.Int64 // bytes in the inbox
-	result  chan bus.Result
+	result  chan protocol.Result
 	nudge   chan struct{} // there is reason to check now
 	bounced atomic.Bool   // the first Run reached no node
 
@@ -52,10 +53,10 @@ type flight struct {
 	live       int64 // bytes passed to job.Output
 }
 
-func (s *sandbox) execute(ctx context.Context, job coordinator.Job, adopted bool) (coordinator.Result, error) {
+func (s *sandbox) execute(ctx context.Context, job execution.Job, adopted bool) (execution.Result, error) {
 	f := &flight{
 		sandbox: s, job: job, adopted: adopted, limits: s.owner.settings.Limits,
-		inbox: make(chan bus.Up, inboxLength), result: make(chan bus.Result, 1), nudge: make(chan struct{}, 1),
+		inbox: make(chan protocol.Up, inboxLength), result: make(chan protocol.Result, 1), nudge: make(chan struct{}, 1),
 	}
 	s.mu.Lock()
 	_, running := s.jobs[job.ID]
@@ -64,7 +65,7 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job, adopted bool
 	}
 	s.mu.Unlock()
 	if running {
-		return coordinator.Result{}, fmt.Errorf("job %s is already running", job.ID)
+		return execution.Result{}, fmt.Errorf("job %s is already running", job.ID)
 	}
 	defer func() {
 		s.mu.Lock()
@@ -76,9 +77,9 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job, adopted bool
 	if adopted {
 		f.remind()
 	} else if s.life.Err() != nil {
-		return coordinator.Result{}, errUnheard
+		return execution.Result{}, errUnheard
 	} else if err := s.sendOrBounce(f.run(), s.bounce+job.ID); err != nil {
-		return ended(coordinator.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
+		return ended(execution.StatusError, fmt.Sprintf("The script can't be sent: %v. Split the work.", err)), nil
 	}
 	result, err := f.await(ctx)
 	if err == nil && !adopted {
@@ -88,7 +89,7 @@ func (s *sandbox) execute(ctx context.Context, job coordinator.Job, adopted bool
 }
 
 // await serves the job until it ends.
-func (f *flight) await(ctx context.Context) (coordinator.Result, error) {
+func (f *flight) await(ctx context.Context) (execution.Result, error) {
 	s, cancelled := f.sandbox, ctx.Done()
 	ctx, endCalls := context.WithCancel(ctx)
 	defer endCalls()
@@ -132,8 +133,8 @@ func (f *flight) await(ctx context.Context) (coordinator.Result, error) {
 	}
 }
 
-func (f *flight) run() bus.Down {
-	return bus.Down{Run: &bus.Job{
+func (f *flight) run() protocol.Down {
+	return protocol.Down{Run: &protocol.Job{
 		ID: f.job.ID, Script: f.job.Script, Text: f.job.Text,
 		Helpers: f.job.Helpers, Denied: f.job.Denied, Asked: f.job.Asked,
 	}}
@@ -150,9 +151,9 @@ func (f *flight) check() {
 // remind tells the runner what is wanted of it. Either way, it answers for a
 // finished job with the result.
 func (f *flight) remind() {
-	msg := bus.Down{Cancel: f.job.ID}
+	msg := protocol.Down{Cancel: f.job.ID}
 	if !f.cancelling {
-		msg, f.checked = bus.Down{Check: f.job.ID, Heard: f.calls.check()}, true
+		msg, f.checked = protocol.Down{Check: f.job.ID, Heard: f.calls.check()}, true
 	}
 	_ = f.sandbox.send(msg) // it is small
 }
@@ -176,7 +177,7 @@ func (f *flight) unknown() {
 }
 
 // deliver queues a message without blocking. A nil flight is an unknown job.
-func (f *flight) deliver(msg bus.Up) {
+func (f *flight) deliver(msg protocol.Up) {
 	switch {
 	case f == nil:
 	case msg.Result != nil:
@@ -188,7 +189,7 @@ func (f *flight) deliver(msg bus.Up) {
 	}
 }
 
-func payload(msg bus.Up) int64 {
+func payload(msg protocol.Up) int64 {
 	switch {
 	case msg.Output != nil:
 		return int64(len(msg.Output.Text))
@@ -198,7 +199,7 @@ func payload(msg bus.Up) int64 {
 	return 0
 }
 
-func (f *flight) handle(ctx context.Context, msg bus.Up) {
+func (f *flight) handle(ctx context.Context, msg protocol.Up) {
 	f.queued.Add(-payload(msg))
 	switch {
 	case msg.Output != nil:

@@ -12,25 +12,26 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 )
 
 func TestAStartAndAQuickJobAreOneRoundTripEach(t *testing.T) {
 	t.Parallel()
 	executor, node := withRogue(t, bus.Limits{}, obliging)
-	node.configure = func(settings bus.Settings) *bus.Ready {
+	node.configure = func(settings protocol.Settings) *protocol.Ready {
 		if !maps.Equal(settings.Env, map[string]string{"OWN": "kept", "FROM": "node"}) || settings.Owner == "" {
 			t.Errorf("the settings are %+v", settings)
 		}
-		return &bus.Ready{}
+		return &protocol.Ready{}
 	}
 	wire, err := node.conn.SubscribeSync(">")
 	must(t, err)
-	execute(t.Context(), t, executor, coordinator.Job{Egress: func(bus.Egress) {}}, coordinator.StatusOK)
+	execute(t.Context(), t, executor, execution.Job{Egress: func(bus.Egress) {}}, execution.StatusOK)
 	must(t, node.conn.Flush())
 	if n, _, _ := wire.Pending(); n != 4 || node.polls.Load() != 0 {
 		t.Errorf("it took %d messages and %d polls", n, node.polls.Load())
@@ -57,17 +58,17 @@ func TestAFailedStartStopsOnlyAUselessRunner(t *testing.T) {
 		"a dead sandbox": {answer(control.Polled{Gone: "it died"}, nil), fault.Unavailable, 0, 1},
 		"a mute runner":  {answer(control.Polled{}, nil), fault.Unavailable, 1, 1},
 		"bad settings": {func(r *rogue) {
-			r.configure = func(bus.Settings) *bus.Ready { return &bus.Ready{Error: "no shell"} }
+			r.configure = func(protocol.Settings) *protocol.Ready { return &protocol.Ready{Error: "no shell"} }
 			r.poll = func(ctx context.Context) (control.Polled, error) { <-ctx.Done(); return control.Polled{}, ctx.Err() }
 		}, fault.Invalid, 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, _ func(bus.Up)) { t.Errorf("%+v came before Ready", msg) })
+			executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, _ func(protocol.Up)) { t.Errorf("%+v came before Ready", msg) })
 			executor.SetPace(brisk, 3)
 			executor.SetReadyPatience(3)
-			node.configure = func(bus.Settings) *bus.Ready { return nil }
+			node.configure = func(protocol.Settings) *protocol.Ready { return nil }
 			c.spoil(node)
-			if _, err := executor.Execute(t.Context(), coordinator.Job{}); fault.From(err).Kind != c.want || node.stops.Load() != c.stops {
+			if _, err := executor.Execute(t.Context(), execution.Job{}); fault.From(err).Kind != c.want || node.stops.Load() != c.stops {
 				t.Errorf("got %v, of kind %s, after %d stops", err, fault.From(err).Kind, node.stops.Load())
 			}
 			if must(t, executor.Close()); node.stops.Load() != c.closed {
@@ -80,14 +81,14 @@ func TestAFailedStartStopsOnlyAUselessRunner(t *testing.T) {
 func TestASpentIDIsReplaced(t *testing.T) {
 	t.Parallel()
 	executor, node := withRogue(t, bus.Limits{}, obliging)
-	var ids []bus.SandboxID
+	var ids []protocol.SandboxID
 	node.start = func(context.Context) error {
 		if ids = append(ids, *node.id.Load()); len(ids) == 1 {
 			return dispatch.ErrSpent
 		}
 		return nil
 	}
-	execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusOK)
+	execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK)
 	if len(ids) != 2 || ids[0] == ids[1] || node.stops.Load() != 0 {
 		t.Errorf("the ids were %q, with %d stops", ids, node.stops.Load())
 	}
@@ -100,7 +101,7 @@ func TestForsakeEndsOnlyTheSandboxThatItNames(t *testing.T) {
 	first := *node.id.Load()
 	for range 2 {
 		executor.Forsake(first, "it was lost")
-		if execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusOK); node.starts.Load() != 2 {
+		if execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK); node.starts.Load() != 2 {
 			t.Errorf("%d starts, want 2", node.starts.Load())
 		}
 	}
@@ -114,8 +115,8 @@ func TestDetachEndsAStartAndStopsNothing(t *testing.T) {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	_, executeErr := executor.Execute(t.Context(), coordinator.Job{})
-	_, stepErr := executor.Step(t.Context(), bus.Transfer{Step: 1})
+	_, executeErr := executor.Execute(t.Context(), execution.Job{})
+	_, stepErr := executor.Step(t.Context(), protocol.Transfer{Step: 1})
 	for _, err := range []error{executeErr, stepErr, executor.Start(t.Context())} {
 		if !errors.Is(err, dispatch.ErrClosed) {
 			t.Errorf("got %v", err)
@@ -132,7 +133,7 @@ func TestAnOutageIsNotTheRunnersFault(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var over atomic.Bool
-	executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+	executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, send func(protocol.Up)) {
 		if cancel(); over.Load() && msg.Cancel != "" {
 			send(succeeded(msg.Cancel))
 		}
@@ -150,7 +151,7 @@ func TestAnOutageIsNotTheRunnersFault(t *testing.T) {
 		}
 		return control.Polled{}, pollCtx.Err()
 	}
-	if execute(ctx, t, executor, coordinator.Job{}, coordinator.StatusOK); node.stops.Load() != 0 {
+	if execute(ctx, t, executor, execution.Job{}, execution.StatusOK); node.stops.Load() != 0 {
 		t.Error("the sandbox was stopped")
 	}
 }
@@ -166,7 +167,7 @@ func TestAPollEndsASandbox(t *testing.T) {
 		"Another coordinator": {err: fault.Fenced.Errorf("taken")},
 	} {
 		var runs atomic.Int32
-		executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, _ func(bus.Up)) {
+		executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, _ func(protocol.Up)) {
 			if msg.Run != nil {
 				runs.Add(1)
 			}
@@ -178,7 +179,7 @@ func TestAPollEndsASandbox(t *testing.T) {
 			}
 			return c.polled, c.err
 		}
-		got := execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusInterrupted)
+		got := execute(t.Context(), t, executor, execution.Job{}, execution.StatusInterrupted)
 		if must(t, executor.Close()); !strings.Contains(got.Output, want) || runs.Load() != 1 || node.stops.Load() != c.stops {
 			t.Errorf("got %q after %d runs and %d stops", got.Output, runs.Load(), node.stops.Load())
 		}
@@ -191,7 +192,7 @@ func TestAJobThatNoNodeHeardRunsInANewSandbox(t *testing.T) {
 	node.poll = func(context.Context) (control.Polled, error) { return control.Polled{Gone: "it died"}, nil }
 	must(t, executor.Start(t.Context()))
 	must(t, node.link.Load().Close())
-	if execute(t.Context(), t, executor, coordinator.Job{}, coordinator.StatusOK); node.starts.Load() != 2 {
+	if execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK); node.starts.Load() != 2 {
 		t.Errorf("%d sandboxes were started", node.starts.Load())
 	}
 }
@@ -199,9 +200,9 @@ func TestAJobThatNoNodeHeardRunsInANewSandbox(t *testing.T) {
 func TestEgressIsFetchedWhenTheNodeHasSome(t *testing.T) {
 	t.Parallel()
 	var node *rogue
-	executor, node := withRogue(t, bus.Limits{}, func(msg bus.Down, send func(bus.Up)) {
+	executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, send func(protocol.Up)) {
 		if msg.Run.Script == "fetch" {
-			_ = node.conn.PublishMsg(&nats.Msg{Subject: node.id.Load().Up(), Header: nats.Header{bus.EgressHeader: {"1"}}, Data: []byte("\x00\x01{}")})
+			_ = node.conn.PublishMsg(&nats.Msg{Subject: node.id.Load().Up(), Header: nats.Header{protocol.EgressHeader: {"1"}}, Data: []byte("\x00\x01{}")})
 		}
 		obliging(msg, send)
 	})
@@ -211,13 +212,13 @@ func TestEgressIsFetchedWhenTheNodeHasSome(t *testing.T) {
 		return control.Polled{Egress: []bus.Egress{report}}, nil
 	}
 	var got []bus.Egress
-	job := coordinator.Job{Script: "fetch", Egress: func(e bus.Egress) { got = append(got, e) }}
-	execute(t.Context(), t, executor, job, coordinator.StatusOK) // although the poll hangs
+	job := execution.Job{Script: "fetch", Egress: func(e bus.Egress) { got = append(got, e) }}
+	execute(t.Context(), t, executor, job, execution.StatusOK) // although the poll hangs
 
 	close(slow)
 	job.Script = ""
 	testbed.Eventually(t, "a later job reports the connection", func() bool {
-		execute(t.Context(), t, executor, job, coordinator.StatusOK)
+		execute(t.Context(), t, executor, job, execution.StatusOK)
 		return len(got) > 0
 	})
 	if !slices.Equal(got, []bus.Egress{report}) || node.polls.Load() != 1 {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/sandbox"
 )
@@ -23,11 +23,11 @@ import (
 type relay struct {
 	t         *testing.T
 	conn      *nats.Conn
-	container bus.SandboxID
+	container protocol.SandboxID
 	workspace string
 
 	mu       sync.Mutex
-	attached bus.SandboxID
+	attached protocol.SandboxID
 	loss     float64
 	random   *rand.Rand
 	dropped  int
@@ -35,7 +35,7 @@ type relay struct {
 
 func newRelay(t *testing.T) *relay {
 	t.Helper()
-	r := &relay{t: t, conn: connect(t), container: bus.SandboxID(id.New()), workspace: t.TempDir(), random: rand.New(rand.NewPCG(7, 420))}
+	r := &relay{t: t, conn: connect(t), container: protocol.SandboxID(id.New()), workspace: t.TempDir(), random: rand.New(rand.NewPCG(7, 420))}
 	spec := sandbox.Spec{Session: id.New(), Dir: t.TempDir(), Workspace: r.workspace}
 	node, err := sandbox.NewNode(t.Context(), r.conn, sandbox.NodeOptions{Installation: spec.Dir, Runner: testbed.Runner(t)})
 	must(t, err)
@@ -67,26 +67,26 @@ func (r *relay) lose(share float64) int {
 	return r.dropped
 }
 
-func (r *relay) Start(_ context.Context, id bus.SandboxID) (map[string]string, error) {
+func (r *relay) Start(_ context.Context, id protocol.SandboxID) (map[string]string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.attached = id
 	return map[string]string{"ATTACHED": string(id)}, nil
 }
 
-func (r *relay) Stop(context.Context, bus.SandboxID) error {
+func (r *relay) Stop(context.Context, protocol.SandboxID) error {
 	r.t.Error("the container was stopped")
 	return nil
 }
 
-func (*relay) Poll(context.Context, bus.SandboxID) (control.Polled, error) {
+func (*relay) Poll(context.Context, protocol.SandboxID) (control.Polled, error) {
 	return control.Polled{}, nil
 }
 
 // owner returns the executor of another coordinator.
 func (r *relay) owner(t *testing.T) *dispatch.Executor {
 	t.Helper()
-	executor := dispatch.New(r.conn, r, bus.Settings{Shell: []string{"bash"}})
+	executor := dispatch.New(r.conn, r, protocol.Settings{Shell: []string{"bash"}})
 	executor.SetPace(brisk, endless)
 	t.Cleanup(executor.Detach)
 	return executor

@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/bound"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/provider"
 )
 
@@ -37,12 +38,12 @@ const (
 var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 // ended returns a result that the coordinator has to write itself.
-func ended(status coordinator.Status, why string) coordinator.Result {
-	return coordinator.Result{Status: status, Output: "[" + why + "]\n"}
+func ended(status execution.Status, why string) execution.Result {
+	return execution.Result{Status: status, Output: "[" + why + "]\n"}
 }
 
 // finish handles what was sent before the result, and then the result.
-func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
+func (f *flight) finish(ctx context.Context, r protocol.Result) execution.Result {
 	f.checked = false // a late Unknown is of no use
 	for range len(f.inbox) {
 		f.handle(ctx, <-f.inbox)
@@ -54,10 +55,10 @@ func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
 	}
 
 	if r.Unstarted { // here, but an earlier container may have had it
-		return ended(coordinator.StatusInterrupted, notFound)
+		return ended(execution.StatusInterrupted, notFound)
 	}
 	if name := helper.TaskComplete.Name; r.Completion != nil && !f.completed && f.serves(name) {
-		f.job.Call(ctx, coordinator.Call{Helper: name, Args: r.Completion, Reply: func(json.RawMessage, error) {}})
+		f.job.Call(ctx, execution.Call{Helper: name, Args: r.Completion, Reply: func(json.RawMessage, error) {}})
 	}
 	result := f.vet(r)
 	result.DurationMS = max(0, min(r.DurationMS, f.limits.ScriptTime.Milliseconds()+maxWaiting.Milliseconds()))
@@ -65,34 +66,34 @@ func (f *flight) finish(ctx context.Context, r bus.Result) coordinator.Result {
 }
 
 // orphaned ends a job whose sandbox ended first.
-func (f *flight) orphaned() (coordinator.Result, error) {
+func (f *flight) orphaned() (execution.Result, error) {
 	cause := context.Cause(f.sandbox.life)
 	switch {
 	case f.sandbox.detached():
-		return coordinator.Result{}, ErrClosed
+		return execution.Result{}, ErrClosed
 	case f.bounced.Load() && !f.resent:
-		return coordinator.Result{}, fmt.Errorf("%w: %w", errUnheard, cause)
+		return execution.Result{}, fmt.Errorf("%w: %w", errUnheard, cause)
 	case errors.Is(cause, fault.Fenced):
-		return ended(coordinator.StatusInterrupted, "Another coordinator took the session over while the script ran."), nil
+		return ended(execution.StatusInterrupted, "Another coordinator took the session over while the script ran."), nil
 	}
 	f.collectEgress(!errors.Is(cause, errStopped))
-	return ended(coordinator.StatusInterrupted, fmt.Sprintf("The sandbox ended while the script ran: %v. %s", cause, afterRestart)), nil
+	return ended(execution.StatusInterrupted, fmt.Sprintf("The sandbox ended while the script ran: %v. %s", cause, afterRestart)), nil
 }
 
 // abandon kills a sandbox that has not ended the job in time.
-func (f *flight) abandon() (coordinator.Result, error) {
+func (f *flight) abandon() (execution.Result, error) {
 	_ = f.sandbox.stop() // the executor tries again, and reports it, before the next job
 	if f.sandbox.detached() {
-		return coordinator.Result{}, ErrClosed
+		return execution.Result{}, ErrClosed
 	}
 	f.reportEgress()
 	switch {
 	case f.missing:
-		return ended(coordinator.StatusInterrupted, notFound), nil
+		return ended(execution.StatusInterrupted, notFound), nil
 	case f.cancelling:
-		return ended(coordinator.StatusCancelled, "The script was cancelled, and its sandbox had to be killed. "+afterRestart), nil
+		return ended(execution.StatusCancelled, "The script was cancelled, and its sandbox had to be killed. "+afterRestart), nil
 	}
-	return ended(coordinator.StatusTimeout, fmt.Sprintf(
+	return ended(execution.StatusTimeout, fmt.Sprintf(
 		"The script timed out after %s (--script-timeout), and its sandbox had to be killed. %s", f.limits.ScriptTime, afterRestart)), nil
 }
 
@@ -132,8 +133,8 @@ func (f *flight) output(text string) {
 }
 
 // vet bounds and cleans what the runner says of the job.
-func (f *flight) vet(r bus.Result) coordinator.Result {
-	result := coordinator.Result{Status: coordinator.Status(r.Status), Output: plain.Text(r.Output), Truncated: r.Truncated}
+func (f *flight) vet(r protocol.Result) execution.Result {
+	result := execution.Result{Status: execution.Status(r.Status), Output: plain.Text(r.Output), Truncated: r.Truncated}
 	// A transfer that is cut halfway has no way to say why.
 	if f.limited && !strings.Contains(result.Output, "--egress-") && len(result.Output)+len(limitNote) <= int(f.limits.Result) {
 		result.Output += limitNote
@@ -141,7 +142,7 @@ func (f *flight) vet(r bus.Result) coordinator.Result {
 	if limit := int(f.limits.Result); len(result.Output) > limit {
 		result.Output, result.Truncated = plain.Head(result.Output, limit), true
 	}
-	if a := r.Artifact; len(a) <= maxArtifactPath && a == path.Clean(plain.Line(a)) && path.Dir(a) == bus.ArtifactDir {
+	if a := r.Artifact; len(a) <= maxArtifactPath && a == path.Clean(plain.Line(a)) && path.Dir(a) == protocol.ArtifactDir {
 		result.Artifact = a
 	}
 	for _, image := range r.Images[:min(len(r.Images), bound.Images)] {
@@ -151,9 +152,9 @@ func (f *flight) vet(r bus.Result) coordinator.Result {
 		}
 	}
 	switch r.Status {
-	case bus.StatusOK, bus.StatusError, bus.StatusTimeout, bus.StatusCancelled, bus.StatusInterrupted:
+	case execution.StatusOK, execution.StatusError, execution.StatusTimeout, execution.StatusCancelled, execution.StatusInterrupted:
 	default:
-		result.Status = coordinator.StatusError
+		result.Status = execution.StatusError
 	}
 	return result
 }

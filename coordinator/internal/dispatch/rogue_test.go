@@ -11,9 +11,10 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // The paces of tests: one that checks often, one that never does, and one that
@@ -28,56 +29,56 @@ const (
 // has been running for long, so it doesn't say hello.
 type rogue struct {
 	conn    *nats.Conn
-	respond func(msg bus.Down, send func(bus.Up))
+	respond func(msg protocol.Down, send func(protocol.Up))
 
 	// These may be set before the executor is used.
 	start     func(context.Context) error
-	configure func(bus.Settings) *bus.Ready // nil is no answer
+	configure func(protocol.Settings) *protocol.Ready // nil is no answer
 	poll      func(context.Context) (control.Polled, error)
 
-	link                 atomic.Pointer[bus.Link[bus.Up]]
-	id                   atomic.Pointer[bus.SandboxID]
+	link                 atomic.Pointer[protocol.Link[protocol.Up]]
+	id                   atomic.Pointer[protocol.SandboxID]
 	starts, stops, polls atomic.Int32
 }
 
-func (r *rogue) Start(ctx context.Context, id bus.SandboxID) (map[string]string, error) {
+func (r *rogue) Start(ctx context.Context, id protocol.SandboxID) (map[string]string, error) {
 	r.starts.Add(1)
 	r.id.Store(&id)
 	if err := r.start(ctx); err != nil {
 		return nil, err
 	}
-	send := func(up bus.Up) { _ = r.link.Load().Send(up) }
-	link, err := bus.LinkToCoordinator(r.conn, id, func(msg bus.Down) {
+	send := func(up protocol.Up) { _ = r.link.Load().Send(up) }
+	link, err := protocol.LinkToCoordinator(r.conn, id, func(msg protocol.Down) {
 		if msg.Configure == nil {
 			r.respond(msg, send)
 		} else if ready := r.configure(*msg.Configure); ready != nil {
-			send(bus.Up{Ready: ready})
+			send(protocol.Up{Ready: ready})
 		}
 	})
 	r.link.Store(link)
 	return map[string]string{"FROM": "node"}, err
 }
 
-func (r *rogue) Stop(context.Context, bus.SandboxID) error {
+func (r *rogue) Stop(context.Context, protocol.SandboxID) error {
 	r.stops.Add(1)
 	return nil
 }
 
-func (r *rogue) Poll(ctx context.Context, _ bus.SandboxID) (control.Polled, error) {
+func (r *rogue) Poll(ctx context.Context, _ protocol.SandboxID) (control.Polled, error) {
 	r.polls.Add(1)
 	return r.poll(ctx)
 }
 
 // withRogue returns an executor that never checks, unless its pace is set.
-func withRogue(t *testing.T, limits bus.Limits, respond func(bus.Down, func(bus.Up))) (*dispatch.Executor, *rogue) {
+func withRogue(t *testing.T, limits bus.Limits, respond func(protocol.Down, func(protocol.Up))) (*dispatch.Executor, *rogue) {
 	t.Helper()
 	node := &rogue{
 		conn: connect(t), respond: respond,
 		start:     func(context.Context) error { return nil },
-		configure: func(bus.Settings) *bus.Ready { return &bus.Ready{} },
+		configure: func(protocol.Settings) *protocol.Ready { return &protocol.Ready{} },
 		poll:      func(context.Context) (control.Polled, error) { return control.Polled{}, nil },
 	}
-	executor := dispatch.New(node.conn, node, bus.Settings{Limits: limits, Env: map[string]string{"OWN": "kept"}})
+	executor := dispatch.New(node.conn, node, protocol.Settings{Limits: limits, Env: map[string]string{"OWN": "kept"}})
 	executor.SetPace(never, endless)
 	t.Cleanup(func() { must(t, executor.Close()) })
 	return executor, node
@@ -94,19 +95,21 @@ func connect(t *testing.T) *nats.Conn {
 	return conn
 }
 
-func silent(bus.Down, func(bus.Up)) {}
+func silent(protocol.Down, func(protocol.Up)) {}
 
 // obliging ends every job at once.
-func obliging(msg bus.Down, send func(bus.Up)) {
+func obliging(msg protocol.Down, send func(protocol.Up)) {
 	if msg.Run != nil {
 		send(succeeded(msg.Run.ID))
 	}
 }
 
-func succeeded(job string) bus.Up { return bus.Up{Result: &bus.Result{Job: job, Status: bus.StatusOK}} }
+func succeeded(job string) protocol.Up {
+	return protocol.Up{Result: &protocol.Result{Job: job, Status: execution.StatusOK}}
+}
 
 // execute runs a job that has to end with the given status.
-func execute(ctx context.Context, t *testing.T, e coordinator.Executor, job coordinator.Job, want coordinator.Status) coordinator.Result {
+func execute(ctx context.Context, t *testing.T, e execution.Executor, job execution.Job, want execution.Status) execution.Result {
 	t.Helper()
 	got, err := e.Execute(ctx, job)
 	if err != nil || got.Status != want {

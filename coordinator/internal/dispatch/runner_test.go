@@ -13,10 +13,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
 )
 
@@ -44,9 +44,9 @@ func TestARealRunnerBehindALossyRelay(t *testing.T) {
 }
 
 // echoing gives job helpers that answer with their arguments, and notes the calls.
-func echoing(job coordinator.Job, calls *[]string) coordinator.Job {
+func echoing(job execution.Job, calls *[]string) execution.Job {
 	job.Helpers = []string{"echo", "taskComplete"}
-	job.Call = func(_ context.Context, call coordinator.Call) {
+	job.Call = func(_ context.Context, call execution.Call) {
 		*calls = append(*calls, call.Helper+string(call.Args))
 		go call.Reply(call.Args, nil)
 	}
@@ -67,8 +67,8 @@ func (r *relay) testJobs(t *testing.T) {
 		jobs.Go(func() {
 			for range 4 {
 				var calls []string
-				job := echoing(coordinator.Job{Script: script, Text: map[string]string{"pad": strings.Repeat("x", pad)}}, &calls)
-				got := execute(t.Context(), t, executor, job, coordinator.StatusOK)
+				job := echoing(execution.Job{Script: script, Text: map[string]string{"pad": strings.Repeat("x", pad)}}, &calls)
+				got := execute(t.Context(), t, executor, job, execution.StatusOK)
 				if strings.TrimSpace(got.Output) != fmt.Sprint("012345678", pad) || !slices.Equal(calls, want) {
 					t.Errorf("got %q after the calls %v", got.Output, calls)
 				}
@@ -85,9 +85,9 @@ func (r *relay) testCancel(t *testing.T) {
 	executor := r.owner(t)
 	for range 5 {
 		ctx, cancel := context.WithCancel(t.Context())
-		execute(ctx, t, executor, coordinator.Job{
-			Script: `await hang()`, Helpers: []string{"hang"}, Call: func(context.Context, coordinator.Call) { cancel() },
-		}, coordinator.StatusCancelled)
+		execute(ctx, t, executor, execution.Job{
+			Script: `await hang()`, Helpers: []string{"hang"}, Call: func(context.Context, execution.Call) { cancel() },
+		}, execution.StatusCancelled)
 		cancel()
 	}
 }
@@ -95,7 +95,7 @@ func (r *relay) testCancel(t *testing.T) {
 func (r *relay) testTransfer(t *testing.T) {
 	t.Helper()
 	executor := r.owner(t)
-	step, want := bus.Transfer{ID: id.New(), Op: bus.PutFile, Path: "put", Limit: 1 << 20}, ""
+	step, want := protocol.Transfer{ID: id.New(), Op: protocol.PutFile, Path: "put", Limit: 1 << 20}, ""
 	for ; step.Step < 10; step.Step++ {
 		step.Data, step.End = bytes.Repeat([]byte{'a' + byte(step.Step)}, 1000), step.Step == 9
 		want += string(step.Data)
@@ -109,7 +109,7 @@ func (r *relay) testTransfer(t *testing.T) {
 }
 
 // abandon runs job until done reports true, and then lets go of it.
-func (r *relay) abandon(t *testing.T, job coordinator.Job, done func() bool) {
+func (r *relay) abandon(t *testing.T, job execution.Job, done func() bool) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	executor := r.owner(t)
@@ -135,40 +135,40 @@ func (r *relay) touch(t *testing.T, name string) {
 // An adopter adopts each job that it is given.
 type adopter struct{ *dispatch.Executor }
 
-func (a adopter) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+func (a adopter) Execute(ctx context.Context, job execution.Job) (execution.Result, error) {
 	return a.Adopt(ctx, job)
 }
 
 func (r *relay) testAdoptRunning(t *testing.T) {
 	t.Helper()
-	job := coordinator.Job{ID: id.New(), Script: `return await bash("sleep .2; echo $ATTACHED >> running; until [ -e go ]; do sleep .01; done; echo real")`}
+	job := execution.Job{ID: id.New(), Script: `return await bash("sleep .2; echo $ATTACHED >> running; until [ -e go ]; do sleep .01; done; echo real")`}
 	r.abandon(t, job, r.has("running"))
 	executor := r.owner(t)
 	must(t, executor.Start(t.Context()))
 	r.touch(t, "go")
-	if got := execute(t.Context(), t, adopter{executor}, job, coordinator.StatusOK); got.Output != "real\n" || got.DurationMS < 200 || strings.Count(r.read("running"), "\n") != 1 {
+	if got := execute(t.Context(), t, adopter{executor}, job, execution.StatusOK); got.Output != "real\n" || got.DurationMS < 200 || strings.Count(r.read("running"), "\n") != 1 {
 		t.Errorf("got %+v, and the script left %q", got, r.read("running"))
 	}
-	if got := execute(t.Context(), t, executor, coordinator.Job{Script: `return await bash("echo $ATTACHED")`}, coordinator.StatusOK); got.Output == r.read("running") {
+	if got := execute(t.Context(), t, executor, execution.Job{Script: `return await bash("echo $ATTACHED")`}, execution.StatusOK); got.Output == r.read("running") {
 		t.Error("a later job has the first owner's environment")
 	}
 
-	job = coordinator.Job{ID: id.New(), Script: `await bash("echo ran > endless; sleep 1000")`}
+	job = execution.Job{ID: id.New(), Script: `await bash("echo ran > endless; sleep 1000")`}
 	r.abandon(t, job, r.has("endless"))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	execute(cancelled, t, adopter{r.owner(t)}, coordinator.Job{ID: job.ID}, coordinator.StatusCancelled)
+	execute(cancelled, t, adopter{r.owner(t)}, execution.Job{ID: job.ID}, execution.StatusCancelled)
 }
 
 func (r *relay) testAdoptFinished(t *testing.T) {
 	t.Helper()
 	var first, second []string
-	job := coordinator.Job{ID: id.New(), Script: `await taskComplete("early"); await taskComplete("done"); return "real"`}
-	want := execute(t.Context(), t, r.owner(t), echoing(job, &first), coordinator.StatusOK)
+	job := execution.Job{ID: id.New(), Script: `await taskComplete("early"); await taskComplete("done"); return "real"`}
+	want := execute(t.Context(), t, r.owner(t), echoing(job, &first), execution.StatusOK)
 
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	got := execute(cancelled, t, adopter{r.owner(t)}, echoing(job, &second), coordinator.StatusOK)
+	got := execute(cancelled, t, adopter{r.owner(t)}, echoing(job, &second), execution.StatusOK)
 	if got.Output != want.Output || len(first) != 2 || !slices.Equal(second, first[1:]) {
 		t.Errorf("got %+v, after the calls %v and then %v", got, first, second)
 	}
@@ -177,15 +177,15 @@ func (r *relay) testAdoptFinished(t *testing.T) {
 func (r *relay) testAdoptCalls(t *testing.T) {
 	t.Helper()
 	heard := make(chan json.RawMessage, 2)
-	job := coordinator.Job{
+	job := execution.Job{
 		ID: id.New(), Helpers: []string{"echo", "taskComplete"},
 		Script: `const [cut] = await Promise.all([echo(1).catch(e => e.message), taskComplete("done")]); return cut + await echo(2)`,
-		Call:   func(_ context.Context, call coordinator.Call) { heard <- call.Args },
+		Call:   func(_ context.Context, call execution.Call) { heard <- call.Args },
 	}
 	r.abandon(t, job, func() bool { return len(heard) == 2 })
 
 	var calls []string
-	got := execute(t.Context(), t, adopter{r.owner(t)}, echoing(job, &calls), coordinator.StatusOK)
+	got := execute(t.Context(), t, adopter{r.owner(t)}, echoing(job, &calls), execution.StatusOK)
 	if !strings.HasPrefix(got.Output, "echo: interrupted") || !slices.Equal(calls, []string{`taskComplete["done"]`, "echo[2]"}) {
 		t.Errorf("got %q after the calls %v", got.Output, calls)
 	}
@@ -193,13 +193,13 @@ func (r *relay) testAdoptCalls(t *testing.T) {
 
 func (r *relay) testAdoptUnknown(t *testing.T) {
 	t.Helper()
-	job := coordinator.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`}
+	job := execution.Job{ID: id.New(), Script: `await bash("echo ran > unknown")`}
 	for range 2 { // the second owner finds what the first left
-		if got := execute(t.Context(), t, adopter{r.owner(t)}, job, coordinator.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {
+		if got := execute(t.Context(), t, adopter{r.owner(t)}, job, execution.StatusInterrupted); !strings.Contains(got.Output, "may have run in part") {
 			t.Errorf("got %q", got.Output)
 		}
 	}
-	if execute(t.Context(), t, r.owner(t), job, coordinator.StatusCancelled); r.read("unknown") != "" {
+	if execute(t.Context(), t, r.owner(t), job, execution.StatusCancelled); r.read("unknown") != "" {
 		t.Error("the script ran")
 	}
 }

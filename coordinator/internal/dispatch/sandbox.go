@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 )
 
 const (
@@ -34,9 +34,9 @@ var (
 
 // A sandbox is the coordinator's view of one attachment to a container.
 type sandbox struct {
-	id      bus.SandboxID
+	id      protocol.SandboxID
 	owner   *Executor
-	link    *bus.Link[bus.Down]
+	link    *protocol.Link[protocol.Down]
 	gone    *nats.Subscription
 	bounces *nats.Subscription
 	bounce  string // with a job's id after it, the subject for a Run that nobody heard
@@ -44,8 +44,8 @@ type sandbox struct {
 	life context.Context // ends with the attachment; its cause says why
 	end  context.CancelCauseFunc
 
-	settings  atomic.Pointer[bus.Settings] // nil until the node has given its part
-	ready     chan bus.Ready
+	settings  atomic.Pointer[protocol.Settings] // nil until the node has given its part
+	ready     chan protocol.Ready
 	greetings *rate.Limiter
 	served    atomic.Bool // it became ready
 	hasEgress atomic.Bool // the node has connections to report
@@ -55,19 +55,19 @@ type sandbox struct {
 
 	mu    sync.Mutex
 	jobs  map[string]*flight
-	steps map[stepID]chan bus.Transferred
+	steps map[stepID]chan protocol.Transferred
 }
 
 // newSandbox listens under a new id, for which no container exists yet.
 func newSandbox(e *Executor) (*sandbox, error) {
 	s := &sandbox{
-		id: bus.SandboxID(id.New()), owner: e, bounce: e.conn.NewInbox() + ".",
-		ready: make(chan bus.Ready, 1), greetings: rate.NewLimiter(greetingRate, 2*greetingRate),
-		jobs: map[string]*flight{}, steps: map[stepID]chan bus.Transferred{},
+		id: protocol.SandboxID(id.New()), owner: e, bounce: e.conn.NewInbox() + ".",
+		ready: make(chan protocol.Ready, 1), greetings: rate.NewLimiter(greetingRate, 2*greetingRate),
+		jobs: map[string]*flight{}, steps: map[stepID]chan protocol.Transferred{},
 	}
 	s.life, s.end = context.WithCancelCause(e.attached)
 	var linkErr, goneErr, bounceErr error
-	s.link, linkErr = bus.LinkToRunner(e.conn, s.id, s.receive)
+	s.link, linkErr = protocol.LinkToRunner(e.conn, s.id, s.receive)
 	s.gone, goneErr = e.conn.Subscribe(s.id.Gone(), func(m *nats.Msg) { s.end(errors.New(string(m.Data))) })
 	s.bounces, bounceErr = e.conn.Subscribe(s.bounce+"*", s.bounced)
 	if err := errors.Join(linkErr, goneErr, bounceErr); err != nil {
@@ -79,7 +79,7 @@ func newSandbox(e *Executor) (*sandbox, error) {
 
 // receive sorts the runner's messages, and never waits. A greeting is a few
 // bytes and costs the coordinator far more, so a flood of them is ignored.
-func (s *sandbox) receive(msg bus.Up) {
+func (s *sandbox) receive(msg protocol.Up) {
 	if msg.Egress {
 		s.hasEgress.Store(true)
 	}
@@ -100,13 +100,13 @@ func (s *sandbox) receive(msg bus.Up) {
 			}
 		}
 	case msg.Output != nil:
-		s.jobs[msg.Output.Job].deliver(bus.Up{Output: msg.Output})
+		s.jobs[msg.Output.Job].deliver(protocol.Up{Output: msg.Output})
 	case msg.Call != nil:
-		s.jobs[msg.Call.Job].deliver(bus.Up{Call: msg.Call})
+		s.jobs[msg.Call.Job].deliver(protocol.Up{Call: msg.Call})
 	case msg.Result != nil:
-		s.jobs[msg.Result.Job].deliver(bus.Up{Result: msg.Result})
+		s.jobs[msg.Result.Job].deliver(protocol.Up{Result: msg.Result})
 	case msg.Unknown != "":
-		s.jobs[msg.Unknown].deliver(bus.Up{Unknown: msg.Unknown})
+		s.jobs[msg.Unknown].deliver(protocol.Up{Unknown: msg.Unknown})
 	case msg.Transferred != nil:
 		offer(s.steps[stepID{msg.Transferred.ID, msg.Transferred.Step}], *msg.Transferred)
 	}
@@ -125,14 +125,14 @@ func (s *sandbox) bounced(m *nats.Msg) {
 
 func (s *sandbox) configure() {
 	if settings := s.settings.Load(); settings != nil {
-		_ = s.send(bus.Down{Configure: settings}) // if it can't be sent, no Ready comes
+		_ = s.send(protocol.Down{Configure: settings}) // if it can't be sent, no Ready comes
 	}
 }
 
 // send fails only for a message that can never be sent. Any other may be lost.
-func (s *sandbox) send(msg bus.Down) error { return s.sendOrBounce(msg, "") }
+func (s *sandbox) send(msg protocol.Down) error { return s.sendOrBounce(msg, "") }
 
-func (s *sandbox) sendOrBounce(msg bus.Down, bounce string) error {
+func (s *sandbox) sendOrBounce(msg protocol.Down, bounce string) error {
 	select {
 	case <-s.life.Done(): // the container may be another owner's by now
 		return nil

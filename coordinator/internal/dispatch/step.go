@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -28,7 +28,7 @@ type stepID struct {
 // sandbox ends or ctx does. Only step 0 starts a sandbox. An operation that
 // failed in the sandbox gives an answer with an Error, and no error. An abort
 // is sent once, whatever the state of ctx, and its answer is empty.
-func (e *Executor) Step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+func (e *Executor) Step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 	if step.Step == 0 && !step.Abort {
 		answer, err := e.firstStep(ctx, step)
 		if errors.Is(err, errTransferCut) { // perhaps long before, and nothing has been passed on yet
@@ -39,27 +39,27 @@ func (e *Executor) Step(ctx context.Context, step bus.Transfer) (bus.Transferred
 	s := e.current.Load()
 	switch attached := s != nil && s.served.Load(); {
 	case e.open.Err() != nil:
-		return bus.Transferred{}, ErrClosed
+		return protocol.Transferred{}, ErrClosed
 	case attached && step.Abort:
-		return bus.Transferred{}, s.send(bus.Down{Transfer: &step})
+		return protocol.Transferred{}, s.send(protocol.Down{Transfer: &step})
 	case attached:
 		return s.step(ctx, step)
 	case step.Abort:
-		return bus.Transferred{}, nil
+		return protocol.Transferred{}, nil
 	}
-	return bus.Transferred{}, errTransferCut
+	return protocol.Transferred{}, errTransferCut
 }
 
-func (e *Executor) firstStep(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+func (e *Executor) firstStep(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 	s, err := e.sandbox(ctx)
 	if err != nil {
-		return bus.Transferred{}, err
+		return protocol.Transferred{}, err
 	}
 	return s.step(ctx, step)
 }
 
-func (s *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
-	id, answers := stepID{step.ID, step.Step}, make(chan bus.Transferred, 1)
+func (s *sandbox) step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
+	id, answers := stepID{step.ID, step.Step}, make(chan protocol.Transferred, 1)
 	s.mu.Lock()
 	s.steps[id] = answers
 	s.mu.Unlock()
@@ -69,9 +69,9 @@ func (s *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred,
 		delete(s.steps, id)
 	}()
 
-	msg := bus.Down{Transfer: &step}
+	msg := protocol.Down{Transfer: &step}
 	if err := s.send(msg); err != nil {
-		return bus.Transferred{}, fmt.Errorf("send a transfer: %w", err)
+		return protocol.Transferred{}, fmt.Errorf("send a transfer: %w", err)
 	}
 	tick := time.NewTicker(s.owner.pace.check)
 	defer tick.Stop()
@@ -90,21 +90,21 @@ func (s *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred,
 		case <-s.life.Done():
 			cause := context.Cause(s.life)
 			if s.owner.open.Err() != nil {
-				return bus.Transferred{}, ErrClosed
+				return protocol.Transferred{}, ErrClosed
 			} else if errors.Is(cause, fault.Fenced) {
-				return bus.Transferred{}, cause
+				return protocol.Transferred{}, cause
 			}
-			return bus.Transferred{}, fmt.Errorf("%w: %w", errTransferCut, cause)
+			return protocol.Transferred{}, fmt.Errorf("%w: %w", errTransferCut, cause)
 		case <-ctx.Done():
-			return bus.Transferred{}, context.Cause(ctx)
+			return protocol.Transferred{}, context.Cause(ctx)
 		}
 	}
 }
 
 // vetAnswer bounds and cleans what the runner says of a step.
-func vetAnswer(answer bus.Transferred) (bus.Transferred, error) {
+func vetAnswer(answer protocol.Transferred) (protocol.Transferred, error) {
 	if len(answer.Data) > bound.TransferChunk {
-		return bus.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bound.TransferChunk))
+		return protocol.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bound.TransferChunk))
 	}
 	if claimed := fault.Kind(answer.Failure); claimed != "" {
 		kind := fault.Internal

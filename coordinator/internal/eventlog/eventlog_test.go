@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/bus/embedded"
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/event"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/size"
@@ -42,8 +42,8 @@ func open(t *testing.T, conn *nats.Conn, session string) *Log {
 	return log
 }
 
-func said(seq int, text string) coordinator.Event {
-	return &coordinator.UserMessage{Header: coordinator.Header{Type: "user.message", Seq: uint64(seq)}, Text: text}
+func said(seq int, text string) event.Event {
+	return &event.UserMessage{Header: event.Header{Type: "user.message", Seq: uint64(seq)}, Text: text}
 }
 
 func openStream(t *testing.T) *Stream {
@@ -61,9 +61,9 @@ func take(t *testing.T, stream *Stream, session string, epoch uint64) *Log {
 func wantTexts(t *testing.T, log *Log, want ...string) {
 	t.Helper()
 	var got []string
-	for event, err := range log.Events(t.Context()) {
+	for e, err := range log.Events(t.Context()) {
 		must(t, err)
-		got = append(got, event.(*coordinator.UserMessage).Text)
+		got = append(got, e.(*event.UserMessage).Text)
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the log has %.20q, want %.20q", got, want)

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/event"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -24,7 +24,7 @@ import (
 // ErrFenced is returned when someone else has written to the log.
 var ErrFenced error = fault.Fenced.Errorf("another process has taken over the session")
 
-// A Log is a [coordinator.Log] in JetStream.
+// A Log is a [event.Log] in JetStream.
 type Log struct {
 	stream  *Stream
 	session string
@@ -80,19 +80,19 @@ func (s *Stream) Take(ctx context.Context, session string, epoch uint64) (*Log, 
 	}
 }
 
-// Session implements [coordinator.Log].
+// Session implements [event.Log].
 func (l *Log) Session() string { return l.session }
 
 // Size returns the bytes of the events, once they have all been read or written here.
 func (l *Log) Size() int64 { return l.size.Load() }
 
-// Append implements [coordinator.Log].
-func (l *Log) Append(ctx context.Context, event coordinator.Event) error {
-	data, err := json.Marshal(event)
+// Append implements [event.Log].
+func (l *Log) Append(ctx context.Context, e event.Event) error {
+	data, err := json.Marshal(e)
 	if err != nil {
 		return fmt.Errorf("encode event: %w", err)
 	}
-	return l.append(ctx, Entry{event.Head().Seq, data})
+	return l.append(ctx, Entry{e.Head().Seq, data})
 }
 
 // Fill makes a log that was just taken a copy of another session's first events.
@@ -158,9 +158,9 @@ func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 	}
 }
 
-// Events implements [coordinator.Log].
-func (l *Log) Events(ctx context.Context) iter.Seq2[coordinator.Event, error] {
-	return func(yield func(coordinator.Event, error) bool) {
+// Events implements [event.Log].
+func (l *Log) Events(ctx context.Context) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
 		var size int64
 		for reader := l.stream.Read(l.session, 0); ; {
 			entry, ok, err := reader.Next(ctx)
@@ -172,7 +172,7 @@ func (l *Log) Events(ctx context.Context) iter.Seq2[coordinator.Event, error] {
 				return
 			}
 			size += int64(len(entry.JSON))
-			if event, err := coordinator.UnmarshalEvent(entry.JSON); !yield(event, err) || err != nil {
+			if e, err := event.Unmarshal(entry.JSON); !yield(e, err) || err != nil {
 				return
 			}
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/catalog"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
@@ -83,7 +83,7 @@ func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
 func (h *session) catalog(ctx context.Context) (*catalog.Catalog, error) {
 	s := h.service
 	config := catalog.Config{Executor: h.sandbox, Plugins: s.config.Plugins}
-	for _, kind := range []client.DefinitionKind{client.Commands, client.Agents} {
+	for _, kind := range []apitypes.DefinitionKind{apitypes.Commands, apitypes.Agents} {
 		definitions, err := s.config.Tenants.Definitions(ctx, h.ref.Tenant, kind)
 		if err != nil {
 			return nil, err

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/probe"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/rpc"
 	"github.com/berth/berth/internal/size"
 )
@@ -21,7 +21,7 @@ import (
 //go:embed scripts/clone.js
 var cloneScript string
 
-func checkGit(git *client.Git) error {
+func checkGit(git *apitypes.Git) error {
 	if git == nil {
 		return nil
 	}
@@ -38,7 +38,7 @@ func checkGit(git *client.Git) error {
 
 // clone fills a new session, and returns its record. If that fails for good, or
 // nobody can come back for it, the session is deleted.
-func (s *Service) clone(ctx context.Context, ref Ref, git client.Git, request string) (record, error) {
+func (s *Service) clone(ctx context.Context, ref Ref, git apitypes.Git, request string) (record, error) {
 	_, err := cloneRepository.do(ctx, s, ref, git)
 	if err == nil {
 		return s.read(ctx, ref)
@@ -49,9 +49,9 @@ func (s *Service) clone(ctx context.Context, ref Ref, git client.Git, request st
 	return record{}, err
 }
 
-var cloneRepository = operation[client.Git, rpc.None]{"clone", (*session).clone}
+var cloneRepository = operation[apitypes.Git, rpc.None]{"clone", (*session).clone}
 
-func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err error) {
+func (h *session) clone(ctx context.Context, git apitypes.Git) (none rpc.None, err error) {
 	if err := h.takeTurn(ctx); err != nil {
 		return none, err
 	}
@@ -75,8 +75,8 @@ func (h *session) clone(ctx context.Context, git client.Git) (none rpc.None, err
 		return none, err
 	}
 
-	mark := bus.Transfer{ID: id.New(), Op: bus.MarkBase, End: true}
-	for done := false; !done; mark = (bus.Transfer{ID: mark.ID, Step: mark.Step + 1, End: true}) {
+	mark := protocol.Transfer{ID: id.New(), Op: protocol.MarkBase, End: true}
+	for done := false; !done; mark = (protocol.Transfer{ID: mark.ID, Step: mark.Step + 1, End: true}) {
 		answer, err := h.step(ctx, transferStep{Transfer: mark})
 		if err != nil {
 			return none, err

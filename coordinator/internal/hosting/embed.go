@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
@@ -130,7 +130,7 @@ func (m meteredEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 	}
 	got, err := m.Embedder.Embed(ctx, texts)
 	tokens := int64(max(got.Tokens, 0))
-	tenants.Count(tenant.ID, client.Usage{EmbeddingTokens: tokens})
+	tenants.Count(tenant.ID, apitypes.Usage{EmbeddingTokens: tokens})
 	m.service.metrics.tokens.WithLabelValues("embedding").Add(float64(tokens))
 	return got, m.service.modelFailure(ctx, m.opened, err)
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/rpc"
@@ -23,7 +23,7 @@ var errBusy = fault.Conflict.Errorf("the session has a task: wait for it to fini
 
 // Execute runs a script, and returns its result. Cancelling ctx cancels the
 // script, unless there is a request, whose repetition gets the result.
-func (s *Service) Execute(ctx context.Context, ref Ref, script client.Script, request string) (*coordinator.ScriptResult, error) {
+func (s *Service) Execute(ctx context.Context, ref Ref, script apitypes.Script, request string) (*coordinator.ScriptResult, error) {
 	if _, err := s.visible(ctx, ref); err != nil {
 		return nil, err
 	}
@@ -45,8 +45,8 @@ func (s *Service) Execute(ctx context.Context, ref Ref, script client.Script, re
 }
 
 type execution struct {
-	Job    string        `json:"job"`
-	Script client.Script `json:"script"`
+	Job    string          `json:"job"`
+	Script apitypes.Script `json:"script"`
 }
 
 var executeScript = operation[execution, *coordinator.ScriptResult]{"execute", (*session).execute}

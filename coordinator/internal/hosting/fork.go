@@ -6,35 +6,35 @@ import (
 	"errors"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/snapshot"
 )
 
 // Fork makes an independent session from the history and the files of an idle one.
-func (s *Service) Fork(ctx context.Context, ref Ref, request string) (client.Session, error) {
+func (s *Service) Fork(ctx context.Context, ref Ref, request string) (apitypes.Session, error) {
 	if _, err := s.visible(ctx, ref); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	return forkSession.do(ctx, s, ref, cmp.Or(request, id.New()))
 }
 
-var forkSession = operation[string, client.Session]{"fork", (*session).fork}
+var forkSession = operation[string, apitypes.Session]{"fork", (*session).fork}
 
 // fork makes the session named child, which stays hidden until it is whole.
-func (h *session) fork(ctx context.Context, child string) (client.Session, error) {
+func (h *session) fork(ctx context.Context, child string) (apitypes.Session, error) {
 	s, ref := h.service, Ref{h.ref.Tenant, child}
 	if r, err := s.read(ctx, ref); err == nil && !r.Cloning {
 		return r.public(ref), nil
 	}
 	if err := h.admit(ctx); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	defer func() { <-h.turn }()
 	tenant, err := s.tenant(ctx, ref.Tenant)
 	if err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	parent, _ := h.record()
 	now := time.Now().UTC()
@@ -42,7 +42,7 @@ func (h *session) fork(ctx context.Context, child string) (client.Session, error
 		Model: parent.Model, Image: parent.Image, AllowHosts: parent.AllowHosts, Title: parent.Title,
 		Parent: h.ref.Session, Created: now, Updated: now, Cloning: true,
 	}); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 
 	r, err := h.copyTo(ctx, ref)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/eventlog"
 	"github.com/berth/berth/internal/size"
 )
@@ -169,7 +169,7 @@ func (l *sessionLog) remember(e *coordinator.ScriptResult) {
 // count adds a new event to the tenant's usage and to the metrics.
 func (l *sessionLog) count(event coordinator.Event) {
 	s, ref := l.owner.service, l.owner.ref
-	var used client.Usage
+	var used apitypes.Usage
 	switch e := event.(type) {
 	case *coordinator.TaskStart:
 		used.Tasks = 1

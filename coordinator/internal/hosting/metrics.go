@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/control"
 )
 
@@ -31,7 +31,7 @@ func newMetrics(s *Service) *metrics {
 			return sum
 		}
 	}
-	for _, state := range []client.State{client.StateIdle, client.StateQueued, client.StateRunning, client.StateHibernated} {
+	for _, state := range []apitypes.State{apitypes.StateIdle, apitypes.StateQueued, apitypes.StateRunning, apitypes.StateHibernated} {
 		gauge("berth_sessions", "Sessions, by state.", prometheus.Labels{"state": string(state)}, func() (n int) {
 			for _, entry := range s.records.List("") {
 				if !entry.Value.Deleting && entry.Value.state() == state {

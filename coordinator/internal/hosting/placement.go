@@ -9,11 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 )
 
 const (
@@ -31,7 +31,7 @@ var errNoNode = fault.Unavailable.Errorf("no node takes a new sandbox: none is c
 type placement struct{ owner *session }
 
 // Start attaches to the session's container, which it has made if there is none.
-func (p placement) Start(ctx context.Context, sandbox bus.SandboxID) (map[string]string, error) {
+func (p placement) Start(ctx context.Context, sandbox protocol.SandboxID) (map[string]string, error) {
 	s := p.owner.service
 	deadline := time.Now().Add(s.config.NodeTimeout + nodePatience)
 	var offered string // a copy whose container may have taken the id
@@ -112,7 +112,7 @@ func (s *Service) nodesWithRoom(full map[string]bool) []string {
 	return slices.SortedFunc(maps.Keys(nodes), func(a, b string) int { return cmp.Compare(room[b], room[a]) })
 }
 
-func (p placement) attach(ctx context.Context, r *record, sandbox bus.SandboxID) (control.Attached, error) {
+func (p placement) attach(ctx context.Context, r *record, sandbox protocol.SandboxID) (control.Attached, error) {
 	h := p.owner
 	spec, _, err := h.spec()
 	if err != nil {
@@ -142,7 +142,7 @@ func (h *session) noteAttachment(t *terms) error {
 }
 
 // Stop removes the session's container.
-func (p placement) Stop(ctx context.Context, _ bus.SandboxID) error {
+func (p placement) Stop(ctx context.Context, _ protocol.SandboxID) error {
 	r, ok := p.owner.record()
 	if !ok || r.Node == "" || p.owner.service.nodeLost(r.Node) {
 		return nil
@@ -152,7 +152,7 @@ func (p placement) Stop(ctx context.Context, _ bus.SandboxID) error {
 }
 
 // Poll asks the node about the sandbox.
-func (p placement) Poll(ctx context.Context, sandbox bus.SandboxID) (control.Polled, error) {
+func (p placement) Poll(ctx context.Context, sandbox protocol.SandboxID) (control.Polled, error) {
 	r, ok := p.owner.record()
 	if !ok {
 		return control.Polled{}, errMoved

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
@@ -147,7 +147,7 @@ func (s *Service) checkDisk(tenant tenancy.Tenant) error {
 }
 
 // Usage reports what a tenant holds, and what it used between two days.
-func (s *Service) Usage(ctx context.Context, tenant string, from, to time.Time) (client.UsageReport, error) {
+func (s *Service) Usage(ctx context.Context, tenant string, from, to time.Time) (apitypes.UsageReport, error) {
 	report, err := s.config.Tenants.Usage(ctx, tenant, from, to)
 	held := s.holdings(tenant)
 	report.Sessions, report.RunningTasks, report.DiskBytes = held.sessions, held.running, s.diskUsed(tenant)

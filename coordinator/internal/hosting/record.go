@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
@@ -115,20 +115,20 @@ func (r *record) claim(ref Ref) control.Claim {
 	return control.Claim{Copy: control.Copy{ID: r.Copy, Tenant: ref.Tenant, Session: ref.Session}, Epoch: r.Epoch}
 }
 
-func (r *record) state() client.State {
+func (r *record) state() apitypes.State {
 	switch {
 	case r.Running:
-		return client.StateRunning
+		return apitypes.StateRunning
 	case r.busy():
-		return client.StateQueued
+		return apitypes.StateQueued
 	case r.Hibernated:
-		return client.StateHibernated
+		return apitypes.StateHibernated
 	}
-	return client.StateIdle
+	return apitypes.StateIdle
 }
 
-func (r *record) public(ref Ref) client.Session {
-	return client.Session{
+func (r *record) public(ref Ref) apitypes.Session {
+	return apitypes.Session{
 		ID: ref.Session, State: r.state(), Node: r.Node, Title: r.Title, LastStatus: r.LastStatus, Parent: r.Parent,
 		Model: r.Model, Image: r.Image, AllowHosts: append([]string{}, r.AllowHosts...),
 		Created: r.Created, Updated: r.Updated,

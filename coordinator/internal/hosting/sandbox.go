@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 )
 
 const (
@@ -90,10 +90,10 @@ func (b *sandbox) forJob(ctx context.Context) (*dispatch.Executor, error) {
 	return b.current()
 }
 
-func (b *sandbox) step(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+func (b *sandbox) step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 	executor, err := b.current()
 	if err != nil {
-		return bus.Transferred{}, err
+		return protocol.Transferred{}, err
 	}
 	return executor.Step(ctx, step)
 }

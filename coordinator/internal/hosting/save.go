@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/plain"
@@ -25,18 +25,18 @@ const (
 var errLost = fault.Conflict.Errorf("the session's node was lost, and its files are back at the last snapshot")
 
 // Hibernate stores a session's files, and takes it off its node.
-func (s *Service) Hibernate(ctx context.Context, ref Ref) (client.Session, error) {
+func (s *Service) Hibernate(ctx context.Context, ref Ref) (apitypes.Session, error) {
 	if _, err := s.visible(ctx, ref); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	return hibernateSession.do(ctx, s, ref, rpc.None{})
 }
 
-var hibernateSession = operation[rpc.None, client.Session]{"hibernate", (*session).hibernate}
+var hibernateSession = operation[rpc.None, apitypes.Session]{"hibernate", (*session).hibernate}
 
-func (h *session) hibernate(ctx context.Context, _ rpc.None) (client.Session, error) {
+func (h *session) hibernate(ctx context.Context, _ rpc.None) (apitypes.Session, error) {
 	if err := h.admit(ctx); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	defer func() { <-h.turn }()
 	err := h.leaveNode(ctx, func(r *record) { r.Hibernated = true })

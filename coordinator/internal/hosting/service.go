@@ -20,7 +20,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/eventlog"
@@ -31,6 +30,7 @@ import (
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/rpc"
 	"github.com/berth/berth/internal/snapshot"
 	"github.com/berth/berth/provider"
@@ -62,7 +62,7 @@ type Config struct {
 
 	// Sandbox is the usual spec, with the operator's secrets.
 	Sandbox  control.Spec
-	Settings bus.Settings
+	Settings protocol.Settings
 
 	MaxTasks    int
 	MaxUpload   int64

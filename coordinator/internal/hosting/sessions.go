@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -16,17 +16,17 @@ import (
 
 // Create makes a session, and clones its repository if it has one. A request, if
 // it is not "", is an id that stays the same over retries.
-func (s *Service) Create(ctx context.Context, tenantID string, spec client.NewSession, request string) (client.Session, error) {
+func (s *Service) Create(ctx context.Context, tenantID string, spec apitypes.NewSession, request string) (apitypes.Session, error) {
 	if s.draining() {
-		return client.Session{}, errDraining
+		return apitypes.Session{}, errDraining
 	}
 	tenant, err := s.tenant(ctx, tenantID)
 	if err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 	choice, err := s.config.Tenants.Allowance(tenant).Narrow(spec)
 	if err = cmp.Or(err, checkGit(spec.Git)); err != nil {
-		return client.Session{}, err
+		return apitypes.Session{}, err
 	}
 
 	ref, now := Ref{tenantID, cmp.Or(request, id.New())}, time.Now().UTC()
@@ -56,7 +56,7 @@ func (s *Service) insert(ctx context.Context, tenant tenancy.Tenant, ref Ref, r 
 }
 
 // Get describes a session. It is never behind the session's events.
-func (s *Service) Get(ctx context.Context, ref Ref) (client.Session, error) {
+func (s *Service) Get(ctx context.Context, ref Ref) (apitypes.Session, error) {
 	r, err := s.readSettled(ctx, ref)
 	if err == nil && r.Cloning {
 		err = ref.notFound()
@@ -66,13 +66,13 @@ func (s *Service) Get(ctx context.Context, ref Ref) (client.Session, error) {
 
 // List returns at most limit of a tenant's sessions, newest first, from after
 // the end of an earlier page.
-func (s *Service) List(tenant, after string, limit int) (client.SessionPage, error) {
+func (s *Service) List(tenant, after string, limit int) (apitypes.SessionPage, error) {
 	if after != "" && !id.Valid(after) {
-		return client.SessionPage{}, fault.Invalid.Errorf("after must be the next of an earlier page")
+		return apitypes.SessionPage{}, fault.Invalid.Errorf("after must be the next of an earlier page")
 	}
 	type row struct {
 		position string
-		client.Session
+		apitypes.Session
 	}
 	var rows []row
 	for _, entry := range s.recordsOf(tenant) {
@@ -84,7 +84,7 @@ func (s *Service) List(tenant, after string, limit int) (client.SessionPage, err
 	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(b.position, a.position) })
 
-	page := client.SessionPage{Sessions: []client.Session{}}
+	page := apitypes.SessionPage{Sessions: []apitypes.Session{}}
 	if limit = max(limit, 1); len(rows) > limit {
 		rows, page.Next = rows[:limit], rows[limit-1].position
 	}

@@ -5,15 +5,15 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // terms are what a node was told of a sandbox.
 type terms struct {
-	sandbox bus.SandboxID
+	sandbox protocol.SandboxID
 	copyID  string
 	spec    control.Spec
 }

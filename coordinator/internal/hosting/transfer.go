@@ -9,11 +9,11 @@ import (
 	"maps"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator/internal/dispatch"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -26,13 +26,13 @@ const (
 
 // A transferStep is a step, and the path that its operation writes, if any.
 type transferStep struct {
-	bus.Transfer
+	protocol.Transfer
 	Upload string `json:"upload,omitempty"`
 }
 
-var stepTransfer = operation[transferStep, bus.Transferred]{"transfer", (*session).step}
+var stepTransfer = operation[transferStep, protocol.Transferred]{"transfer", (*session).step}
 
-func (h *session) step(ctx context.Context, step transferStep) (bus.Transferred, error) {
+func (h *session) step(ctx context.Context, step transferStep) (protocol.Transferred, error) {
 	h.still.RLock()
 	defer h.still.RUnlock()
 	answer, err := h.sandbox.step(ctx, step.Transfer)
@@ -65,7 +65,7 @@ func (h *session) openTransfers() int {
 }
 
 // Download reads a file, an artifact, the archive or the diff out of a sandbox.
-func (s *Service) Download(ctx context.Context, ref Ref, op bus.TransferOp, path string) (io.ReadCloser, error) {
+func (s *Service) Download(ctx context.Context, ref Ref, op protocol.TransferOp, path string) (io.ReadCloser, error) {
 	if _, err := s.visible(ctx, ref); err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (s *Service) Download(ctx context.Context, ref Ref, op bus.TransferOp, path
 }
 
 // Upload writes a file or an archive into a sandbox, or marks the base of its diff.
-func (s *Service) Upload(ctx context.Context, ref Ref, op bus.TransferOp, path string, body io.Reader) error {
+func (s *Service) Upload(ctx context.Context, ref Ref, op protocol.TransferOp, path string, body io.Reader) error {
 	if _, err := s.visible(ctx, ref); err != nil {
 		return err
 	}
@@ -117,22 +117,22 @@ func (s *Service) Upload(ctx context.Context, ref Ref, op bus.TransferOp, path s
 // A transfer takes an operation through its steps, each of which goes to
 // whichever coordinator owns the session then. Reading it gives the output.
 type transfer struct {
-	do   func(context.Context, bus.Transfer) (bus.Transferred, error)
+	do   func(context.Context, protocol.Transfer) (protocol.Transferred, error)
 	ctx  context.Context
-	next bus.Transfer
+	next protocol.Transfer
 	room int64 // for more output
 
 	output []byte
 	done   bool
 }
 
-func (s *Service) newTransfer(ctx context.Context, ref Ref, op bus.TransferOp, path string, limit int64) *transfer {
-	upload := map[bus.TransferOp]string{bus.PutFile: path, bus.PutArchive: "."}[op]
+func (s *Service) newTransfer(ctx context.Context, ref Ref, op protocol.TransferOp, path string, limit int64) *transfer {
+	upload := map[protocol.TransferOp]string{protocol.PutFile: path, protocol.PutArchive: "."}[op]
 	return &transfer{
-		do: func(ctx context.Context, step bus.Transfer) (bus.Transferred, error) {
+		do: func(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 			return stepTransfer.do(ctx, s, ref, transferStep{step, upload})
 		},
-		ctx: ctx, next: bus.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, room: limit,
+		ctx: ctx, next: protocol.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, room: limit,
 	}
 }
 
@@ -143,7 +143,7 @@ func (t *transfer) advance(input []byte, end bool) error {
 	if err != nil {
 		return err
 	}
-	t.next = bus.Transfer{ID: step.ID, Step: step.Step + 1}
+	t.next = protocol.Transfer{ID: step.ID, Step: step.Step + 1}
 	t.output, t.done = answer.Data, answer.Done
 	// An empty step costs a little too, so that a sandbox can't go on for ever.
 	if t.room -= int64(max(len(answer.Data), 4*size.KiB)); t.room < 0 && !t.done && end {
@@ -173,7 +173,7 @@ func (t *transfer) Close() error {
 	if !t.done {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), abortTimeout)
 		defer cancel()
-		_, _ = t.do(ctx, bus.Transfer{ID: t.next.ID, Step: max(t.next.Step, 1), Abort: true}) // or else it times out
+		_, _ = t.do(ctx, protocol.Transfer{ID: t.next.ID, Step: max(t.next.Step, 1), Abort: true}) // or else it times out
 	}
 	return nil
 }

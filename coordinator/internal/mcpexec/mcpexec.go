@@ -11,8 +11,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/execution"
 )
 
 // maxCalls bounds the call that runs and those that wait. More are refused.
@@ -40,7 +40,7 @@ type Config struct {
 
 	// Execute runs a script, and stops it when ctx ends. It gets one call at a
 	// time. The client's model is shown any error.
-	Execute func(ctx context.Context, call Call) (coordinator.Result, error)
+	Execute func(ctx context.Context, call Call) (execution.Result, error)
 
 	// Versions narrows the protocol's versions. The default is all of the SDK's.
 	Versions []string
@@ -103,16 +103,16 @@ func (s *server) call(ctx context.Context, req *mcp.CallToolRequest, call Call) 
 	for _, image := range result.Images {
 		content = append(content, &mcp.ImageContent{MIMEType: image.MediaType, Data: image.Data})
 	}
-	return &mcp.CallToolResult{Content: content, IsError: result.Status != coordinator.StatusOK}, nil, nil
+	return &mcp.CallToolResult{Content: content, IsError: result.Status != execution.StatusOK}, nil, nil
 }
 
 // inTurn runs a call once those before it have ended.
-func (s *server) inTurn(ctx context.Context, call Call) (coordinator.Result, error) {
+func (s *server) inTurn(ctx context.Context, call Call) (execution.Result, error) {
 	select {
 	case s.admitted <- struct{}{}:
 		defer func() { <-s.admitted }()
 	default:
-		return coordinator.Result{}, fmt.Errorf("%d calls are in progress; wait for some to end", maxCalls)
+		return execution.Result{}, fmt.Errorf("%d calls are in progress; wait for some to end", maxCalls)
 	}
 	select {
 	case s.turn <- struct{}{}:
@@ -120,7 +120,7 @@ func (s *server) inTurn(ctx context.Context, call Call) (coordinator.Result, err
 	case <-ctx.Done():
 	}
 	if ctx.Err() != nil {
-		return coordinator.Result{}, context.Cause(ctx)
+		return execution.Result{}, context.Cause(ctx)
 	}
 	return s.Execute(ctx, call)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/coordinator/internal/mcpexec"
 	"github.com/berth/berth/coordinator/internal/store"
@@ -149,7 +149,7 @@ func (h *handler) execute(ctx context.Context, t target, call mcpexec.Call) (coo
 	if err != nil {
 		return coordinator.Result{}, public(ctx, err)
 	}
-	event, err := h.service.Execute(ctx, ref, client.Script{Script: call.Script, Text: call.Text}, "")
+	event, err := h.service.Execute(ctx, ref, apitypes.Script{Script: call.Script, Text: call.Text}, "")
 	if err != nil {
 		return coordinator.Result{}, public(ctx, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/hosting"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -100,7 +100,7 @@ func (h *handler) open(ctx context.Context, t target) (hosting.Ref, error) {
 		return ref, err
 	}
 	// The request's id becomes the session's, so first calls that race make one.
-	if _, err := h.service.Create(ctx, t.tenant, client.NewSession{}, t.token); err != nil {
+	if _, err := h.service.Create(ctx, t.tenant, apitypes.NewSession{}, t.token); err != nil {
 		return ref, err
 	}
 	return ref, h.unused.Delete(ctx, unusedKey(ref))

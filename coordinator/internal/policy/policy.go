@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // basics are the helpers that a list of tools need not mention. None of them

@@ -5,8 +5,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator/internal/policy"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/proptest"
 )
 

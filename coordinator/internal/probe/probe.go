@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
@@ -34,10 +34,10 @@ func Failure(text string) ScriptError {
 
 // Run runs job, and returns the value that it reports in at most limit bytes of
 // JSON. The value comes from the sandbox, and is not to be trusted.
-func Run[T any](ctx context.Context, executor coordinator.Executor, job coordinator.Job, limit int) (value T, err error) {
+func Run[T any](ctx context.Context, executor execution.Executor, job execution.Job, limit int) (value T, err error) {
 	var reported json.RawMessage
 	job.Helpers = []string{"report"}
-	job.Call = func(_ context.Context, call coordinator.Call) {
+	job.Call = func(_ context.Context, call execution.Call) {
 		reported = call.Args
 		call.Reply(nil, nil)
 	}
@@ -46,9 +46,9 @@ func Run[T any](ctx context.Context, executor coordinator.Executor, job coordina
 	switch {
 	case err != nil:
 		return value, err
-	case result.Status != coordinator.StatusOK && ctx.Err() != nil:
-		return value, fmt.Errorf("%w %s", context.Cause(ctx), Failure(result.Output).Error())
-	case result.Status != coordinator.StatusOK:
+	case result.Status != execution.StatusOK && ctx.Err() != nil:
+		return value, fmt.Errorf("%w %w", context.Cause(ctx), Failure(result.Output))
+	case result.Status != execution.StatusOK:
 		return value, Failure(result.Output)
 	case len(reported) > limit || json.Unmarshal(reported, &args) != nil:
 		return value, ErrUnusable

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"text/template"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/provider"
 )

@@ -5,7 +5,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/fault"
 )
@@ -43,7 +43,7 @@ func (r *Registry) Allowance(t Tenant) Allowance {
 
 // Narrow returns what a new session gets. Asking for more than a has is
 // [fault.Forbidden], and for a malformed host [fault.Invalid].
-func (a Allowance) Narrow(spec client.NewSession) (Choice, error) {
+func (a Allowance) Narrow(spec apitypes.NewSession) (Choice, error) {
 	if err := checkHosts(spec.AllowHosts); err != nil {
 		return Choice{}, err
 	}

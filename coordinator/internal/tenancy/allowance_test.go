@@ -4,12 +4,12 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
 func TestNarrow(t *testing.T) {
-	type session = client.NewSession
+	type session = apitypes.NewSession
 	r, none := &Registry{server: usual.Server}, []string{}
 	for name, tc := range map[string]struct {
 		tenant settings

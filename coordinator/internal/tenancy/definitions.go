@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/coordinator/catalog"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
@@ -22,7 +22,7 @@ const (
 
 var definitionName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.:+-]{0,99}$`)
 
-// A source is a [client.Definition] as it is stored.
+// A source is a [apitypes.Definition] as it is stored.
 type source struct {
 	Name string `json:"name"`
 	Text []byte `json:"text"` // as a string, escapes could make it six times as large
@@ -32,16 +32,16 @@ func named(name string) func(source) bool {
 	return func(s source) bool { return strings.EqualFold(s.Name, name) }
 }
 
-func checkKind(kind client.DefinitionKind) error {
-	if kind != client.Commands && kind != client.Agents {
-		return fault.Invalid.Errorf("definitions are %s or %s, not %.40q", client.Commands, client.Agents, kind)
+func checkKind(kind apitypes.DefinitionKind) error {
+	if kind != apitypes.Commands && kind != apitypes.Agents {
+		return fault.Invalid.Errorf("definitions are %s or %s, not %.40q", apitypes.Commands, apitypes.Agents, kind)
 	}
 	return nil
 }
 
 // PutDefinition adds a command or an agent, or replaces the one with its name in
 // any letter case. One that the catalog would skip is refused, with the reason.
-func (r *Registry) PutDefinition(ctx context.Context, id string, kind client.DefinitionKind, d client.Definition) error {
+func (r *Registry) PutDefinition(ctx context.Context, id string, kind apitypes.DefinitionKind, d apitypes.Definition) error {
 	if err := checkKind(kind); err != nil {
 		return err
 	} else if !definitionName.MatchString(d.Name) {
@@ -72,7 +72,7 @@ func (r *Registry) PutDefinition(ctx context.Context, id string, kind client.Def
 }
 
 // DeleteDefinition removes a command or an agent. An unknown one is [fault.NotFound].
-func (r *Registry) DeleteDefinition(ctx context.Context, id string, kind client.DefinitionKind, name string) error {
+func (r *Registry) DeleteDefinition(ctx context.Context, id string, kind apitypes.DefinitionKind, name string) error {
 	if err := checkKind(kind); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (r *Registry) DeleteDefinition(ctx context.Context, id string, kind client.
 }
 
 // Definitions asks the store for a tenant's commands or agents, by name.
-func (r *Registry) Definitions(ctx context.Context, id string, kind client.DefinitionKind) ([]client.Definition, error) {
+func (r *Registry) Definitions(ctx context.Context, id string, kind apitypes.DefinitionKind) ([]apitypes.Definition, error) {
 	if err := checkKind(kind); err != nil {
 		return nil, err
 	}
@@ -99,9 +99,9 @@ func (r *Registry) Definitions(ctx context.Context, id string, kind client.Defin
 	if err != nil && !errors.Is(err, fault.NotFound) {
 		return nil, err
 	}
-	definitions := []client.Definition{}
+	definitions := []apitypes.Definition{}
 	for _, s := range all.Value {
-		definitions = append(definitions, client.Definition{Name: s.Name, Text: string(s.Text)})
+		definitions = append(definitions, apitypes.Definition{Name: s.Name, Text: string(s.Text)})
 	}
 	return definitions, nil
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -52,7 +52,9 @@ func newKey(tenant, label string, now time.Time) (stored apiKey, key string) {
 	return apiKey{ID: id.New(), Label: label, Created: now, Hash: hash(key)}, key
 }
 
-func (k apiKey) public() client.Key { return client.Key{ID: k.ID, Label: k.Label, Created: k.Created} }
+func (k apiKey) public() apitypes.Key {
+	return apitypes.Key{ID: k.ID, Label: k.Label, Created: k.Created}
+}
 
 func (rec record) accepts(d digest) bool {
 	return slices.ContainsFunc(rec.Keys, func(k apiKey) bool { return k.Hash.equal(d) })
@@ -120,9 +122,9 @@ func (r *Registry) adminHas(ctx context.Context, d digest) (bool, error) {
 }
 
 // CreateKey gives a tenant another key, which is shown only this once.
-func (r *Registry) CreateKey(ctx context.Context, id, label string) (client.Key, error) {
+func (r *Registry) CreateKey(ctx context.Context, id, label string) (apitypes.Key, error) {
 	if label = trim(label); !isLine(label, maxLabel) {
-		return client.Key{}, fault.Invalid.Errorf("a key's label must be one line of text, of %d bytes at most", maxLabel)
+		return apitypes.Key{}, fault.Invalid.Errorf("a key's label must be one line of text, of %d bytes at most", maxLabel)
 	}
 	stored, key := newKey(id, label, r.now().UTC())
 	_, err := r.edit(ctx, id, func(rec *record) error {
@@ -132,7 +134,7 @@ func (r *Registry) CreateKey(ctx context.Context, id, label string) (client.Key,
 		return nil
 	})
 	if err != nil {
-		return client.Key{}, err
+		return apitypes.Key{}, err
 	}
 	created := stored.public()
 	created.Key = key
@@ -140,12 +142,12 @@ func (r *Registry) CreateKey(ctx context.Context, id, label string) (client.Key,
 }
 
 // Keys describes a tenant's keys, oldest first.
-func (r *Registry) Keys(ctx context.Context, id string) ([]client.Key, error) {
+func (r *Registry) Keys(ctx context.Context, id string) ([]apitypes.Key, error) {
 	rec, err := r.fetch(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	keys := []client.Key{}
+	keys := []apitypes.Key{}
 	for _, k := range rec.Keys {
 		keys = append(keys, k.public())
 	}

@@ -12,13 +12,13 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus/embedded"
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fault"
 )
 
-type settings = client.TenantSettings
+type settings = apitypes.TenantSettings
 
 var usual = Config{SecretKey: "the right key", Server: Allowance{
 	Images: []string{"berth-sandbox", "debian:12"}, Models: []string{"small", "large"},
@@ -93,7 +93,7 @@ func (c coordinator) deaf() coordinator {
 
 func (c coordinator) add(tb testing.TB, name string, s settings) (t Tenant, key string) {
 	tb.Helper()
-	created, err := c.Create(tb.Context(), client.NewTenant{Name: name, TenantSettings: s})
+	created, err := c.Create(tb.Context(), apitypes.NewTenant{Name: name, TenantSettings: s})
 	must(tb, err)
 	return c.named(tb, name), created.Key
 }

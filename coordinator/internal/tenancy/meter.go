@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -28,15 +28,15 @@ func (a account) key() string { return a.tenant + "." + a.day }
 // A tally is all that one process has counted for an account.
 type tally struct {
 	id           string
-	used, stored client.Usage
+	used, stored apitypes.Usage
 }
 
 // A ledger is an account as it is stored: its tallies, by id. Since each has one
 // writer, who writes its total, a write that is repeated counts once.
-type ledger map[string]client.Usage
+type ledger map[string]apitypes.Usage
 
 // total takes own in place of its stored copy, which may be behind.
-func (l ledger) total(own tally) client.Usage {
+func (l ledger) total(own tally) apitypes.Usage {
 	total := own.used
 	for id, used := range l {
 		if id != own.id {
@@ -46,8 +46,8 @@ func (l ledger) total(own tally) client.Usage {
 	return total
 }
 
-func add(a, b client.Usage) client.Usage {
-	return client.Usage{
+func add(a, b apitypes.Usage) apitypes.Usage {
+	return apitypes.Usage{
 		Tasks: sum(a.Tasks, b.Tasks), Scripts: sum(a.Scripts, b.Scripts), ScriptMS: sum(a.ScriptMS, b.ScriptMS),
 		InputTokens: sum(a.InputTokens, b.InputTokens), OutputTokens: sum(a.OutputTokens, b.OutputTokens),
 		CachedTokens: sum(a.CachedTokens, b.CachedTokens), EmbeddingTokens: sum(a.EmbeddingTokens, b.EmbeddingTokens),
@@ -102,7 +102,7 @@ func (m *meter) run(ctx context.Context) {
 	}
 }
 
-func (m *meter) count(a account, used client.Usage) {
+func (m *meter) count(a account, used apitypes.Usage) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t, ok := m.tallies[a]

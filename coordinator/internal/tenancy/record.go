@@ -6,21 +6,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 )
 
 // A record is a tenant as it is stored.
 type record struct {
-	ID          string                `json:"id"`
-	Name        string                `json:"name"`
-	Created     time.Time             `json:"created"`
-	Deleting    bool                  `json:"deleting,omitempty"`
-	Settings    client.TenantSettings `json:"settings"`
-	Keys        []apiKey              `json:"keys,omitempty"`
-	ProviderKey sealed                `json:"provider_key,omitempty"`
-	Secrets     []secret              `json:"secrets,omitempty"`
+	ID          string                  `json:"id"`
+	Name        string                  `json:"name"`
+	Created     time.Time               `json:"created"`
+	Deleting    bool                    `json:"deleting,omitempty"`
+	Settings    apitypes.TenantSettings `json:"settings"`
+	Keys        []apiKey                `json:"keys,omitempty"`
+	ProviderKey sealed                  `json:"provider_key,omitempty"`
+	Secrets     []secret                `json:"secrets,omitempty"`
 }
 
 func (rec record) tenant() Tenant {

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
@@ -21,7 +21,7 @@ const (
 
 var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
-// A secret is a [client.Secret] as it is stored.
+// A secret is a [apitypes.Secret] as it is stored.
 type secret struct {
 	Name   string `json:"name"`
 	Host   string `json:"host"`
@@ -61,7 +61,7 @@ func (r *Registry) ProviderKey(t Tenant) (string, error) {
 }
 
 // PutSecret adds or replaces a secret, whose host the tenant must be allowed.
-func (r *Registry) PutSecret(ctx context.Context, id string, given client.Secret) (err error) {
+func (r *Registry) PutSecret(ctx context.Context, id string, given apitypes.Secret) (err error) {
 	s, value := secret{Name: given.Name, Host: trim(given.Host), Header: trim(given.Header)}, trim(given.Value)
 	if err := checkSecret(s, value); err != nil {
 		return err
@@ -97,10 +97,10 @@ func (r *Registry) DeleteSecret(ctx context.Context, id, name string) error {
 }
 
 // Secrets lists a tenant's secrets by name, without their values.
-func (r *Registry) Secrets(t Tenant) []client.Secret {
-	secrets := []client.Secret{}
+func (r *Registry) Secrets(t Tenant) []apitypes.Secret {
+	secrets := []apitypes.Secret{}
 	for _, s := range t.secrets {
-		secrets = append(secrets, client.Secret{Name: s.Name, Host: s.Host, Header: s.Header})
+		secrets = append(secrets, apitypes.Secret{Name: s.Name, Host: s.Host, Header: s.Header})
 	}
 	return secrets
 }

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/proptest"
@@ -49,9 +49,9 @@ func TestSecrets(t *testing.T) {
 		{Name: "DB", Value: "db-password", Host: "db.example.org:5432", Header: "X-Key"},
 		{Name: "GH_TOKEN", Value: "github-token", Host: "github.com"},
 	}
-	must(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "GH_TOKEN", Host: "api.github.com", Value: "replaced"}))
-	must(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "\ufeffgithub-token\r\n"}))
-	must(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "DB", Host: "db.example.org:5432", Header: "X-Key", Value: "db-password"}))
+	must(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "GH_TOKEN", Host: "api.github.com", Value: "replaced"}))
+	must(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "\ufeffgithub-token\r\n"}))
+	must(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "DB", Host: "db.example.org:5432", Header: "X-Key", Value: "db-password"}))
 	must(t, c.SetProviderKey(ctx, acme.ID, "provider-key\n"))
 	intact := func(t *testing.T) {
 		t.Helper()
@@ -74,24 +74,24 @@ func TestSecrets(t *testing.T) {
 		}
 	})
 	t.Run("bad ones are refused", func(t *testing.T) {
-		for says, spoil := range map[string]func(*client.Secret){
-			"variable":          func(s *client.Secret) { s.Name = "1-A" },
-			"128":               func(s *client.Secret) { s.Name = strings.Repeat("A", 129) },
-			"one host":          func(s *client.Secret) { s.Host = "*.example.com" },
-			"host:port":         func(s *client.Secret) { s.Host = "https://me:hunter2@github.com" },
-			"empty":             func(s *client.Secret) { s.Value = " " },
-			"control character": func(s *client.Secret) { s.Value = "hunter2\r\nX: y" },
-			"header's name":     func(s *client.Secret) { s.Header = "X: y" },
-			"can't carry":       func(s *client.Secret) { s.Header = "host" },
+		for says, spoil := range map[string]func(*apitypes.Secret){
+			"variable":          func(s *apitypes.Secret) { s.Name = "1-A" },
+			"128":               func(s *apitypes.Secret) { s.Name = strings.Repeat("A", 129) },
+			"one host":          func(s *apitypes.Secret) { s.Host = "*.example.com" },
+			"host:port":         func(s *apitypes.Secret) { s.Host = "https://me:hunter2@github.com" },
+			"empty":             func(s *apitypes.Secret) { s.Value = " " },
+			"control character": func(s *apitypes.Secret) { s.Value = "hunter2\r\nX: y" },
+			"header's name":     func(s *apitypes.Secret) { s.Header = "X: y" },
+			"can't carry":       func(s *apitypes.Secret) { s.Header = "host" },
 		} {
-			bad := client.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "hunter2"}
+			bad := apitypes.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "hunter2"}
 			spoil(&bad)
 			err := c.PutSecret(ctx, acme.ID, bad)
 			if refused(t, err, fault.Invalid, says); strings.Contains(fmt.Sprint(err), "hunter2") {
 				t.Errorf("the value is in %v", err)
 			}
 		}
-		refused(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "A", Host: "db.example.org", Value: "v"}), fault.Forbidden, "@github")
+		refused(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "A", Host: "db.example.org", Value: "v"}), fault.Forbidden, "@github")
 		refused(t, c.SetProviderKey(ctx, acme.ID, strings.Repeat("k", maxSecret+1)), fault.TooLarge, "8 KiB")
 		refused(t, c.SetProviderKey(ctx, acme.ID, "\n"), fault.Invalid, "empty")
 		refused(t, c.DeleteSecret(ctx, acme.ID, "OTHER"), fault.NotFound, "OTHER")
@@ -103,7 +103,7 @@ func TestSecrets(t *testing.T) {
 			acme := wrong.named(t, "acme")
 			for _, err := range []error{
 				failure(wrong.OpenSecrets(acme)), failure(wrong.ProviderKey(acme)), wrong.SetProviderKey(ctx, acme.ID, "new"),
-				wrong.PutSecret(ctx, acme.ID, client.Secret{Name: "NEW", Host: "github.com", Value: "new"}),
+				wrong.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "NEW", Host: "github.com", Value: "new"}),
 			} {
 				refused(t, err, fault.Conflict, "BERTH_SECRET_KEY")
 			}
@@ -122,7 +122,7 @@ func TestSecrets(t *testing.T) {
 		c := s.start(Config{SecretKey: "a new key", Server: usual.Server})
 		must(t, c.SetProviderKey(ctx, acme.ID, ""))
 		must(t, c.DeleteSecret(ctx, acme.ID, "DB"))
-		must(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "github-token"}))
+		must(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "github-token"}))
 		acme := c.named(t, "acme")
 		if got, err := c.OpenSecrets(acme); err != nil || !slices.Equal(got, want[1:]) || acme.Public().HasProviderKey {
 			t.Errorf("got %+v, %v", got, err)
@@ -147,5 +147,5 @@ func TestTheLargestTenantFitsInARecord(t *testing.T) {
 		return err
 	})))
 	must(t, c.SetProviderKey(ctx, acme.ID, long(maxSecret)))
-	refused(t, c.PutSecret(ctx, acme.ID, client.Secret{Name: "MORE", Host: "github.com", Value: "v"}), fault.Conflict, "32 secrets")
+	refused(t, c.PutSecret(ctx, acme.ID, apitypes.Secret{Name: "MORE", Host: "github.com", Value: "v"}), fault.Conflict, "32 secrets")
 }

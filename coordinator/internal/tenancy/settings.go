@@ -11,7 +11,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/allow"
 	"github.com/berth/berth/internal/fault"
 )
@@ -24,7 +24,7 @@ const (
 
 // checkSettings lets the hosts that a tenant held stay above a ceiling that has
 // come down since. [Registry.Allowance] leaves those out.
-func (r *Registry) checkSettings(s client.TenantSettings, held []string) error {
+func (r *Registry) checkSettings(s apitypes.TenantSettings, held []string) error {
 	if s.Provider != "" && s.Provider != "compat" && s.Provider != "openai" {
 		return fault.Invalid.Errorf("provider must be compat or openai, not %.40q", s.Provider)
 	}
@@ -42,7 +42,7 @@ func (r *Registry) checkSettings(s client.TenantSettings, held []string) error {
 	return nil
 }
 
-func checkQuotas(s client.TenantSettings) error {
+func checkQuotas(s apitypes.TenantSettings) error {
 	check := func(name string, quota float64) error {
 		if quota >= 0 && !math.IsInf(quota, 0) {
 			return nil

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -20,25 +20,25 @@ type Tenant struct {
 	Name     string
 	Created  time.Time
 	Deleting bool
-	client.TenantSettings
+	apitypes.TenantSettings
 
 	providerKey sealed
 	secrets     []secret
 }
 
 // Public returns what a client may see.
-func (t Tenant) Public() client.Tenant {
-	return client.Tenant{Name: t.Name, Created: t.Created, TenantSettings: t.TenantSettings, HasProviderKey: t.providerKey != nil}
+func (t Tenant) Public() apitypes.Tenant {
+	return apitypes.Tenant{Name: t.Name, Created: t.Created, TenantSettings: t.TenantSettings, HasProviderKey: t.providerKey != nil}
 }
 
 // Create adds a tenant, and returns it with its first key.
-func (r *Registry) Create(ctx context.Context, spec client.NewTenant) (client.Tenant, error) {
+func (r *Registry) Create(ctx context.Context, spec apitypes.NewTenant) (apitypes.Tenant, error) {
 	if !namePattern.MatchString(spec.Name) {
-		return client.Tenant{}, fault.Invalid.Errorf(
+		return apitypes.Tenant{}, fault.Invalid.Errorf(
 			"%.80q can't be a tenant's name: use 1 to 64 ASCII letters, digits, dots, underscores and hyphens, and start with a letter or a digit", spec.Name)
 	}
 	if err := r.checkSettings(spec.TenantSettings, nil); err != nil {
-		return client.Tenant{}, err
+		return apitypes.Tenant{}, err
 	}
 	rec := record{ID: id.New(), Name: spec.Name, Created: r.now().UTC(), Settings: spec.TenantSettings}
 	stored, key := newKey(rec.ID, firstLabel, rec.Created)
@@ -46,13 +46,13 @@ func (r *Registry) Create(ctx context.Context, spec client.NewTenant) (client.Te
 
 	// The id goes first, because without the record it blocks and opens nothing.
 	if _, err := r.names.Create(ctx, rec.ID, nameKey(rec.Name)); err != nil {
-		return client.Tenant{}, err
+		return apitypes.Tenant{}, err
 	}
 	if _, err := r.tenants.Create(ctx, nameKey(rec.Name), rec); errors.Is(err, fault.Conflict) {
 		_ = r.names.Delete(ctx, rec.ID) // only to tidy up
-		return client.Tenant{}, r.taken(rec.Name)
+		return apitypes.Tenant{}, r.taken(rec.Name)
 	} else if err != nil {
-		return client.Tenant{}, err
+		return apitypes.Tenant{}, err
 	}
 	created := rec.tenant().Public()
 	created.Key = key
@@ -99,7 +99,7 @@ func (r *Registry) List() []Tenant {
 
 // Update changes a tenant's settings, if the result is valid. change may run
 // several times, each on a copy of its own.
-func (r *Registry) Update(ctx context.Context, id string, change func(*client.TenantSettings) error) (Tenant, error) {
+func (r *Registry) Update(ctx context.Context, id string, change func(*apitypes.TenantSettings) error) (Tenant, error) {
 	rec, err := r.edit(ctx, id, func(rec *record) error {
 		held := slices.Clone(rec.Settings.AllowHosts)
 		if err := change(&rec.Settings); err != nil {

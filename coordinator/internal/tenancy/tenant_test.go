@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -24,10 +24,10 @@ func TestNames(t *testing.T) {
 		if found := other.named(t, strings.ToUpper(name)); found.ID != made.ID || found.Name != name {
 			t.Errorf("%s: found %+v", name, found)
 		}
-		refused(t, failure(other.Create(ctx, client.NewTenant{Name: strings.ToUpper(name)})), fault.Conflict, "already")
+		refused(t, failure(other.Create(ctx, apitypes.NewTenant{Name: strings.ToUpper(name)})), fault.Conflict, "already")
 	}
 	for _, name := range []string{"", ".a", "-a", "a b", "a=b", "a/b", "*", "a\n", "\u212a", strings.Repeat("n", 65)} {
-		refused(t, failure(c.Create(ctx, client.NewTenant{Name: name})), fault.Invalid, "1 to 64")
+		refused(t, failure(c.Create(ctx, apitypes.NewTenant{Name: name})), fault.Invalid, "1 to 64")
 		refused(t, failure(c.ByName(ctx, name)), fault.NotFound, "no tenant")
 		refused(t, failure(c.ByID(ctx, name)), fault.NotFound, "no such tenant")
 	}
@@ -35,7 +35,7 @@ func TestNames(t *testing.T) {
 	var rivals sync.WaitGroup
 	errs := make([]error, 8)
 	for i := range errs {
-		rivals.Go(func() { _, errs[i] = []coordinator{c, other}[i%2].Create(ctx, client.NewTenant{Name: "prize"}) })
+		rivals.Go(func() { _, errs[i] = []coordinator{c, other}[i%2].Create(ctx, apitypes.NewTenant{Name: "prize"}) })
 	}
 	rivals.Wait()
 	if won := slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, fault.Conflict) }); len(won) != 1 || won[0] != nil {
@@ -78,7 +78,7 @@ func TestSettings(t *testing.T) {
 		"image's name": {Images: []string{"No Good"}}, "one line": {Models: []string{"a\nb"}}, "1 to 300": {Models: []string{""}},
 		"100 entries": {Models: slices.Repeat([]string{"m"}, 101)},
 	} {
-		_, err := c.Create(ctx, client.NewTenant{Name: "bad", TenantSettings: bad})
+		_, err := c.Create(ctx, apitypes.NewTenant{Name: "bad", TenantSettings: bad})
 		if refused(t, err, fault.Invalid, says); strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("a password is in %v", err)
 		}
@@ -128,7 +128,7 @@ func TestKeys(t *testing.T) {
 	}
 
 	keys, err := c.Keys(ctx, acme.ID)
-	if err != nil || len(keys) != 2 || keys[1] != (client.Key{ID: second.ID, Label: "ci", Created: second.Created}) {
+	if err != nil || len(keys) != 2 || keys[1] != (apitypes.Key{ID: second.ID, Label: "ci", Created: second.Created}) {
 		t.Fatalf("listed %+v, %v", keys, err)
 	}
 	refused(t, c.RevokeKey(ctx, rival.ID, keys[0].ID), fault.NotFound, "no key")
@@ -174,12 +174,12 @@ func TestDelete(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newSite(t)
 	c := s.start(usual)
-	command := client.Definition{Name: "ship", Text: "Ship it."}
+	command := apitypes.Definition{Name: "ship", Text: "Ship it."}
 	furnish := func(name string) (Tenant, string) {
 		tenant, key := c.add(t, name, settings{})
-		must(t, c.PutSecret(ctx, tenant.ID, client.Secret{Name: "TOKEN", Host: "github.com", Value: "v"}))
-		must(t, c.PutDefinition(ctx, tenant.ID, client.Commands, command))
-		c.Count(tenant.ID, client.Usage{Tasks: 1})
+		must(t, c.PutSecret(ctx, tenant.ID, apitypes.Secret{Name: "TOKEN", Host: "github.com", Value: "v"}))
+		must(t, c.PutDefinition(ctx, tenant.ID, apitypes.Commands, command))
+		c.Count(tenant.ID, apitypes.Usage{Tasks: 1})
 		return tenant, key
 	}
 	acme, key := furnish("acme")
@@ -188,7 +188,7 @@ func TestDelete(t *testing.T) {
 	must(t, c.BeginDelete(ctx, acme.ID))
 	refused(t, failure(c.Authenticate(ctx, key)), fault.Unauthorized, "API key")
 	refused(t, failure(late.CreateKey(ctx, acme.ID, "")), fault.NotFound, "no such tenant")
-	refused(t, failure(c.Create(ctx, client.NewTenant{Name: "acme"})), fault.Conflict, "being deleted")
+	refused(t, failure(c.Create(ctx, apitypes.NewTenant{Name: "acme"})), fault.Conflict, "being deleted")
 	must(t, c.Close())
 
 	// The next coordinator finds the deletion half done.
@@ -201,9 +201,9 @@ func TestDelete(t *testing.T) {
 	heir, heirs := c.add(t, "ACME", settings{})
 
 	// One that is behind can neither leave anything of the old tenant, nor touch the new.
-	late.Count(acme.ID, client.Usage{Tasks: 1})
+	late.Count(acme.ID, apitypes.Usage{Tasks: 1})
 	must(t, late.Close())
-	refused(t, late.PutDefinition(ctx, acme.ID, client.Agents, command), fault.NotFound, "no such tenant")
+	refused(t, late.PutDefinition(ctx, acme.ID, apitypes.Agents, command), fault.NotFound, "no such tenant")
 	must(t, late.FinishDelete(ctx, acme.ID))
 	if who, err := late.Authenticate(ctx, heirs); err != nil || who.Tenant.ID != heir.ID || len(c.Secrets(who.Tenant)) > 0 {
 		t.Errorf("the heir is %+v, %v", who, err)
@@ -211,8 +211,8 @@ func TestDelete(t *testing.T) {
 	if c.holds(t, acme.ID) {
 		t.Error("something of the deleted tenant is stored")
 	}
-	commands, err := c.Definitions(ctx, kept.ID, client.Commands)
-	if err != nil || !slices.Equal(commands, []client.Definition{command}) {
+	commands, err := c.Definitions(ctx, kept.ID, apitypes.Commands)
+	if err != nil || !slices.Equal(commands, []apitypes.Definition{command}) {
 		t.Errorf("another tenant is left with %v, %v", commands, err)
 	}
 }

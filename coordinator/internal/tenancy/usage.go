@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -18,8 +18,8 @@ func dayOf(t time.Time) string { return t.UTC().Format(time.DateOnly) }
 
 // Count adds to a tenant's usage of today, without I/O. It shows at once on
 // this coordinator, and is stored within a second or so.
-func (r *Registry) Count(id string, used client.Usage) {
-	if used != (client.Usage{}) {
+func (r *Registry) Count(id string, used apitypes.Usage) {
+	if used != (apitypes.Usage{}) {
 		r.meter.count(account{tenant: id, day: dayOf(r.now())}, used)
 	}
 }
@@ -43,14 +43,14 @@ func (r *Registry) CheckTokens(t Tenant) error {
 
 // Usage returns a report's Total and Days, for the UTC days of from and to and
 // those between. A zero time is an open end.
-func (r *Registry) Usage(ctx context.Context, id string, from, to time.Time) (client.UsageReport, error) {
+func (r *Registry) Usage(ctx context.Context, id string, from, to time.Time) (apitypes.UsageReport, error) {
 	if _, err := r.ByID(ctx, id); err != nil {
-		return client.UsageReport{}, err
+		return apitypes.UsageReport{}, err
 	}
 	own := r.meter.ownDays(id) // first, because a tally is dropped once it is stored
 	keys, err := r.meter.history.Keys(ctx, id+".")
 	if err != nil {
-		return client.UsageReport{}, err
+		return apitypes.UsageReport{}, err
 	}
 	days := slices.Collect(maps.Keys(own))
 	for _, key := range keys {
@@ -58,17 +58,17 @@ func (r *Registry) Usage(ctx context.Context, id string, from, to time.Time) (cl
 	}
 	slices.Sort(days)
 
-	report := client.UsageReport{Days: []client.DayUsage{}}
+	report := apitypes.UsageReport{Days: []apitypes.DayUsage{}}
 	for _, day := range slices.Compact(days) {
 		if !from.IsZero() && day < dayOf(from) || !to.IsZero() && day > dayOf(to) {
 			continue
 		}
 		stored, err := r.meter.history.Get(ctx, account{tenant: id, day: day}.key())
 		if err != nil && !errors.Is(err, fault.NotFound) {
-			return client.UsageReport{}, err
+			return apitypes.UsageReport{}, err
 		}
-		if used := stored.Value.total(own[day]); used != (client.Usage{}) {
-			report.Days, report.Total = append(report.Days, client.DayUsage{Day: day, Usage: used}), add(report.Total, used)
+		if used := stored.Value.total(own[day]); used != (apitypes.Usage{}) {
+			report.Days, report.Total = append(report.Days, apitypes.DayUsage{Day: day, Usage: used}), add(report.Total, used)
 		}
 	}
 	return report, nil

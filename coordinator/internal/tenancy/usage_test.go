@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/fault"
 )
 
-func (c coordinator) report(tb testing.TB, t Tenant, from, to time.Time) client.UsageReport {
+func (c coordinator) report(tb testing.TB, t Tenant, from, to time.Time) apitypes.UsageReport {
 	tb.Helper()
 	report, err := c.Usage(tb.Context(), t.ID, from, to)
 	must(tb, err)
@@ -24,8 +24,8 @@ func TestUsageAddsUpOverCoordinatorsAndDays(t *testing.T) {
 	all := []coordinator{s.start(usual), s.start(usual), s.start(usual).deaf()}
 	acme, _ := all[0].add(t, "acme", settings{})
 	idle, _ := all[0].add(t, "idle", settings{})
-	times := func(n int64) client.Usage {
-		return client.Usage{Tasks: n, Scripts: 2 * n, ScriptMS: 3 * n, InputTokens: 4 * n, OutputTokens: 5 * n, CachedTokens: 6 * n}
+	times := func(n int64) apitypes.Usage {
+		return apitypes.Usage{Tasks: n, Scripts: 2 * n, ScriptMS: 3 * n, InputTokens: 4 * n, OutputTokens: 5 * n, CachedTokens: 6 * n}
 	}
 	var counting sync.WaitGroup
 	for _, c := range slices.Concat(all, all) {
@@ -55,10 +55,10 @@ func TestUsageAddsUpOverCoordinatorsAndDays(t *testing.T) {
 	must(t, all[0].Close())
 
 	c := s.start(usual)
-	days := []client.DayUsage{{Day: "2031-03-09", Usage: times(301)}, {Day: "2031-03-10", Usage: times(7)}}
+	days := []apitypes.DayUsage{{Day: "2031-03-09", Usage: times(301)}, {Day: "2031-03-10", Usage: times(7)}}
 	for _, tc := range []struct {
 		from, to time.Time
-		days     []client.DayUsage
+		days     []apitypes.DayUsage
 		total    int64
 	}{
 		{open, open, days, 308}, {first, second, days, 308}, {open, first, days[:1], 301}, {second, open, days[1:], 7}, {second, first, nil, 0},
@@ -77,9 +77,9 @@ func TestTokenQuota(t *testing.T) {
 	s := newSite(t)
 	c, other := s.start(usual), s.start(usual)
 	acme, _ := c.add(t, "acme", settings{MaxTokens: 100})
-	c.Count(acme.ID, client.Usage{InputTokens: 60, OutputTokens: 39, CachedTokens: 50})
+	c.Count(acme.ID, apitypes.Usage{InputTokens: 60, OutputTokens: 39, CachedTokens: 50})
 	must(t, c.CheckTokens(acme))
-	c.Count(acme.ID, client.Usage{OutputTokens: 1})
+	c.Count(acme.ID, apitypes.Usage{OutputTokens: 1})
 	err := c.CheckTokens(acme)
 	if refused(t, err, fault.Exhausted, "max_tokens is 100"); err != nil && fault.From(err).RetryAfter != 6*time.Hour {
 		t.Errorf("retry after %v", fault.From(err).RetryAfter)
@@ -89,7 +89,7 @@ func TestTokenQuota(t *testing.T) {
 	must(t, c.CheckTokens(Tenant{ID: acme.ID}))
 
 	for _, absurd := range []int64{-1000, math.MaxInt64, math.MaxInt64} {
-		c.Count(acme.ID, client.Usage{InputTokens: absurd})
+		c.Count(acme.ID, apitypes.Usage{InputTokens: absurd})
 		refused(t, c.CheckTokens(acme), fault.Exhausted, "max_tokens")
 	}
 	s.now.Store(new(s.now.Load().Add(6 * time.Hour)))

@@ -11,8 +11,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/probe"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -28,13 +28,13 @@ var stepScript string
 
 // Make copies the sandbox's directory source into its empty workspace, and
 // takes the result as the base of diffs.
-func Make(ctx context.Context, e coordinator.Executor, source string) error {
+func Make(ctx context.Context, e execution.Executor, source string) error {
 	_, err := step(ctx, e, "make "+source, nil)
 	return err
 }
 
 // Diff writes the patch from the base to the workspace.
-func Diff(ctx context.Context, e coordinator.Executor, w io.Writer) error {
+func Diff(ctx context.Context, e execution.Executor, w io.Writer) error {
 	if _, err := step(ctx, e, fmt.Sprint("diff ", maxPatch), nil); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func Diff(ctx context.Context, e coordinator.Executor, w io.Writer) error {
 
 // Apply applies a patch from [Diff] to the workspace, all or nothing, and moves
 // the base past it. Once files are being written, ctx no longer stops it.
-func Apply(ctx context.Context, e coordinator.Executor, patch io.Reader) error {
+func Apply(ctx context.Context, e execution.Executor, patch io.Reader) error {
 	for offset := 0; ; {
 		chunk, err := io.ReadAll(io.LimitReader(patch, chunkSize))
 		switch {
@@ -80,8 +80,8 @@ func Apply(ctx context.Context, e coordinator.Executor, patch io.Reader) error {
 }
 
 // step runs one of the runner's steps, and returns what it prints.
-func step(ctx context.Context, e coordinator.Executor, args string, input []byte) (string, error) {
-	report, err := probe.Run[struct{ Output, Failure string }](ctx, e, coordinator.Job{
+func step(ctx context.Context, e execution.Executor, args string, input []byte) (string, error) {
+	report, err := probe.Run[struct{ Output, Failure string }](ctx, e, execution.Job{
 		Script: stepScript,
 		Text:   map[string]string{"step": args, "input": base64.StdEncoding.EncodeToString(input)},
 	}, 2*chunkSize)

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/ignore"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/treetest"
 )
 

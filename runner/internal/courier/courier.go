@@ -13,7 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/snapwire"
 	"github.com/berth/berth/runner/internal/proc"
 )
@@ -31,7 +31,7 @@ type courier struct {
 }
 
 // Serve takes the node's orders, one at a time, for as long as conn is open.
-func Serve(conn *nats.Conn, id bus.SandboxID, procs *proc.Table) error {
+func Serve(conn *nats.Conn, id protocol.SandboxID, procs *proc.Table) error {
 	c := &courier{procs: procs}
 	_, err := conn.Subscribe(snapwire.Subject(string(id)), func(msg *nats.Msg) {
 		var order snapwire.Order

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/snapwire"
 	"github.com/berth/berth/runner/internal/pack"
 	"github.com/berth/berth/runner/internal/workcopy"
@@ -19,11 +19,11 @@ import (
 // session is what a snapshot holds. The order of its roots is part of the format.
 var session = pack.Tree{
 	Roots: []pack.Root{
-		{Dir: bus.WorkspaceDir, Skip: func(folders []string, name string) bool { return len(folders) == 0 && name == workcopy.Staging }},
-		{Dir: bus.ArtifactDir},
-		{Dir: bus.StateDir, Skip: func(folders []string, name string) bool { return !workcopy.HoldsBase(folders, name) }},
+		{Dir: protocol.WorkspaceDir, Skip: func(folders []string, name string) bool { return len(folders) == 0 && name == workcopy.Staging }},
+		{Dir: protocol.ArtifactDir},
+		{Dir: protocol.StateDir, Skip: func(folders []string, name string) bool { return !workcopy.HoldsBase(folders, name) }},
 	},
-	Cache: bus.StateDir + "/snapshot.cache",
+	Cache: protocol.StateDir + "/snapshot.cache",
 }
 
 // Main is the process of one order. Its standard input is the connection to the node.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // A State is what is at a path. The zero value is nothing.

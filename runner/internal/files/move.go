@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // writeOK asks access(2) about permission to write.

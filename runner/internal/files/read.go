@@ -13,8 +13,8 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/helper"
 )
 
 const defaultMaxRead = 32 << 20

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/treetest"
 )

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/ignore"
 )
 

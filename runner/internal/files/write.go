@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // maxLinks is how many symbolic links Linux follows in a row.

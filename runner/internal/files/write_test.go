@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/treetest"
 )
 

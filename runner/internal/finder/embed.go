@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/ipc"
 )
 

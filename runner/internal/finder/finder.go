@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/search"
 )
@@ -29,7 +29,7 @@ func Main() error {
 	if err := syscall.SetNonblock(syscall.Stdin, true); err != nil {
 		return err
 	}
-	f := finder{root: bus.WorkspaceDir, file: filepath.Join(bus.StateDir, "search.db"), idle: idleTime}
+	f := finder{root: protocol.WorkspaceDir, file: filepath.Join(protocol.StateDir, "search.db"), idle: idleTime}
 	return f.serve(context.Background(), os.NewFile(uintptr(syscall.Stdin), "runner"), os.Stdout)
 }
 

@@ -10,15 +10,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // RootsVariable names the file of certificates that most programs trust.
 const RootsVariable = "SSL_CERT_FILE"
 
 var (
-	bundlePath  = filepath.Join(bus.StateDir, "ca-bundle.pem")
-	preloadPath = filepath.Join(bus.StateDir, "node-proxy.cjs")
+	bundlePath  = filepath.Join(protocol.StateDir, "ca-bundle.pem")
+	preloadPath = filepath.Join(protocol.StateDir, "node-proxy.cjs")
 
 	bundleVariables = []string{
 		RootsVariable, "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT",
@@ -81,7 +81,7 @@ func Environ(allowedHosts string) (map[string]string, error) {
 // writeBundle returns the path of a file with the image's roots and the proxy's
 // certificate, or "" if the proxy has none.
 func writeBundle() (string, error) {
-	certificate, err := os.ReadFile(bus.CAPath)
+	certificate, err := os.ReadFile(protocol.CAPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -90,7 +90,7 @@ func writeBundle() (string, error) {
 	}
 	bundle := bundlePath
 	if replace(bundle, slices.Concat(imageRoots(), []byte("\n"), certificate)) != nil {
-		bundle = bus.CAPath // a sandbox with a full disk must still start, to be cleared
+		bundle = protocol.CAPath // a sandbox with a full disk must still start, to be cleared
 	}
 	return bundle, nil
 }

@@ -16,8 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // Address is where the gateway listens in every sandbox. Its port is below
@@ -155,7 +155,7 @@ func (g *Gateway) dialInside(ctx context.Context, req request) (stream, bool) {
 func (g *Gateway) passResponse(client, node stream, left func() bool) error {
 	fromNode := bufio.NewReader(node)
 	head, _ := readHead(fromNode) // what isn't HTTP is passed on all the same
-	if line := head.field(bus.RefusalHeader); line != "" && !left() {
+	if line := head.field(protocol.RefusalHeader); line != "" && !left() {
 		g.refused(plain.Line(plain.Head(line, maxRefusal)))
 	}
 	if _, err := io.WriteString(client, head.String()); err != nil {
@@ -197,5 +197,5 @@ func dial(ctx context.Context, network, address string) (stream, error) {
 
 func reject(client io.Writer, status int, line string) {
 	fmt.Fprintf(client, "HTTP/1.1 %d %s\r\n%s: %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[4]s\n",
-		status, http.StatusText(status), bus.RefusalHeader, line, len(line)+1)
+		status, http.StatusText(status), protocol.RefusalHeader, line, len(line)+1)
 }

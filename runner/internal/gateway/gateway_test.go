@@ -10,8 +10,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/protocol"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -69,7 +69,7 @@ func send(tb testing.TB, address, request string) net.Conn {
 
 const (
 	ok      = "HTTP/1.1 200 OK\r\n\r\nnode:"
-	refusal = "HTTP/1.1 403 Forbidden\r\n" + bus.RefusalHeader + ": not \x1b[2Jallowed\r\n\r\n"
+	refusal = "HTTP/1.1 403 Forbidden\r\n" + protocol.RefusalHeader + ": not \x1b[2Jallowed\r\n\r\n"
 	tunnel  = "CONNECT a.test:443 HTTP/1.1\r\n\r\nearly"
 )
 

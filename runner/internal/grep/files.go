@@ -14,8 +14,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/ignore"
 )
 

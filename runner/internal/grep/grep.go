@@ -12,8 +12,8 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/helper"
 )
 
 // Files are searched in batches, which fit on a command line.

@@ -11,9 +11,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/internal/treetest"

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -54,8 +56,8 @@ type Message struct {
 
 // Start gives an idle worker a job.
 type Start struct {
-	Job    bus.Job    `json:"job"`
-	Limits bus.Limits `json:"limits"`
+	Job    protocol.Job `json:"job"`
+	Limits bus.Limits   `json:"limits"`
 
 	// Roots is the file of certificates that commands trust, if one is set.
 	Roots string `json:"roots,omitempty"`
@@ -92,7 +94,7 @@ type Reply struct {
 
 // Done ends a job. The body is the last of its output.
 type Done struct {
-	Status bus.Status `json:"status"`
+	Status execution.Status `json:"status"`
 
 	// Retire asks for the worker to be replaced rather than kept.
 	Retire bool `json:"retire,omitempty"`

@@ -12,18 +12,19 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/protocol"
 )
 
 var messages = rapid.Custom(func(t *rapid.T) Message {
 	text, n := rapid.String().Draw(t, "text"), rapid.Int().Draw(t, "n")
 	m := rapid.SampledFrom([]Message{
 		{},
-		{Start: &Start{Job: bus.Job{Script: text, Text: map[string]string{text: text}}}},
+		{Start: &Start{Job: protocol.Job{Script: text, Text: map[string]string{text: text}}}},
 		{Call: &Call{ID: n, Helper: text, Args: []byte("[1]")}},
 		{Reply: &Reply{ID: n, Error: text, ExitCode: n}},
-		{Done: &Done{Status: bus.StatusError, Retire: true}},
+		{Done: &Done{Status: execution.StatusError, Retire: true}},
 	}).Draw(t, "kind")
 	m.Body = append([]byte{}, rapid.SliceOf(rapid.Byte()).Draw(t, "body")...)
 	return m

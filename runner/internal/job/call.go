@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/output"
 	"github.com/berth/berth/runner/internal/proc"

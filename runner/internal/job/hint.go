@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/shell"
@@ -111,7 +111,7 @@ func (j *Job) explainMissing(output []byte) {
 // projectProgram returns the path of a program among the project's dependencies, or "".
 func projectProgram(name string) string {
 	for _, dir := range []string{".venv/bin", "venv/bin", "node_modules/.bin"} {
-		if unix.Access(filepath.Join(bus.WorkspaceDir, dir, name), unix.X_OK) == nil {
+		if unix.Access(filepath.Join(protocol.WorkspaceDir, dir, name), unix.X_OK) == nil {
 			return dir + "/" + name
 		}
 	}
@@ -143,7 +143,7 @@ func (j *Job) explainReadOnly(output []byte, failed bool) {
 // isReadOnly reports whether path, or the folder to make it in, is on a read-only mount.
 func isReadOnly(path string) bool {
 	if !filepath.IsAbs(path) {
-		path = filepath.Join(bus.WorkspaceDir, path)
+		path = filepath.Join(protocol.WorkspaceDir, path)
 	}
 	var stat unix.Statfs_t
 	for errors.Is(unix.Statfs(path, &stat), unix.ENOENT) {

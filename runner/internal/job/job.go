@@ -16,6 +16,9 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/countdown"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/message"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
@@ -43,13 +46,13 @@ type Env struct {
 	Limits  bus.Limits
 
 	// Send publishes a message to the coordinator.
-	Send func(bus.Up) error
+	Send func(protocol.Up) error
 }
 
 // A Job is one script, from its start to its result.
 type Job struct {
 	env  Env
-	spec bus.Job
+	spec protocol.Job
 
 	clock   *countdown.Timer
 	live    *output.Live
@@ -63,24 +66,24 @@ type Job struct {
 	mu       sync.Mutex
 	spool    *output.Spool
 	midLine  bool
-	commands int         // commands started
-	stored   []string    // what commands left in artifacts
-	images   []bus.Image // for the model
+	commands int             // commands started
+	stored   []string        // what commands left in artifacts
+	images   []message.Image // for the model
 }
 
 // New prepares a job.
-func New(env Env, spec bus.Job) *Job {
+func New(env Env, spec protocol.Job) *Job {
 	j := &Job{env: env, spec: spec, large: make(chan struct{}, maxLarge)}
 	j.spool = output.NewSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
 	j.live = output.NewLive(env.Limits.Live, func(text string) {
-		_ = env.Send(bus.Up{Output: &bus.Output{Job: spec.ID, Text: text}}) // live output may be lost
+		_ = env.Send(protocol.Up{Output: &protocol.Output{Job: spec.ID, Text: text}}) // live output may be lost
 	})
 	j.console = j.live.Source()
 	return j
 }
 
 // Run runs the script until it ends, its time is up or ctx is cancelled.
-func (j *Job) Run(ctx context.Context) bus.Result {
+func (j *Job) Run(ctx context.Context) protocol.Result {
 	start := time.Now()
 	ctx, stopCalls := context.WithCancelCause(ctx)
 	j.clock = countdown.Start(j.env.Limits.ScriptTime, func() { stopCalls(errScriptTime) })
@@ -96,7 +99,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 	live := j.live.Close()
 	text := j.spool.Text(int(j.env.Limits.Result), j.stored)
 
-	return bus.Result{
+	return protocol.Result{
 		Job: j.spec.ID, Status: end.status, Live: live, Images: j.images,
 		Output: text.Text, Truncated: text.Truncated, Artifact: text.Artifact,
 		Completion: j.upward.completed(), DurationMS: time.Since(start).Milliseconds(),
@@ -105,7 +108,7 @@ func (j *Job) Run(ctx context.Context) bus.Result {
 
 // An ending is a job's status, and what the script could not say itself.
 type ending struct {
-	status bus.Status
+	status execution.Status
 	why    string
 }
 
@@ -113,7 +116,7 @@ type ending struct {
 func (j *Job) runScript(ctx context.Context) ending {
 	w, err := j.env.Workers.get()
 	if err != nil {
-		return ending{bus.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
+		return ending{execution.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
 	}
 	outOfMemory := j.env.Procs.WatchMemory()
 	killed := make(chan struct{})
@@ -135,14 +138,14 @@ func (j *Job) runScript(ctx context.Context) ending {
 	}
 
 	switch {
-	case err == nil && done.Status == bus.StatusTimeout:
+	case err == nil && done.Status == execution.StatusTimeout:
 		return j.outOfComputeTime()
 	case err == nil:
 		return ending{status: done.Status}
 	case errors.Is(context.Cause(ctx), errScriptTime):
-		return ending{bus.StatusTimeout, fmt.Sprintf("The script timed out after %s (--script-timeout).", j.env.Limits.ScriptTime)}
+		return ending{execution.StatusTimeout, fmt.Sprintf("The script timed out after %s (--script-timeout).", j.env.Limits.ScriptTime)}
 	case ctx.Err() != nil:
-		return ending{bus.StatusCancelled, "The script was cancelled."}
+		return ending{execution.StatusCancelled, "The script was cancelled."}
 	}
 	return j.postMortem(w, outOfMemory)
 }
@@ -172,20 +175,20 @@ func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
 func (j *Job) postMortem(w *worker, outOfMemory func() bool) ending {
 	switch code, ended := w.exitCode(); {
 	case !ended:
-		return ending{bus.StatusError, "The script's process stopped making sense, and was killed."}
+		return ending{execution.StatusError, "The script's process stopped making sense, and was killed."}
 	case code == ipc.ExitStuck:
 		return j.outOfComputeTime()
 	case code == proc.ExitKilled && outOfMemory():
-		return ending{bus.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
+		return ending{execution.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
 	case w.crash() != "":
-		return ending{bus.StatusError, "The script crashed its process: " + w.crash()}
+		return ending{execution.StatusError, "The script crashed its process: " + w.crash()}
 	default:
-		return ending{bus.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
+		return ending{execution.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
 	}
 }
 
 func (j *Job) outOfComputeTime() ending {
-	return ending{bus.StatusTimeout, fmt.Sprintf(
+	return ending{execution.StatusTimeout, fmt.Sprintf(
 		"The script timed out after %s of its own computing (--compute-timeout). "+
 			"Look for an endless loop or a slow regular expression, or move heavy work to a command.",
 		j.env.Limits.ComputeTime)}
@@ -231,5 +234,5 @@ func (j *Job) write(w io.Writer, p []byte) {
 }
 
 func (j *Job) artifactPath(suffix string) string {
-	return filepath.Join(bus.ArtifactDir, j.spec.ID+suffix+".log")
+	return filepath.Join(protocol.ArtifactDir, j.spec.ID+suffix+".log")
 }

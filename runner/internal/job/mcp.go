@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/ipc"
 )
 

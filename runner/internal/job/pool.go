@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/proc"
@@ -90,7 +90,7 @@ func startWorker(procs *proc.Table, arg string) (*worker, error) {
 			Path:  "/proc/self/exe",
 			Args:  []string{"runner", arg},
 			Env:   os.Environ(),
-			Dir:   bus.WorkspaceDir,
+			Dir:   protocol.WorkspaceDir,
 			Files: []*os.File{inR, outW, errW},
 
 			Unstoppable: true, // or a command's stray signal would hang a job

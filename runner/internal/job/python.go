@@ -11,9 +11,10 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/bound"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/message"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/bundle"
 	"github.com/berth/berth/runner/internal/ipc"
@@ -104,7 +105,7 @@ func (g *gallery) save(image bundle.Image) (path string, err error) {
 	}
 	j.mu.Lock()
 	j.commands++ // artifacts share one numbering
-	path = filepath.Join(bus.ArtifactDir, fmt.Sprintf("%s-%d%s", j.spec.ID, j.commands, image.Extension))
+	path = filepath.Join(protocol.ArtifactDir, fmt.Sprintf("%s-%d%s", j.spec.ID, j.commands, image.Extension))
 	j.mu.Unlock()
 
 	// A command may have put a FIFO at the path, and opening it must not block.
@@ -130,6 +131,6 @@ func (j *Job) attach(image bundle.Image) error {
 	case len(j.images) >= bound.Images:
 		return fmt.Errorf("a script shows at most %d", bound.Images)
 	}
-	j.images = append(j.images, bus.Image{MediaType: image.MediaType, Data: image.Data})
+	j.images = append(j.images, message.Image{MediaType: image.MediaType, Data: image.Data})
 	return nil
 }

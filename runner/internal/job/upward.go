@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/ipc"
 )
 
@@ -28,14 +28,14 @@ type upward struct {
 type openCall struct {
 	ipc.Call
 	sent  bool // a coordinator may have received it
-	reply chan bus.Reply
+	reply chan protocol.Reply
 }
 
 // callUp sends a call to the coordinator at once, and returns a function that
 // waits for the reply. The call gets a new id, since the coordinator needs them
 // to rise, and both the script and its searches make calls.
 func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
-	u, c := &j.upward, &openCall{Call: call, reply: make(chan bus.Reply, 1)}
+	u, c := &j.upward, &openCall{Call: call, reply: make(chan protocol.Reply, 1)}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.lastID++
@@ -60,23 +60,23 @@ func (j *Job) callUp(ctx context.Context, call ipc.Call) func() answer {
 // sendCall sends an open call, and fails one that can never be sent.
 func (j *Job) sendCall(c *openCall, heard int) {
 	u := &j.upward
-	call := bus.Call{Job: j.spec.ID, ID: c.ID, Helper: c.Helper, Again: c.sent}
+	call := protocol.Call{Job: j.spec.ID, ID: c.ID, Helper: c.Helper, Again: c.sent}
 	if c.ID > heard {
 		call.Args = c.Args
 	}
 	if i := slices.Index(u.open, c); i > 0 {
 		call.After = u.open[i-1].ID
 	}
-	switch err := j.env.Send(bus.Up{Call: &call}); {
+	switch err := j.env.Send(protocol.Up{Call: &call}); {
 	case err == nil:
 		c.sent = true
 	case !errors.Is(err, fault.Unavailable):
-		u.settle(bus.Reply{ID: c.ID, Error: err.Error()})
+		u.settle(protocol.Reply{ID: c.ID, Error: err.Error()})
 	}
 }
 
 // Reply delivers the coordinator's answer to a call. Only the first counts.
-func (j *Job) Reply(reply bus.Reply) {
+func (j *Job) Reply(reply protocol.Reply) {
 	j.upward.mu.Lock()
 	defer j.upward.mu.Unlock()
 	j.upward.settle(reply)
@@ -110,13 +110,13 @@ func (j *Job) OwnerChanged() {
 	defer u.mu.Unlock()
 	for _, c := range slices.Clone(u.open) {
 		if c.sent && c.Helper != helper.TaskComplete.Name && c.Helper != helper.Embed.Name {
-			u.settle(bus.Reply{ID: c.ID, Error: ownerChanged})
+			u.settle(protocol.Reply{ID: c.ID, Error: ownerChanged})
 		}
 	}
 }
 
 // settle closes a call, if it is open. The caller holds mu.
-func (u *upward) settle(reply bus.Reply) {
+func (u *upward) settle(reply protocol.Reply) {
 	i := slices.IndexFunc(u.open, func(c *openCall) bool { return c.ID == reply.ID })
 	if i < 0 {
 		return

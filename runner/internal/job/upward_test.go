@@ -5,15 +5,15 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/ipc"
 )
 
 func TestANewOwnerGetsTheCallsThatNoOtherHad(t *testing.T) {
-	var sent []bus.Call
+	var sent []protocol.Call
 	var broken error
-	j := &Job{env: Env{Send: func(msg bus.Up) error {
+	j := &Job{env: Env{Send: func(msg protocol.Up) error {
 		if broken == nil {
 			sent = append(sent, *msg.Call)
 		}
@@ -26,7 +26,7 @@ func TestANewOwnerGetsTheCallsThatNoOtherHad(t *testing.T) {
 
 	delivered := call(1, "addTodo")
 	call(2, "taskComplete")
-	broken = bus.ErrTooLarge
+	broken = protocol.ErrTooLarge
 	oversized := call(3, "addTodo")
 	broken = fault.Unavailable.Errorf("no connection")
 	call(4, "addTodo")
@@ -37,9 +37,9 @@ func TestANewOwnerGetsTheCallsThatNoOtherHad(t *testing.T) {
 	sent = nil
 	j.OwnerChanged()
 	j.RepeatCalls(0)
-	j.Reply(bus.Reply{ID: 2})
+	j.Reply(protocol.Reply{ID: 2})
 	j.RepeatCalls(4)
-	if want := []bus.Call{
+	if want := []protocol.Call{
 		{ID: 2, Helper: "taskComplete", Args: args, Again: true},
 		{ID: 4, Helper: "addTodo", Args: args, After: 2},
 		{ID: 5, Helper: "addTodo", Args: args, After: 4},
@@ -48,7 +48,7 @@ func TestANewOwnerGetsTheCallsThatNoOtherHad(t *testing.T) {
 	}; !reflect.DeepEqual(sent, want) {
 		t.Errorf("it sent %+v", sent)
 	}
-	if cut, refused := delivered().Error, oversized().Error; cut != ownerChanged || refused != bus.ErrTooLarge.Error() {
+	if cut, refused := delivered().Error, oversized().Error; cut != ownerChanged || refused != protocol.ErrTooLarge.Error() {
 		t.Errorf("the calls failed with %q and %q", cut, refused)
 	}
 	if got := j.upward.completed(); string(got) != string(args) {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
@@ -100,7 +100,7 @@ func (in *instance) launch(k *Kernel, py interpreter, out *os.File) (err error) 
 		Path:  py.path,
 		Args:  []string{py.path, script, connection, py.borrowed},
 		Env:   py.environ(env),
-		Dir:   bus.WorkspaceDir,
+		Dir:   protocol.WorkspaceDir,
 		Files: []*os.File{stdin, out, out, theirs},
 
 		Unstoppable: true,

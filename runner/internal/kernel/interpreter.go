@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 )
 
@@ -46,7 +46,7 @@ type interpreter struct {
 func (k *Kernel) startBest(ctx context.Context, note func(string)) (*instance, error) {
 	python, found := k.shell.LookPath("python3")
 	for _, name := range virtualenvs {
-		venv := filepath.Join(bus.WorkspaceDir, name)
+		venv := filepath.Join(protocol.WorkspaceDir, name)
 		own := filepath.Join(venv, "bin", "python")
 		if _, err := os.Lstat(own); err != nil {
 			continue

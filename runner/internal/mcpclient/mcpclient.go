@@ -12,9 +12,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/mcpconn"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
 )
@@ -75,7 +75,7 @@ func (s *Servers) start(command []string, more map[string]string) (mcpconn.Link,
 	}
 	program := command[0]
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
-		program = bus.WorkspaceDir + "/" + program
+		program = protocol.WorkspaceDir + "/" + program
 	}
 	path, ok := s.shell.LookPath(program)
 	if !ok {
@@ -83,7 +83,7 @@ func (s *Servers) start(command []string, more map[string]string) (mcpconn.Link,
 	}
 	return mcpconn.Stdio(func(stdin, stdout, stderr *os.File) (mcpconn.Process, error) {
 		return s.procs.Start(proc.Spec{
-			Path: path, Args: command, Env: env, Dir: bus.WorkspaceDir,
+			Path: path, Args: command, Env: env, Dir: protocol.WorkspaceDir,
 			Files: []*os.File{stdin, stdout, stderr},
 		})
 	})

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/bundle"

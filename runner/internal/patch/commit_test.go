@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 func TestRollback(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/files"
 )
 

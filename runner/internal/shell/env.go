@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/toolenv"
 )
 
@@ -40,7 +40,7 @@ func imageEnv() environment {
 		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
-	env["HOME"] = bus.HomeDir
+	env["HOME"] = protocol.HomeDir
 	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin")
 	return toolenv.Prepare(env)
 }

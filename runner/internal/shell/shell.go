@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/hostpath"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/proc"
@@ -35,7 +35,7 @@ type Shell struct {
 // New finds the session's shell in the image. The variables in network go over
 // the image's, and the session's own go over both. Lists of options, such as
 // MAVEN_OPTS, are joined in that order.
-func New(procs *proc.Table, settings bus.Settings, network map[string]string) (*Shell, error) {
+func New(procs *proc.Table, settings protocol.Settings, network map[string]string) (*Shell, error) {
 	if len(settings.Shell) == 0 {
 		return nil, errors.New("no shell is set")
 	}
@@ -150,11 +150,11 @@ func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
 
 func workingDir(cwd string) (string, error) {
 	if cwd == "" {
-		return bus.WorkspaceDir, nil
+		return protocol.WorkspaceDir, nil
 	}
 	dir := cwd
 	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(bus.WorkspaceDir, dir)
+		dir = filepath.Join(protocol.WorkspaceDir, dir)
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return "", fmt.Errorf("cwd %q is not a directory", cwd)
@@ -168,12 +168,12 @@ func workingDir(cwd string) (string, error) {
 // paths that the command finds. PWD keeps the name that the script used.
 func atHostPath(dir string, env environment) (string, environment) {
 	hostPath := os.Getenv(sandboxenv.HostPath)
-	if hostPath == "" || os.Getenv(sandboxenv.Toolchain) != sandboxenv.HostToolchain || !hostpath.Within(dir, bus.WorkspaceDir) {
+	if hostPath == "" || os.Getenv(sandboxenv.Toolchain) != sandboxenv.HostToolchain || !hostpath.Within(dir, protocol.WorkspaceDir) {
 		return dir, env
 	}
 	env = maps.Clone(env)
 	env["PWD"] = dir
-	return hostPath + strings.TrimPrefix(dir, bus.WorkspaceDir), env
+	return hostPath + strings.TrimPrefix(dir, protocol.WorkspaceDir), env
 }
 
 // memoryFile returns a file with the given text that needs no room on a disk.

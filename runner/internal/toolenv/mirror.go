@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // A mirror shows the files of a read-only folder of the image in a writable
@@ -60,7 +60,7 @@ func only(a action, names ...string) rule {
 // A stamp records the folder that was last mirrored in full. It is a symbolic
 // link, because reading one can't block, whatever a command has left in its place.
 func (m mirror) update() error {
-	if !filepath.IsAbs(m.from) || within(m.from, m.to) || within(bus.WorkspaceDir, m.to) {
+	if !filepath.IsAbs(m.from) || within(m.from, m.to) || within(protocol.WorkspaceDir, m.to) {
 		return nil
 	}
 	stampPath := filepath.Join(m.to, ".berth-image-"+m.name)

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/sandboxenv"
 )
 
@@ -78,7 +78,7 @@ func (s *setup) onHost() bool { return s.env[sandboxenv.Toolchain] == sandboxenv
 // redirect points a variable at dir, and returns the value that it now has. A
 // value in the workspace stays, since it is writable and holds the user's files.
 func (s *setup) redirect(name, dir string) string {
-	if !within(bus.WorkspaceDir, s.env[name]) {
+	if !within(protocol.WorkspaceDir, s.env[name]) {
 		s.env[name] = dir
 	}
 	return s.env[name]
@@ -87,7 +87,7 @@ func (s *setup) redirect(name, dir string) string {
 // reset returns a tool to its default folder, which is writable, on the same
 // terms as redirect.
 func (s *setup) reset(name string) {
-	if !within(bus.WorkspaceDir, s.env[name]) {
+	if !within(protocol.WorkspaceDir, s.env[name]) {
 		delete(s.env, name)
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/treetest"
 	"github.com/berth/berth/runner/internal/workcopy"
 )
@@ -16,21 +16,21 @@ import (
 func TestFiles(t *testing.T) {
 	s := newSandbox(t, treetest.Tree{"bin/run": "old", "bin/up": treetest.LinkTo + "../absolute"})
 	bash(t, s.dirs.Workspace, `chmod 4750 bin/run; ln -s "$PWD/bin/run" absolute`, "")
-	s.must(t, bus.PutFile, "bin/up", "new")
-	wantSame(t, s.must(t, bus.GetFile, "./absolute", ""), "new")
+	s.must(t, protocol.PutFile, "bin/up", "new")
+	wantSame(t, s.must(t, protocol.GetFile, "./absolute", ""), "new")
 	bash(t, s.dirs.Workspace, `[[ $(stat -c %a bin/run) = 750 && -L bin/up && $(echo $(ls -A)) = "absolute bin" ]]`, "")
 
 	for _, n := range []int{0, bound.TransferChunk, 2*bound.TransferChunk + 1} {
 		content := strings.Repeat("0123456\xff\x00\r\n", n/11+1)[:n]
-		_, err := s.do(bus.Transfer{Op: bus.PutFile, Path: "new é/-dir/f", Limit: int64(n)}, content)
+		_, err := s.do(protocol.Transfer{Op: protocol.PutFile, Path: "new é/-dir/f", Limit: int64(n)}, content)
 		must(t, err)
-		got, err := s.do(bus.Transfer{Op: bus.GetFile, Path: "new é/-dir/f", Limit: int64(n)}, "")
+		got, err := s.do(protocol.Transfer{Op: protocol.GetFile, Path: "new é/-dir/f", Limit: int64(n)}, "")
 		must(t, err)
 		wantSame(t, got, content)
 	}
 
 	must(t, treetest.Tree{"plot.png": "pixels"}.Write(s.dirs.Artifacts))
-	wantSame(t, s.must(t, bus.GetArtifact, "plot.png", ""), "pixels")
+	wantSame(t, s.must(t, protocol.GetArtifact, "plot.png", ""), "pixels")
 }
 
 func TestRefusalsChangeNothing(t *testing.T) {
@@ -46,10 +46,10 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		return pack(t, treetest.New(t, treetest.Tree{"a": "new", name: "new", "z": "new"}))
 	}
 
-	file := []bus.TransferOp{bus.GetFile, bus.PutFile}
-	only := func(op bus.TransferOp) []bus.TransferOp { return []bus.TransferOp{op} }
+	file := []protocol.TransferOp{protocol.GetFile, protocol.PutFile}
+	only := func(op protocol.TransferOp) []protocol.TransferOp { return []protocol.TransferOp{op} }
 	for _, c := range []struct {
-		ops         []bus.TransferOp
+		ops         []protocol.TransferOp
 		path, input string
 		limit       int64
 		kind        fault.Kind
@@ -66,24 +66,24 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{ops: file, path: "loop", kind: fault.Invalid, says: "too many links"},
 		{ops: file, path: "pipe", kind: fault.Invalid, says: "named pipe"},
 		{ops: file, path: "d", kind: fault.Invalid, says: "directory"},
-		{ops: only(bus.GetArtifact), path: "link", kind: fault.Invalid, says: "leads out"},
-		{ops: only(bus.GetArtifact), path: "f", kind: fault.NotFound, says: `no file "f"`},
-		{ops: only(bus.GetFile), path: "f/g", kind: fault.NotFound, says: `no file "f/g"`},
-		{ops: only(bus.PutFile), path: "f/g", kind: fault.Conflict, says: "is a file"},
-		{ops: only(bus.PutFile), path: workcopy.Staging + "/f", kind: fault.Invalid, says: "reserved"},
-		{ops: only(bus.PutFile), path: "new/f", input: strings.Repeat("x", 3*bound.TransferChunk), limit: 3, kind: fault.TooLarge, says: "3 bytes"},
-		{ops: []bus.TransferOp{bus.GetFile, bus.GetArchive, bus.GetDiff}, path: "f", limit: 3, kind: fault.TooLarge, says: "3 bytes"},
-		{ops: only(bus.PutArchive), input: archive("b"), limit: 8, kind: fault.TooLarge, says: "8 bytes"},
-		{ops: only(bus.PutArchive), input: archive("b")[:2048], kind: fault.Invalid, says: "cut off"},
-		{ops: only(bus.PutArchive), input: archive("out/secret"), kind: fault.Invalid, says: `link "out"`},
-		{ops: only(bus.PutArchive), input: archive("in/g"), kind: fault.Invalid, says: `link "in"`},
-		{ops: only(bus.PutArchive), input: archive("d"), kind: fault.Conflict, says: "directory in the workspace"},
-		{ops: only(bus.PutArchive), input: archive("f/g"), kind: fault.Conflict, says: "file in the workspace"},
-		{ops: only(bus.PutArchive), input: archive(workcopy.Staging + "/f"), kind: fault.Invalid, says: "reserved"},
+		{ops: only(protocol.GetArtifact), path: "link", kind: fault.Invalid, says: "leads out"},
+		{ops: only(protocol.GetArtifact), path: "f", kind: fault.NotFound, says: `no file "f"`},
+		{ops: only(protocol.GetFile), path: "f/g", kind: fault.NotFound, says: `no file "f/g"`},
+		{ops: only(protocol.PutFile), path: "f/g", kind: fault.Conflict, says: "is a file"},
+		{ops: only(protocol.PutFile), path: workcopy.Staging + "/f", kind: fault.Invalid, says: "reserved"},
+		{ops: only(protocol.PutFile), path: "new/f", input: strings.Repeat("x", 3*bound.TransferChunk), limit: 3, kind: fault.TooLarge, says: "3 bytes"},
+		{ops: []protocol.TransferOp{protocol.GetFile, protocol.GetArchive, protocol.GetDiff}, path: "f", limit: 3, kind: fault.TooLarge, says: "3 bytes"},
+		{ops: only(protocol.PutArchive), input: archive("b"), limit: 8, kind: fault.TooLarge, says: "8 bytes"},
+		{ops: only(protocol.PutArchive), input: archive("b")[:2048], kind: fault.Invalid, says: "cut off"},
+		{ops: only(protocol.PutArchive), input: archive("out/secret"), kind: fault.Invalid, says: `link "out"`},
+		{ops: only(protocol.PutArchive), input: archive("in/g"), kind: fault.Invalid, says: `link "in"`},
+		{ops: only(protocol.PutArchive), input: archive("d"), kind: fault.Conflict, says: "directory in the workspace"},
+		{ops: only(protocol.PutArchive), input: archive("f/g"), kind: fault.Conflict, says: "file in the workspace"},
+		{ops: only(protocol.PutArchive), input: archive(workcopy.Staging + "/f"), kind: fault.Invalid, says: "reserved"},
 	} {
 		for _, op := range c.ops {
 			t.Run(string(op)+"/"+c.says, func(t *testing.T) {
-				output, err := s.do(bus.Transfer{Op: op, Path: c.path, Limit: c.limit}, c.input)
+				output, err := s.do(protocol.Transfer{Op: op, Path: c.path, Limit: c.limit}, c.input)
 				wantError(t, err, c.kind, c.says)
 				wantSame(t, output+state(), before)
 			})
@@ -99,7 +99,7 @@ func TestArchiveUnpacksOverTheWorkspace(t *testing.T) {
 	archive, err := os.ReadFile(source + "/../source.tgz")
 	must(t, err)
 	for range 2 { // the second finds a read-only directory
-		s.must(t, bus.PutArchive, "", string(archive))
+		s.must(t, protocol.PutArchive, "", string(archive))
 	}
 	bash(t, s.dirs.Workspace, `[[ $(echo $(stat -c '%a %Y' d d/f)) = "555 1000000000 444 1000000000" ]]; chmod u+w d
 		[[ $(cat d/kept d/f was-link `+outside+`/secret) = keptnewnewsecret && $(echo $(ls -A)) = "d was-link" ]]`, "")
@@ -107,8 +107,8 @@ func TestArchiveUnpacksOverTheWorkspace(t *testing.T) {
 
 func TestLeftoverStagingIsHiddenAndRemoved(t *testing.T) {
 	s := newSandbox(t, treetest.Tree{staged + "/f": "half"})
-	wantSame(t, s.must(t, bus.GetArchive, "", ""), pack(t, t.TempDir()))
-	wantSame(t, s.must(t, bus.GetDiff, "", ""), "")
-	s.must(t, bus.PutFile, "f", "")
+	wantSame(t, s.must(t, protocol.GetArchive, "", ""), pack(t, t.TempDir()))
+	wantSame(t, s.must(t, protocol.GetDiff, "", ""), "")
+	s.must(t, protocol.PutFile, "f", "")
 	bash(t, s.dirs.Workspace, `[[ $(ls -A) = f ]]`, "")
 }

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/tarball"
 	"github.com/berth/berth/internal/treetest"
 	"github.com/berth/berth/runner/internal/proc"
@@ -68,21 +68,21 @@ func wantError(t failer, err error, kind fault.Kind, says string) {
 // A sandbox is a table on folders of its own, and its caller.
 type sandbox struct {
 	*Table
-	answers sync.Map // of chan *bus.Transferred, by id
+	answers sync.Map // of chan *protocol.Transferred, by id
 }
 
 func newSandbox(t *testing.T, workspace treetest.Tree) *sandbox {
 	t.Helper()
 	s := new(sandbox)
-	s.Table = NewTable(procs, func(up bus.Up) { s.inbox(up.Transferred.ID) <- up.Transferred })
+	s.Table = NewTable(procs, func(up protocol.Up) { s.inbox(up.Transferred.ID) <- up.Transferred })
 	s.dirs = dirs{Workspace: treetest.New(t, workspace), Artifacts: t.TempDir(), State: t.TempDir()}
 	t.Cleanup(func() { s.settle(t) })
 	return s
 }
 
-func (s *sandbox) inbox(id string) chan *bus.Transferred {
-	inbox, _ := s.answers.LoadOrStore(id, make(chan *bus.Transferred, 100))
-	return inbox.(chan *bus.Transferred)
+func (s *sandbox) inbox(id string) chan *protocol.Transferred {
+	inbox, _ := s.answers.LoadOrStore(id, make(chan *protocol.Transferred, 100))
+	return inbox.(chan *protocol.Transferred)
 }
 
 // settle waits until no operation runs.
@@ -101,7 +101,7 @@ func (s *sandbox) settle(t failer) {
 }
 
 // step sends a step once, and returns the next answer, with its error.
-func (s *sandbox) step(step bus.Transfer) (bus.Transferred, error) {
+func (s *sandbox) step(step protocol.Transfer) (protocol.Transferred, error) {
 	s.Handle(step)
 	select {
 	case answer := <-s.inbox(step.ID):
@@ -113,13 +113,13 @@ func (s *sandbox) step(step bus.Transfer) (bus.Transferred, error) {
 		}
 		return *answer, nil
 	case <-time.After(patience):
-		return bus.Transferred{}, fmt.Errorf("step %d got no answer", step.Step)
+		return protocol.Transferred{}, fmt.Errorf("step %d got no answer", step.Step)
 	}
 }
 
 // do runs the whole operation that step begins. Every step is sent twice, as if
 // its first answer had been lost.
-func (s *sandbox) do(step bus.Transfer, input string) (string, error) {
+func (s *sandbox) do(step protocol.Transfer, input string) (string, error) {
 	step.ID = rand.Text()
 	var output strings.Builder
 	for {
@@ -133,14 +133,14 @@ func (s *sandbox) do(step bus.Transfer, input string) (string, error) {
 		if output.Write(answer.Data); err != nil || answer.Done {
 			return output.String(), err
 		}
-		step = bus.Transfer{ID: step.ID, Step: step.Step + 1}
+		step = protocol.Transfer{ID: step.ID, Step: step.Step + 1}
 	}
 }
 
 // must is do for an operation that has to succeed.
-func (s *sandbox) must(t failer, op bus.TransferOp, path, input string) string {
+func (s *sandbox) must(t failer, op protocol.TransferOp, path, input string) string {
 	t.Helper()
-	output, err := s.do(bus.Transfer{Op: op, Path: path}, input)
+	output, err := s.do(protocol.Transfer{Op: op, Path: path}, input)
 	if err != nil {
 		t.Fatalf("%s %s: %v", op, path, err)
 	}

@@ -1,9 +1,9 @@
 package transfer
 
 import (
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // A ledger keeps this many answers, and this much of their data. Over either
@@ -17,15 +17,15 @@ var errForgotten = fault.Unavailable.Errorf("the end of the transfer was lost: s
 
 // A ledger keeps the last answers of finished operations. The zero value is empty.
 type ledger struct {
-	answers  map[string]*bus.Transferred
+	answers  map[string]*protocol.Transferred
 	order    []string // ids, oldest first
 	withData []string // those of them whose answers have data
 	bytes    int
 }
 
-func (l *ledger) add(answer *bus.Transferred) {
+func (l *ledger) add(answer *protocol.Transferred) {
 	if l.answers == nil {
-		l.answers = map[string]*bus.Transferred{}
+		l.answers = map[string]*protocol.Transferred{}
 	}
 	l.answers[answer.ID] = answer
 	l.order = append(l.order, answer.ID)
@@ -56,12 +56,12 @@ func (l *ledger) dropData() {
 	id := l.withData[0]
 	l.withData = l.withData[1:]
 	l.bytes -= len(l.answers[id].Data)
-	l.answers[id] = failure(bus.Transfer{ID: id}, errForgotten)
+	l.answers[id] = failure(protocol.Transfer{ID: id}, errForgotten)
 }
 
 // find reports whether step's operation has finished, and returns its answer,
 // or nil for a step that was overtaken. A failure answers every step.
-func (l *ledger) find(step bus.Transfer) (answer *bus.Transferred, found bool) {
+func (l *ledger) find(step protocol.Transfer) (answer *protocol.Transferred, found bool) {
 	last, found := l.answers[step.ID]
 	switch {
 	case !found:

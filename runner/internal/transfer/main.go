@@ -11,8 +11,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/workcopy"
 )
@@ -41,19 +41,19 @@ func (r request) serve(in io.Reader, out io.Writer) error {
 		return err
 	}
 	switch r.Op {
-	case bus.GetFile:
+	case protocol.GetFile:
 		return r.getFile(out, r.Dirs.Workspace)
-	case bus.GetArtifact:
+	case protocol.GetArtifact:
 		return r.getFile(out, r.Dirs.Artifacts)
-	case bus.GetArchive:
+	case protocol.GetArchive:
 		return r.getArchive(out)
-	case bus.GetDiff:
+	case protocol.GetDiff:
 		return r.getDiff(out)
-	case bus.PutFile:
+	case protocol.PutFile:
 		return r.putFile(in)
-	case bus.PutArchive:
+	case protocol.PutArchive:
 		return r.putArchive(in)
-	case bus.MarkBase:
+	case protocol.MarkBase:
 		return workcopy.NewStore(r.Dirs.State).MarkBase()
 	}
 	return fault.Invalid.Errorf("there is no transfer %.50q", r.Op)

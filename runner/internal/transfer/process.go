@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/proc"
 )
@@ -34,7 +34,7 @@ const (
 
 // A request is what an operation's process is to do.
 type request struct {
-	Op    bus.TransferOp
+	Op    protocol.TransferOp
 	Path  string
 	Limit int64
 	Dirs  dirs
@@ -64,7 +64,7 @@ func startProcess(procs *proc.Table, req request) (*process, error) {
 	errR, errW, errErr := os.Pipe()
 	defer closeAll(inR, outW, errW)
 
-	p := &process{stdin: inW, stdout: outR, stderr: errR, isPut: req.Op == bus.PutFile || req.Op == bus.PutArchive}
+	p := &process{stdin: inW, stdout: outR, stderr: errR, isPut: req.Op == protocol.PutFile || req.Op == protocol.PutArchive}
 	if err = errors.Join(err, inErr, outErr, errErr); err == nil {
 		p.Process, err = procs.Start(proc.Spec{
 			Path:  "/proc/self/exe",
@@ -92,7 +92,7 @@ func startProcess(procs *proc.Table, req request) (*process, error) {
 
 // exchange gives the process a step's input. Once that has ended, it returns
 // the next chunk of output, and whether that is the last.
-func (p *process) exchange(step bus.Transfer) (output []byte, done bool, err error) {
+func (p *process) exchange(step protocol.Transfer) (output []byte, done bool, err error) {
 	if len(step.Data) > 0 {
 		if !p.isPut || p.inputDone.Load() {
 			return nil, true, fault.Invalid.Errorf("step %d of the transfer has input where none belongs", step.Step)

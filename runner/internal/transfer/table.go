@@ -1,4 +1,4 @@
-// Package transfer owns the runner's side of [bus.Transfer]: moving files,
+// Package transfer owns the runner's side of [protocol.Transfer]: moving files,
 // archives and diffs into and out of the sandbox.
 //
 // A [Table], in the runner, turns steps into the standard input and output of a
@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/proc"
 )
 
@@ -41,7 +41,7 @@ var (
 // end with it: at its last step, when it is aborted, or when it falls idle.
 type Table struct {
 	procs *proc.Table
-	send  func(bus.Up)
+	send  func(protocol.Up)
 	dirs  dirs
 	idle  time.Duration
 
@@ -55,19 +55,19 @@ type Table struct {
 type operation struct {
 	cancel context.CancelCauseFunc
 	idle   *time.Timer
-	steps  chan bus.Transfer // holds the one step that may be unanswered
+	steps  chan protocol.Transfer // holds the one step that may be unanswered
 
 	// The table's lock guards these.
-	step   int              // the latest to arrive
-	answer *bus.Transferred // to that step, or nil while it is worked on
+	step   int                   // the latest to arrive
+	answer *protocol.Transferred // to that step, or nil while it is worked on
 }
 
 // NewTable returns an empty table. It calls send from several goroutines, the
 // caller of [Table.Handle] among them. send may lose a message, but not block.
-func NewTable(procs *proc.Table, send func(bus.Up)) *Table {
+func NewTable(procs *proc.Table, send func(protocol.Up)) *Table {
 	t := &Table{
 		procs: procs, send: send, idle: idleTime, running: map[string]*operation{},
-		dirs: dirs{Workspace: bus.WorkspaceDir, Artifacts: bus.ArtifactDir, State: bus.StateDir},
+		dirs: dirs{Workspace: protocol.WorkspaceDir, Artifacts: protocol.ArtifactDir, State: protocol.StateDir},
 	}
 	t.sweep = time.AfterFunc(t.idle, func() {
 		t.mu.Lock()
@@ -79,14 +79,14 @@ func NewTable(procs *proc.Table, send func(bus.Up)) *Table {
 
 // Handle takes a step, and never blocks. A repeat of a step that has been
 // answered is answered again, and any other repeat is dropped.
-func (t *Table) Handle(step bus.Transfer) {
+func (t *Table) Handle(step protocol.Transfer) {
 	if answer := t.accept(step); answer != nil && !step.Abort {
-		t.send(bus.Up{Transferred: answer})
+		t.send(protocol.Up{Transferred: answer})
 	}
 }
 
 // accept returns the answer to step, if that takes no work.
-func (t *Table) accept(step bus.Transfer) *bus.Transferred {
+func (t *Table) accept(step protocol.Transfer) *protocol.Transferred {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if op, ok := t.running[step.ID]; ok {
@@ -115,7 +115,7 @@ func (t *Table) accept(step bus.Transfer) *bus.Transferred {
 	return answer
 }
 
-func (op *operation) accept(step bus.Transfer) *bus.Transferred {
+func (op *operation) accept(step protocol.Transfer) *protocol.Transferred {
 	switch {
 	case step.Abort:
 		op.cancel(errAborted)
@@ -132,9 +132,9 @@ func (op *operation) accept(step bus.Transfer) *bus.Transferred {
 	return nil
 }
 
-func (t *Table) begin(first bus.Transfer) {
+func (t *Table) begin(first protocol.Transfer) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	op := &operation{cancel: cancel, steps: make(chan bus.Transfer, 1)}
+	op := &operation{cancel: cancel, steps: make(chan protocol.Transfer, 1)}
 	op.idle = time.AfterFunc(t.idle, func() { cancel(errIdle) })
 	t.running[first.ID] = op
 	go func() {
@@ -148,13 +148,13 @@ func (t *Table) begin(first bus.Transfer) {
 		t.sweep.Reset(t.idle)
 		t.mu.Unlock()
 		if ctx.Err() == nil { // or else only a caller that asks again is told
-			t.send(bus.Up{Transferred: last})
+			t.send(protocol.Up{Transferred: last})
 		}
 	}()
 }
 
 // run answers steps, and returns the last answer once the process has gone.
-func (t *Table) run(ctx context.Context, op *operation, step bus.Transfer) *bus.Transferred {
+func (t *Table) run(ctx context.Context, op *operation, step protocol.Transfer) *protocol.Transferred {
 	p, err := startProcess(t.procs, request{Op: step.Op, Path: step.Path, Limit: step.Limit, Dirs: t.dirs})
 	if err != nil {
 		return failure(step, err)
@@ -172,14 +172,14 @@ func (t *Table) run(ctx context.Context, op *operation, step bus.Transfer) *bus.
 		case err != nil:
 			return failure(step, err)
 		}
-		answer := &bus.Transferred{ID: step.ID, Step: step.Step, Data: data, Done: done}
+		answer := &protocol.Transferred{ID: step.ID, Step: step.Step, Data: data, Done: done}
 		if done {
 			return answer
 		}
 		t.mu.Lock()
 		op.answer = answer
 		t.mu.Unlock()
-		t.send(bus.Up{Transferred: answer})
+		t.send(protocol.Up{Transferred: answer})
 
 		select {
 		case step = <-op.steps:
@@ -191,7 +191,7 @@ func (t *Table) run(ctx context.Context, op *operation, step bus.Transfer) *bus.
 	}
 }
 
-func failure(step bus.Transfer, err error) *bus.Transferred {
+func failure(step protocol.Transfer, err error) *protocol.Transferred {
 	failed := fault.From(err)
-	return &bus.Transferred{ID: step.ID, Step: step.Step, Done: true, Failure: string(failed.Kind), Error: failed.Message}
+	return &protocol.Transferred{ID: step.ID, Step: step.Step, Done: true, Failure: string(failed.Kind), Error: failed.Message}
 }

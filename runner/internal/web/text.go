@@ -12,7 +12,7 @@ import (
 	"golang.org/x/net/html"
 	"golang.org/x/net/html/charset"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/bundle"
 )
 

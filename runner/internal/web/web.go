@@ -17,8 +17,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/runner/internal/gateway"
 )
@@ -157,7 +158,7 @@ func checkRedirect(mode helper.Redirect, next *http.Request, via []*http.Request
 }
 
 func refusal(resp *http.Response) error {
-	if line := resp.Header.Get(bus.RefusalHeader); line != "" {
+	if line := resp.Header.Get(protocol.RefusalHeader); line != "" {
 		return errors.New(quote(line))
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -22,7 +22,7 @@ const Arg = "copy"
 
 // What is kept between steps, besides the base.
 const (
-	storeDir  = bus.StateDir + "/" + storeName
+	storeDir  = protocol.StateDir + "/" + storeName
 	patchFile = storeDir + "/patch"  // the patch on its way out or in
 	backupDir = storeDir + "/backup" // the files that a patch is replacing
 )
@@ -41,14 +41,14 @@ func Main(args []string) error {
 	if !hasGit() {
 		return errors.New("the image has no git, which --copy needs: choose an --image that has it")
 	}
-	if err := os.Chdir(bus.WorkspaceDir); err != nil {
+	if err := os.Chdir(protocol.WorkspaceDir); err != nil {
 		return err
 	}
 	syscall.Umask(0o022)
-	s := NewStore(bus.StateDir)
+	s := NewStore(protocol.StateDir)
 	switch {
 	case len(args) == 2 && args[0] == "make":
-		if err := copyTree(args[1], bus.WorkspaceDir); err != nil {
+		if err := copyTree(args[1], protocol.WorkspaceDir); err != nil {
 			return err
 		}
 		return s.MarkBase()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/files"
 	"github.com/berth/berth/runner/internal/notebook"

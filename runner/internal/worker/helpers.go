@@ -8,15 +8,15 @@ import (
 
 	"github.com/dop251/goja"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/runner/internal/changes"
 	"github.com/berth/berth/runner/internal/files"
 	"github.com/berth/berth/runner/internal/grep"
 	"github.com/berth/berth/runner/internal/notebook"
 )
 
-var markFile = filepath.Join(bus.StateDir, "workspace-mark")
+var markFile = filepath.Join(protocol.StateDir, "workspace-mark")
 
 // onBehalf names the coordinator's helpers that are only called on a script's behalf.
 var onBehalf = []string{helper.Approve.Name, helper.ProposePatch.Name, helper.Embed.Name}
@@ -58,7 +58,7 @@ func (r *run) installHelpers() {
 }
 
 // installJob defines what only this job has.
-func (r *run) installJob(job bus.Job) {
+func (r *run) installJob(job protocol.Job) {
 	text := r.vm.NewObject()
 	for name, value := range job.Text {
 		check(text.DefineDataProperty(name, r.vm.ToValue(value), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_TRUE))
@@ -95,7 +95,7 @@ func onFiles[A, R any](r *run, h helper.Helper[A, R], work func(files.Workspace,
 }
 
 func (r *run) workspace() files.Workspace {
-	return files.Workspace{Root: bus.WorkspaceDir, MaxRead: r.limits.Read, Note: r.note}
+	return files.Workspace{Root: protocol.WorkspaceDir, MaxRead: r.limits.Read, Note: r.note}
 }
 
 // note prints a line in Berth's own voice. It is safe for concurrent use.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/dop251/goja"
 
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/repair"
 	"github.com/berth/berth/runner/internal/script"
 )
@@ -31,8 +31,8 @@ var (
 )
 
 // outcome returns the script's status and the end of its output.
-func (r *run) outcome() (bus.Status, string) {
-	var status bus.Status
+func (r *run) outcome() (execution.Status, string) {
+	var status execution.Status
 	var out strings.Builder
 	if r.fatal == nil {
 		thrown := r.thrown
@@ -40,27 +40,27 @@ func (r *run) outcome() (bus.Status, string) {
 		// Formatting runs the script's getters, so it too is on the clock.
 		r.enter(func() { status = r.report(&out, thrown) })
 		if len(r.thrown) > 0 {
-			return bus.StatusError, out.String() + "Error: printing the script's result threw an exception\n"
+			return execution.StatusError, out.String() + "Error: printing the script's result threw an exception\n"
 		}
 	}
 
 	if overflow, ok := errors.AsType[*goja.StackOverflowError](r.fatal); ok {
-		return bus.StatusError, "RangeError: Maximum call stack size exceeded\n" + at(overflow.Stack())
+		return execution.StatusError, "RangeError: Maximum call stack size exceeded\n" + at(overflow.Stack())
 	}
 	if stopped, ok := errors.AsType[*goja.InterruptedError](r.fatal); ok {
-		return bus.StatusTimeout, "Stopped\n" + at(stopped.Stack())
+		return execution.StatusTimeout, "Stopped\n" + at(stopped.Stack())
 	}
 	switch {
 	case errors.Is(r.fatal, errComputeTime):
-		return bus.StatusTimeout, ""
+		return execution.StatusTimeout, ""
 	case r.fatal != nil:
-		return bus.StatusError, line(r.fatal.Error())
+		return execution.StatusError, line(r.fatal.Error())
 	}
 	return status, out.String()
 }
 
 // report writes the script's value, and all that went wrong.
-func (r *run) report(out *strings.Builder, thrown []goja.Value) bus.Status {
+func (r *run) report(out *strings.Builder, thrown []goja.Value) execution.Status {
 	var failures []string
 	for _, value := range thrown {
 		failures = append(failures, "Uncaught "+r.globals.Format(value))
@@ -86,7 +86,7 @@ func (r *run) report(out *strings.Builder, thrown []goja.Value) bus.Status {
 	}
 
 	if len(failures) == 0 {
-		return bus.StatusOK
+		return execution.StatusOK
 	}
 	if out.Len() > 0 {
 		out.WriteString("\n")
@@ -94,7 +94,7 @@ func (r *run) report(out *strings.Builder, thrown []goja.Value) bus.Status {
 	for _, failure := range failures {
 		out.WriteString(line(failure))
 	}
-	return bus.StatusError
+	return execution.StatusError
 }
 
 // at names the script's innermost line in stack.

@@ -9,6 +9,7 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/runner/internal/globals"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/script"
@@ -63,7 +64,7 @@ func (r *run) execute(start ipc.Start) ipc.Message {
 	r.clock.left = start.Limits.ComputeTime
 	program, err := script.Compile(start.Job.Script)
 	if err != nil {
-		return r.done(bus.StatusError, describeSyntaxError(err, start.Job.Script))
+		return r.done(execution.StatusError, describeSyntaxError(err, start.Job.Script))
 	}
 	r.print(describeRepairs(program.Repaired))
 
@@ -81,7 +82,7 @@ func (r *run) execute(start ipc.Start) ipc.Message {
 		r.step()
 	}
 	status, last := r.outcome()
-	if status == bus.StatusError && failedAsTag(last, start.Job.Script) {
+	if status == execution.StatusError && failedAsTag(last, start.Job.Script) {
 		last += useText
 	}
 	return r.done(status, last)
@@ -154,7 +155,7 @@ func (r *run) print(text string) {
 }
 
 // done returns the job's last message, which carries the end of its output.
-func (r *run) done(status bus.Status, last string) ipc.Message {
+func (r *run) done(status execution.Status, last string) ipc.Message {
 	if len(last) > ipc.MaxPrint {
 		r.print(last)
 		last = ""

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 )
 
 var errOpaque = errors.New("the response is in an encoding or protocol that can't be checked for the secret")
@@ -96,7 +96,7 @@ func decode(res *http.Response, out *outbound) (io.Reader, error) {
 }
 
 func (e *exchange) concealHeader(h http.Header) {
-	h.Del(bus.RefusalHeader)
+	h.Del(protocol.RefusalHeader)
 	for name, values := range h {
 		for i, value := range values {
 			values[i] = e.hidden.replace(value)

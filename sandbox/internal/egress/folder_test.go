@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/protocol"
 )
 
 const storageHost = "storage.googleapis.com"
@@ -65,7 +65,7 @@ func TestFolderAllowsOnlyItsDownloads(t *testing.T) {
 	}
 	for _, req := range refused {
 		got := r.do(t, req)
-		if got.status != http.StatusForbidden || got.header.Get(bus.RefusalHeader) == "" {
+		if got.status != http.StatusForbidden || got.header.Get(protocol.RefusalHeader) == "" {
 			t.Errorf("%s %s: got %v, want a refusal", req.Method, req.URL, got)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // lingerTimeout is how long a request outlives the end of its client's input.
@@ -144,7 +144,7 @@ func reverseProxy(rt *route, out *outbound, conn net.Conn, secrets *exchange) *h
 			}
 		},
 		ModifyResponse: func(res *http.Response) error {
-			res.Header.Del(bus.RefusalHeader)
+			res.Header.Del(protocol.RefusalHeader)
 			var err error
 			if absolute != nil {
 				err = absolute.conceal(res, out)

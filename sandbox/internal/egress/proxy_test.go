@@ -10,10 +10,11 @@ import (
 	"testing"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 )
 
 func TestAnswers(t *testing.T) {
-	hello := func(w http.ResponseWriter, _ *http.Request) { w.Header().Set(bus.RefusalHeader, "forged") }
+	hello := func(w http.ResponseWriter, _ *http.Request) { w.Header().Set(protocol.RefusalHeader, "forged") }
 	plain, _ := origin(t, false, hello)
 	secure, roots := origin(t, true, hello)
 	notTLS := "https://" + named(plain.Listener)
@@ -33,7 +34,7 @@ func TestAnswers(t *testing.T) {
 		{"GET " + notTLS, 502, "TLS", bus.VerdictFailed},
 	} {
 		got, _ := r.send(t, tt.line)
-		reason := got.header.Get(bus.RefusalHeader)
+		reason := got.header.Get(protocol.RefusalHeader)
 		if got.status != tt.status || !strings.Contains(reason, tt.reason) || (reason == "") != (tt.reason == "") {
 			t.Errorf("%s: got %d %q, want %d %q", tt.line, got.status, reason, tt.status, tt.reason)
 		}
@@ -96,7 +97,7 @@ func TestConnectionLimits(t *testing.T) {
 			}
 		}
 		got, _ := r.send(t, "GET "+s.URL)
-		if got.status != http.StatusTooManyRequests || !strings.Contains(got.header.Get(bus.RefusalHeader), "--egress-connections") {
+		if got.status != http.StatusTooManyRequests || !strings.Contains(got.header.Get(protocol.RefusalHeader), "--egress-connections") {
 			t.Errorf("limit %d: %v", limit, got)
 		}
 		r.stop()
@@ -121,7 +122,7 @@ func TestBytesAreCutMidStream(t *testing.T) {
 		if got := r.Drain(); len(got) != 1 || got[0].Verdict != bus.VerdictLimited || got[0].Bytes != limit {
 			t.Errorf("reported %v", got)
 		}
-		if got, _ := r.send(t, "GET "+s.URL); !strings.Contains(got.header.Get(bus.RefusalHeader), "--egress-bytes") {
+		if got, _ := r.send(t, "GET "+s.URL); !strings.Contains(got.header.Get(protocol.RefusalHeader), "--egress-bytes") {
 			t.Errorf("afterwards: %v", got)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/protocol"
 )
 
 const (
@@ -53,7 +54,7 @@ func (r *refusal) send(w http.ResponseWriter) {
 	default:
 		status = http.StatusForbidden
 	}
-	w.Header().Set(bus.RefusalHeader, line)
+	w.Header().Set(protocol.RefusalHeader, line)
 	w.Header().Set("Connection", "close")
 	http.Error(w, line, status)
 }

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/hostpath"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -108,7 +108,7 @@ func (p *Project) search(dir string) (below []string) {
 // madeInSandbox reports whether a virtualenv was made with an image's Python,
 // which the host's can't stand in for.
 func (p *Project) madeInSandbox(dir string) bool {
-	inside := path.Join(bus.WorkspaceDir, dir)
+	inside := path.Join(protocol.WorkspaceDir, dir)
 	if path.Join(p.root.Name(), dir) == inside {
 		return false
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/unixsock"
 )
@@ -37,7 +37,7 @@ type Config struct {
 	Gate *embedded.Gate
 
 	// ID is what the runner calls itself, for the container's whole life.
-	ID bus.SandboxID
+	ID protocol.SandboxID
 
 	// Dir is the folder that the sandbox finds its sockets in.
 	Dir string
@@ -65,7 +65,7 @@ type Relay struct {
 	serving  sync.WaitGroup
 
 	mu        sync.RWMutex // held for reading while a message crosses
-	bound     bus.SandboxID
+	bound     protocol.SandboxID
 	down      *nats.Subscription
 	proxy     Proxy
 	stopProxy context.CancelFunc
@@ -90,7 +90,7 @@ func Open(cfg Config) (_ *Relay, err error) {
 	if err = r.gate.Flush(); err != nil {
 		return nil, err
 	}
-	if r.listener, err = r.listen(bus.SocketPath); err != nil {
+	if r.listener, err = r.listen(protocol.SocketPath); err != nil {
 		return nil, err
 	}
 	r.serving.Go(r.accept)
@@ -112,7 +112,7 @@ func (r *Relay) listen(inSandbox string) (net.Listener, error) {
 
 // Bind makes the sandbox id on the main bus. When it returns, nothing more
 // crosses under an earlier id. The caller flushes the main connection.
-func (r *Relay) Bind(id bus.SandboxID) error {
+func (r *Relay) Bind(id protocol.SandboxID) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.bound == id || r.ctx.Err() != nil {
@@ -160,7 +160,7 @@ func (r *Relay) forwardUp(m *nats.Msg) {
 	}
 	out := nats.Msg{Subject: r.bound.Up(), Data: m.Data}
 	if r.proxy != nil && r.proxy.Pending() {
-		out.Header = nats.Header{bus.EgressHeader: {"1"}}
+		out.Header = nats.Header{protocol.EgressHeader: {"1"}}
 	}
 	_ = r.cfg.Main.PublishMsg(&out)
 }
@@ -176,7 +176,7 @@ func (r *Relay) Route(proxy Proxy) error {
 	if r.stopProxy != nil {
 		defer r.stopProxy()
 	}
-	listener, err := r.listen(bus.EgressSocketPath)
+	listener, err := r.listen(protocol.EgressSocketPath)
 	if err != nil {
 		return fmt.Errorf("open the socket of the sandbox's proxy: %w", err)
 	}

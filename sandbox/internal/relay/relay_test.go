@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/sandbox/internal/relay"
@@ -42,7 +42,7 @@ func newNode(t *testing.T) relay.Config {
 	return relay.Config{Main: main, Gate: gate}
 }
 
-func open(t *testing.T, cfg relay.Config, bound bus.SandboxID) *relay.Relay {
+func open(t *testing.T, cfg relay.Config, bound protocol.SandboxID) *relay.Relay {
 	t.Helper()
 	r := must(relay.Open(cfg))
 	t.Cleanup(r.Close)
@@ -53,7 +53,7 @@ func open(t *testing.T, cfg relay.Config, bound bus.SandboxID) *relay.Relay {
 // dial connects as a runner does.
 func dial(t *testing.T, cfg relay.Config, token string, opts ...nats.Option) (*nats.Conn, error) {
 	t.Helper()
-	socket := unixsock.Dialer(filepath.Join(cfg.Dir, filepath.Base(bus.SocketPath)))
+	socket := unixsock.Dialer(filepath.Join(cfg.Dir, filepath.Base(protocol.SocketPath)))
 	conn, err := nats.Connect("", append(opts, nats.SetCustomDialer(socket), nats.SkipHostLookup(), nats.Token(token))...)
 	if err == nil {
 		t.Cleanup(conn.Close)

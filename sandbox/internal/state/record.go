@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/disk"
 	"github.com/berth/berth/sandbox/internal/quota"
 )
@@ -42,7 +42,7 @@ type Record struct {
 	Container Container `json:"container,omitzero"`
 
 	// Sandbox is the id that Container is attached to.
-	Sandbox bus.SandboxID `json:"sandbox,omitempty"`
+	Sandbox protocol.SandboxID `json:"sandbox,omitempty"`
 }
 
 // A Container is what it takes to adopt one.
@@ -50,8 +50,8 @@ type Container struct {
 	Spec control.Container `json:"spec"`
 
 	// Gate is what its runner calls itself, and Pin is how that proves it.
-	Gate bus.SandboxID `json:"gate"`
-	Pin  string        `json:"pin"`
+	Gate protocol.SandboxID `json:"gate"`
+	Pin  string             `json:"pin"`
 
 	// Authority signs its proxy's certificates. Nothing else trusts it.
 	Authority string `json:"authority"`

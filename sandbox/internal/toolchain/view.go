@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/hostpath"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // BinDir is the sandbox's folder of [View.Programs].
@@ -165,7 +165,7 @@ func (b *builder) addManagers() {
 	home := b.Getenv("HOME")
 	for _, path := range b.glob(home, ".tool-versions", ".m2/wrapper/dists/apache-maven-*") {
 		if resolved := b.resolve(path); resolved != "" && !b.isPrivate(resolved) {
-			b.Mounts[filepath.Join(bus.HomeDir, strings.TrimPrefix(path, filepath.Clean(home)))] = resolved
+			b.Mounts[filepath.Join(protocol.HomeDir, strings.TrimPrefix(path, filepath.Clean(home)))] = resolved
 		}
 	}
 	for _, installation := range b.glob(home, ".m2/wrapper/dists/*/*", ".m2/wrapper/dists/*/*/apache-maven-*") {

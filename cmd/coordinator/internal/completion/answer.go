@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/bus/helper"
+	"github.com/berth/berth/internal/helper"
 )
 
 // A kind says where the shell gets its candidates.

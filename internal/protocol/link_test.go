@@ -1,4 +1,4 @@
-package bus_test
+package protocol_test
 
 import (
 	"errors"
@@ -13,13 +13,14 @@ import (
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/internal/protocol"
 )
 
-const sandbox bus.SandboxID = "box"
+const sandbox protocol.SandboxID = "box"
 
 // pair returns a coordinator's link, and a function that gives the next job
 // that reaches the runner's.
-func pair(t *testing.T) (*nats.Conn, *bus.Link[bus.Down], func() bus.Job) {
+func pair(t *testing.T) (*nats.Conn, *protocol.Link[protocol.Down], func() protocol.Job) {
 	t.Helper()
 	store, err := embedded.OpenStore(t.TempDir())
 	if err != nil {
@@ -32,19 +33,19 @@ func pair(t *testing.T) (*nats.Conn, *bus.Link[bus.Down], func() bus.Job) {
 	}
 	t.Cleanup(conn.Close)
 
-	jobs := make(chan bus.Job, 16)
-	_, err = bus.LinkToCoordinator(conn, sandbox, func(d bus.Down) { jobs <- *d.Run })
-	link, err2 := bus.LinkToRunner(conn, sandbox, func(bus.Up) {})
+	jobs := make(chan protocol.Job, 16)
+	_, err = protocol.LinkToCoordinator(conn, sandbox, func(d protocol.Down) { jobs <- *d.Run })
+	link, err2 := protocol.LinkToRunner(conn, sandbox, func(protocol.Up) {})
 	if err := errors.Join(err, err2); err != nil {
 		t.Fatal(err)
 	}
-	return conn, link, func() bus.Job {
+	return conn, link, func() protocol.Job {
 		select {
 		case job := <-jobs:
 			return job
 		case <-time.After(time.Minute):
 			t.Fatal("no message came")
-			return bus.Job{}
+			return protocol.Job{}
 		}
 	}
 }
@@ -55,7 +56,7 @@ func TestLinkKeepsConcurrentLargeMessagesWhole(t *testing.T) {
 	var senders sync.WaitGroup
 	for _, id := range ids {
 		senders.Go(func() {
-			if err := link.Send(bus.Down{Run: &bus.Job{ID: id, Script: strings.Repeat(id, 1_100_000)}}); err != nil {
+			if err := link.Send(protocol.Down{Run: &protocol.Job{ID: id, Script: strings.Repeat(id, 1_100_000)}}); err != nil {
 				t.Error(err)
 			}
 		})
@@ -70,7 +71,7 @@ func TestLinkKeepsConcurrentLargeMessagesWhole(t *testing.T) {
 
 func TestLinkRefusesWhatItCannotCarry(t *testing.T) {
 	_, link, _ := pair(t)
-	if err := link.Send(bus.Down{Cancel: strings.Repeat("x", 33<<20)}); !errors.Is(err, bus.ErrTooLarge) {
+	if err := link.Send(protocol.Down{Cancel: strings.Repeat("x", 33<<20)}); !errors.Is(err, protocol.ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -85,7 +86,7 @@ func TestLinkDropsAMessageThatMissesAChunk(t *testing.T) {
 	}
 	var chunks [2][3][]byte
 	for i, id := range []string{"a", "b"} {
-		if err := link.Send(bus.Down{Run: &bus.Job{ID: id, Script: strings.Repeat(id, length)}}); err != nil {
+		if err := link.Send(protocol.Down{Run: &protocol.Job{ID: id, Script: strings.Repeat(id, length)}}); err != nil {
 			t.Fatal(err)
 		}
 		next()
@@ -119,7 +120,7 @@ func TestLinkDropsAMessageThatMissesAChunk(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if err := link.Send(bus.Down{Run: &bus.Job{ID: "last"}}); err != nil {
+		if err := link.Send(protocol.Down{Run: &protocol.Job{ID: "last"}}); err != nil {
 			t.Fatal(err)
 		}
 		for job := next(); job.ID != "last"; job = next() {

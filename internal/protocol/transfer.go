@@ -1,4 +1,4 @@
-package bus
+package protocol
 
 // A TransferOp is a way to move bytes into or out of a sandbox.
 type TransferOp string

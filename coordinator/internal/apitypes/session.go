@@ -1,4 +1,6 @@
-package client
+// Package apitypes defines the bodies of the HTTP API, for the service and its
+// client alike. Package client exports them under the same names.
+package apitypes
 
 import "time"
 

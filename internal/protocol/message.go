@@ -1,6 +1,12 @@
-package bus
+package protocol
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/internal/execution"
+	"github.com/berth/berth/internal/message"
+)
 
 // Down is a message from a coordinator to a runner. One field is set, or Check
 // and Heard. Any message may be lost, and it is the coordinator that asks again.
@@ -59,7 +65,7 @@ type Settings struct {
 	// Env is added to the environment of every command.
 	Env map[string]string `json:"env,omitempty"`
 
-	Limits Limits `json:"limits"`
+	Limits bus.Limits `json:"limits"`
 
 	// Owner changes when another coordinator takes the sandbox over. The runner
 	// then fails the open calls that an earlier one may have acted on.
@@ -115,29 +121,17 @@ type Reply struct {
 	Error string          `json:"error,omitempty"`
 }
 
-// Status says how a job ended.
-type Status string
-
-// The ways a job ends.
-const (
-	StatusOK          Status = "ok"
-	StatusError       Status = "error"
-	StatusTimeout     Status = "timeout"
-	StatusCancelled   Status = "cancelled"
-	StatusInterrupted Status = "interrupted"
-)
-
 // A Result ends a job. By the time it is sent, the commands that the job was
 // waiting on are dead and its artifacts are closed.
 type Result struct {
-	Job       string `json:"job"`
-	Status    Status `json:"status"`
-	Output    string `json:"output,omitempty"`
-	Truncated bool   `json:"truncated,omitempty"`
-	Artifact  string `json:"artifact,omitempty"`
+	Job       string           `json:"job"`
+	Status    execution.Status `json:"status"`
+	Output    string           `json:"output,omitempty"`
+	Truncated bool             `json:"truncated,omitempty"`
+	Artifact  string           `json:"artifact,omitempty"`
 
 	// Images are the pictures that the script's Python cells showed.
-	Images []Image `json:"images,omitempty"`
+	Images []message.Image `json:"images,omitempty"`
 
 	// Live is the end of the live output, which saves a quick job a message.
 	Live string `json:"live,omitempty"`
@@ -151,10 +145,4 @@ type Result struct {
 
 	// Unstarted marks a job that was cancelled before it reached this runner.
 	Unstarted bool `json:"unstarted,omitempty"`
-}
-
-// An Image is a picture for the model, which is also stored as an artifact.
-type Image struct {
-	MediaType string `json:"media_type"`
-	Data      []byte `json:"data"`
 }

@@ -1,6 +1,10 @@
-package coordinator
+package event
 
-import "github.com/berth/berth/bus"
+import (
+	"github.com/berth/berth/bus"
+
+	"github.com/berth/berth/internal/execution"
+)
 
 // Embedding counts tokens that a script's searches had embedded. They are in no
 // [Usage]. It comes before the script's result, and once a minute until then.
@@ -19,7 +23,7 @@ type ScriptStart struct {
 	Script string            `json:"script"`
 	Text   map[string]string `json:"text,omitempty"`
 
-	// Call is the model's tool call. A script from [Agent.Exec] has none.
+	// Call is the model's tool call. A script from Agent.Exec has none.
 	Call string `json:"call,omitempty"`
 }
 
@@ -35,7 +39,7 @@ type ScriptResult struct {
 	Header
 	Job  string `json:"job"`
 	Call string `json:"call,omitempty"`
-	Result
+	execution.Result
 }
 
 // TodosChanged holds the whole todo list after a change.
@@ -101,7 +105,7 @@ type ActionResolved struct {
 	Error string `json:"error,omitempty"`
 }
 
-// ApprovalRequested holds up a helper call until [Agent.Approve] answers it.
+// ApprovalRequested holds up a helper call until Agent.Approve answers it.
 type ApprovalRequested struct {
 	Header
 	ID     string `json:"id"`

@@ -1,4 +1,4 @@
-package coordinator
+package event
 
 // TaskStart opens a task.
 type TaskStart struct {

@@ -1,8 +1,6 @@
-// Package bus owns what Berth's coordinator, node and runner say to each other:
-// the subjects, the messages, and the [Link] that carries them over NATS.
-//
-// Programs that only run agents need nothing from it but [Limits].
-package bus
+// Package protocol owns what Berth's coordinator, node and runner say to each
+// other: the subjects, the messages, and the [Link] that carries them over NATS.
+package protocol
 
 // Places in every sandbox.
 const (
@@ -31,3 +29,20 @@ func (id SandboxID) Gone() string { return id.subject("gone") }
 func (id SandboxID) subject(last string) string {
 	return "berth.sandbox." + string(id) + "." + last
 }
+
+// A sandbox's only way out is an HTTP proxy, which its node serves on a socket.
+const (
+	EgressSocketPath = "/berth/run/egress.sock"
+
+	// CAPath holds the certificate that the proxy signs with, where it has to
+	// read HTTPS to put in a secret. It exists only in a session with secrets.
+	CAPath = "/berth/run/ca.pem"
+
+	// RefusalHeader is on each response with which the proxy refuses a
+	// connection. It has one line that names the host, and what would allow it.
+	RefusalHeader = "Berth-Refusal"
+
+	// EgressHeader is set by the node on the NATS messages that it relays from
+	// a sandbox, while it has connections to report.
+	EgressHeader = "Berth-Egress"
+)

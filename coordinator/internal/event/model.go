@@ -1,6 +1,6 @@
-package coordinator
+package event
 
-import "github.com/berth/berth/provider"
+import "github.com/berth/berth/internal/message"
 
 // UserMessage is a message from the user to the model.
 type UserMessage struct {
@@ -30,7 +30,7 @@ type ScriptDelta struct {
 // [AgentMessage] follows when it has text, and then the turn's [Usage].
 type ModelTurn struct {
 	Header
-	Message provider.Message `json:"message"`
+	Message message.Message `json:"message"`
 }
 
 // AgentMessage is what the model said to the user in one turn.
@@ -42,7 +42,7 @@ type AgentMessage struct {
 // Usage counts the tokens of one turn.
 type Usage struct {
 	Header
-	provider.Usage
+	message.Usage
 }
 
 // Retry reports a failed attempt to reach the model. The deltas since the last
