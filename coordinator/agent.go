@@ -15,10 +15,10 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth/berth/coordinator/internal/durable"
 	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/internal/helper"
-	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/provider"
 )
 
@@ -35,16 +35,17 @@ var (
 
 // An Agent runs tasks one at a time, and keeps its history from each to the next.
 type Agent struct {
-	model    provider.Provider
-	executor Executor
-	resident residentExecutor // the executor again in a hosted session, or else nil
-	opts     Options
-	journal  *journal
-	tools    toolbox
-	helpers  []*helper.Decl // built in, and then the tools'
-	policy   policy.Policy
-	steering inbox
-	embedder *embedding.Client // nil without one
+	model     provider.Provider
+	executor  Executor
+	workspace durable.Workspace
+	inbox     durable.Inbox
+	opts      Options
+	journal   *journal
+	tools     toolbox
+	helpers   []*helper.Decl // built in, and then the tools'
+	policy    policy.Policy
+	steering  steeringQueue
+	embedder  *embedding.Client // nil without one
 
 	mu      sync.Mutex
 	current *recorder            // of the work in progress
@@ -59,8 +60,13 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 	if executor == nil {
 		return nil, errors.New("an agent needs an executor")
 	}
-	a := &Agent{model: model, executor: executor, waiting: map[string]chan bool{}}
-	a.resident, _ = executor.(residentExecutor)
+	a := &Agent{model: model, executor: executor, workspace: localWorkspace{}, inbox: emptyInbox{}, waiting: map[string]chan bool{}}
+	if workspace, ok := executor.(durable.Workspace); ok {
+		a.workspace = workspace
+	}
+	if inbox, ok := executor.(durable.Inbox); ok {
+		a.inbox = inbox
+	}
 	var err error
 	if a.opts, err = opts.resolve(); err != nil {
 		return nil, err
@@ -89,9 +95,6 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 // loop holds the task up, and may miss deltas, but never a stored event.
 func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
-		if a.resident != nil {
-			return a.newTask(out).serve(ctx) // it has its text from the mail
-		}
 		return a.newTask(out).run(ctx, text)
 	})
 }
@@ -102,12 +105,8 @@ func (a *Agent) Send(ctx context.Context, text string) iter.Seq2[Event, error] {
 func (a *Agent) Exec(ctx context.Context, script string, text map[string]string) iter.Seq2[Event, error] {
 	return a.stream(ctx, func(ctx context.Context, out *recorder) error {
 		t := a.newTask(out)
-		t.recoverCrash() // its task stays open, for Send to continue
-		job := id.New()
-		if a.resident != nil {
-			job = a.resident.JobID()
-		}
-		_, err := t.execute(ctx, job, "", toolArgs{Script: script, Text: text})
+		t.recoverAll(ctx) // An open task stays open, for Send to continue.
+		_, err := t.execute(ctx, a.workspace.JobID(), "", toolArgs{Script: script, Text: text})
 		return err
 	})
 }

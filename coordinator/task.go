@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -66,40 +67,78 @@ func (t *task) record(e Event) { t.out.record(event.Stamp(e, t.number)) }
 // show passes on one of this agent's deltas.
 func (t *task) show(delta Event) { t.out.show(event.Stamp(delta, t.number)) }
 
-// run brackets the main agent's loop with the task's first and last events.
+// run does the main agent's task, from its first event to its last. A task that
+// a crash left open continues if its workspace is persistent, and otherwise fails
+// before the new one starts.
 func (t *task) run(ctx context.Context, text string) error {
 	before := t.state()
-	continuing := strings.TrimSpace(text) == ""
+	takingOver := before.taskOpen && t.workspace.Persistent()
+	if !takingOver {
+		t.recoverAll(ctx)
+		t.checkWorkspace(ctx)
+	}
 	switch {
+	case !takingOver && !t.hasWork(text):
+		return ErrNoPrompt
 	case t.model == nil:
 		return errNoModel
-	case continuing && (len(before.messages) == 0 || !before.taskOpen && before.lastStatus == TaskCompleted):
-		return ErrNoPrompt
 	}
 
 	t.steering.open()
-	t.recoverCrash()
-	if before.taskOpen {
-		t.record(&TaskFinished{Status: TaskFailed, Error: crashed})
+	if !takingOver {
+		t.start(text)
 	}
-	t.recordStart()
-	if continuing {
-		t.promptToContinue()
-	} else {
-		t.record(&UserMessage{Text: text})
-	}
-
-	var summary string
 	err := t.inspectWorkspace(ctx, before)
-	if err == nil {
+	t.recoverScripts(ctx)
+	if err != nil {
+		return t.finish(ctx, "", err)
+	}
+	summary, done, err := t.completeTurn(ctx)
+	if err == nil && !done {
 		summary, err = t.loop(ctx)
 	}
 	return t.finish(ctx, summary, err)
 }
 
-func (t *task) recordStart() {
+// hasWork reports whether there is something to start a task for: a message, or
+// a local task that didn't complete. A hosted one goes on only if asked to.
+func (t *task) hasWork(text string) bool {
+	s := t.state()
+	unfinished := len(s.messages) > 0 && (s.taskOpen || s.lastStatus != TaskCompleted)
+	return strings.TrimSpace(text) != "" || t.hasMessage() || unfinished && !t.workspace.Persistent()
+}
+
+// start records the start of a task, and the messages that ask for it.
+func (t *task) start(text string) {
+	if t.state().taskOpen {
+		t.record(&TaskFinished{Status: TaskFailed, Error: crashed})
+	}
 	info := t.model.Info()
 	t.record(&TaskStart{Session: t.journal.session, Provider: info.Name, Model: info.Model})
+	if strings.TrimSpace(text) != "" {
+		t.record(&UserMessage{Text: text})
+	}
+	t.deliverInbox()
+}
+
+// completeTurn runs the calls of a turn that a crash cut short, if any, and
+// leaves a history that the model can answer. It reports whether that turn ended the task.
+func (t *task) completeTurn(ctx context.Context) (summary string, done bool, err error) {
+	// A call with no ScriptStart has never been sent, so it is safe to run.
+	rest := provider.Reply{Message: provider.Message{Calls: slices.Clone(t.state().unanswered)}}
+	if _, err := t.runCalls(ctx, rest); err != nil {
+		return "", false, err
+	}
+	summary, done = t.outcome(rest)
+	if done && t.mayFinish(ctx) {
+		return summary, true, nil
+	}
+	t.deliverInbox()
+	messages := t.state().messages
+	if len(messages) > 0 && messages[len(messages)-1].Role == provider.RoleAssistant {
+		t.record(&Nudge{Text: prompt.Continue})
+	}
+	return "", false, nil
 }
 
 // finish records how the main agent's loop ended, and returns the error for its caller.
@@ -108,7 +147,7 @@ func (t *task) finish(ctx context.Context, summary string, err error) error {
 	finished, err := conclude(ctx, summary, err)
 	t.refuseUnanswered()
 	if finished.Status == TaskCancelled {
-		t.deliverMail() // or it would start the next task
+		t.deliverInbox() // Otherwise those messages would start the next task.
 		t.unwind(everyAction, nil)
 	}
 	if finished.Status != TaskCompleted {

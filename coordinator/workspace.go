@@ -4,9 +4,13 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/berth/berth/coordinator/internal/probe"
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -22,6 +26,19 @@ var (
 )
 
 const maxReport = size.MiB
+
+// A localWorkspace is one whose sandbox ends with its coordinator, and whose
+// files are the user's own.
+type localWorkspace struct{}
+
+func (localWorkspace) Persistent() bool                    { return false }
+func (localWorkspace) JobID() string                       { return id.New() }
+func (localWorkspace) Save(context.Context) error          { return nil }
+func (localWorkspace) Check(context.Context, func()) Event { return nil }
+
+func (localWorkspace) Adopt(context.Context, Job) (Result, error) {
+	return Result{Status: StatusInterrupted, Output: prompt.Interrupted}, nil
+}
 
 // inspectWorkspace surveys the sandbox, and notes the state of the files.
 // Of what can go wrong, only the lack of a sandbox stops the task.
@@ -39,6 +56,47 @@ func (t *task) inspectWorkspace(ctx context.Context, before state) error {
 	t.marked = problem == "" && err == nil
 	t.warn(ctx, "The changed files can't be listed", problem)
 	return err
+}
+
+// checkWorkspace records that the workspace has moved or lost files, if it has,
+// and reports the latter.
+func (t *task) checkWorkspace(ctx context.Context) (lost bool) {
+	if t.number != mainAgent {
+		return false
+	}
+	// The mark stays behind with the sandbox, so the changes are listed before a move.
+	var changes helper.Changes
+	notice := t.workspace.Check(ctx, func() { changes = t.listChanges(ctx) })
+	if notice == nil {
+		return false
+	}
+	t.record(notice)
+	_, lost = notice.(*WorkspaceLost)
+	if !lost {
+		t.carried = changes
+	}
+	if t.state().taskOpen {
+		_ = t.inspectWorkspace(ctx, state{}) // The next script reports a missing sandbox.
+		t.system = t.systemPrompt()
+	}
+	return lost
+}
+
+// saveWork makes a task's work durable, even after a cancel. It reports whether
+// the work was lost instead, so that the model can do it again.
+func (t *task) saveWork(ctx context.Context) (lost bool) {
+	if t.number != mainAgent || t.out.failure() != nil {
+		return false
+	}
+	err := t.workspace.Save(context.WithoutCancel(ctx))
+	if err == nil {
+		return false
+	}
+	lost = t.checkWorkspace(ctx)
+	if !lost {
+		t.record(&Warning{Text: fmt.Sprintf("The files are only on their node, because the snapshot failed: %v", err)})
+	}
+	return lost
 }
 
 // warn records a problem, unless there is none or a cancel caused it.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/durable"
 	"github.com/berth/berth/coordinator/internal/prompt"
-	"github.com/berth/berth/coordinator/internal/resident"
 )
 
 // moveRetry is the wait after a session has failed to leave its node.
@@ -18,7 +18,12 @@ type keeper struct {
 	hasMail bool
 }
 
-var _ resident.Executor[coordinator.Job, coordinator.Result, coordinator.Event] = keeper{}
+var (
+	_ durable.Workspace = keeper{}
+	_ durable.Inbox     = keeper{}
+)
+
+func (keeper) Persistent() bool { return true }
 
 func (k keeper) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
 	return k.sandbox.Execute(ctx, job)
@@ -34,7 +39,7 @@ func (k keeper) JobID() string {
 	return k.work.job
 }
 
-func (k keeper) Mail(taken int) (string, bool) {
+func (k keeper) NextMessage(taken int) (string, bool) {
 	if !k.hasMail {
 		return "", false
 	}

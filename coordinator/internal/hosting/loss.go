@@ -100,10 +100,17 @@ func (h *session) reportLoss(ctx context.Context) error {
 		return nil
 	}
 	agent, err := h.scriptAgent()
-	if err == nil {
-		_, err = h.broadcast(agent.Send(ctx, ""))
+	if err != nil {
+		return err
 	}
-	return err
+	return h.catchUp(ctx, agent)
+}
+
+// catchUp has an agent without an inbox record what has happened outside it: the
+// results of the last owner's scripts, and a loss.
+func (h *session) catchUp(ctx context.Context, agent *coordinator.Agent) error {
+	_, err := h.broadcast(agent.Send(ctx, ""))
+	return ignore(err, coordinator.ErrNoPrompt)
 }
 
 // describe works out from the log what a loss took.

@@ -31,7 +31,7 @@ func (h *session) finishInherited() error {
 		defer cancel()
 		h.setWork(work{agent: h.scripted, cancel: cancel})
 		defer h.setWork(work{})
-		if _, err := h.broadcast(h.scripted.Send(ctx, "")); err != nil {
+		if err := h.catchUp(ctx, h.scripted); err != nil {
 			return err
 		}
 	}

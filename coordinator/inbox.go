@@ -43,7 +43,7 @@ func (t *task) deliverSteering(ctx context.Context) {
 	if t.number != mainAgent || ctx.Err() != nil {
 		return
 	}
-	t.deliverMail()
+	t.deliverInbox()
 	for _, message := range t.steering.take() {
 		if err := message.ctx.Err(); err != nil {
 			message.delivered <- err
@@ -55,10 +55,33 @@ func (t *task) deliverSteering(ctx context.Context) {
 	}
 }
 
+// emptyInbox is that of a local session, whose messages come only by Send and Steer.
+type emptyInbox struct{}
+
+func (emptyInbox) NextMessage(int) (string, bool) { return "", false }
+
+func (t *task) hasMessage() bool {
+	_, ok := t.inbox.NextMessage(t.state().said)
+	return ok
+}
+
+// deliverInbox records the messages that wait in the session's inbox. Only the
+// main agent calls it.
+func (t *task) deliverInbox() {
+	for t.out.failure() == nil {
+		text, ok := t.inbox.NextMessage(t.state().said)
+		if !ok {
+			return
+		}
+		t.record(&UserMessage{Text: text})
+		t.progress = progress{}
+	}
+}
+
 // mayFinish reports whether the work is saved and no message waits. If so, none
 // is taken any more.
 func (t *task) mayFinish(ctx context.Context) bool {
-	return t.number != mainAgent || !t.hasMail() && !t.saveWork(ctx) && t.steering.closeIfEmpty()
+	return t.number != mainAgent || !t.hasMessage() && !t.saveWork(ctx) && t.steering.closeIfEmpty()
 }
 
 type steer struct {
@@ -67,20 +90,20 @@ type steer struct {
 	delivered chan error
 }
 
-// An inbox holds messages for the running task. The zero value is closed.
-type inbox struct {
+// A steeringQueue holds the messages of [Agent.Steer] for the running task. The zero value is closed.
+type steeringQueue struct {
 	mu     sync.Mutex
 	isOpen bool
 	queue  []*steer
 }
 
-func (b *inbox) open() {
+func (b *steeringQueue) open() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.isOpen = true
 }
 
-func (b *inbox) add(message *steer) error {
+func (b *steeringQueue) add(message *steer) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
@@ -93,7 +116,7 @@ func (b *inbox) add(message *steer) error {
 	return nil
 }
 
-func (b *inbox) withdraw(message *steer) bool {
+func (b *steeringQueue) withdraw(message *steer) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	i := slices.Index(b.queue, message)
@@ -103,7 +126,7 @@ func (b *inbox) withdraw(message *steer) bool {
 	return i >= 0
 }
 
-func (b *inbox) take() []*steer {
+func (b *steeringQueue) take() []*steer {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	queue := b.queue
@@ -111,14 +134,14 @@ func (b *inbox) take() []*steer {
 	return queue
 }
 
-func (b *inbox) closeIfEmpty() bool {
+func (b *steeringQueue) closeIfEmpty() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.isOpen = slices.ContainsFunc(b.queue, func(message *steer) bool { return message.ctx.Err() == nil })
 	return !b.isOpen
 }
 
-func (b *inbox) close() {
+func (b *steeringQueue) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, message := range b.queue {

@@ -1,0 +1,44 @@
+// Package durable declares what a hosted session gives its agent besides an
+// executor: a workspace and an inbox that outlive the coordinator.
+//
+// An agent uses each of these interfaces if its executor implements it. A local
+// session implements neither, and its agent gets versions that keep nothing.
+package durable
+
+import (
+	"context"
+
+	"github.com/berth/berth/coordinator/internal/event"
+	"github.com/berth/berth/internal/execution"
+)
+
+// A Workspace is a session's sandbox and files, on a machine that may fail.
+type Workspace interface {
+	// Persistent reports whether scripts run on after their coordinator dies. A
+	// task that was open then continues as the same task.
+	Persistent() bool
+
+	// Adopt waits for the result of a job that an earlier coordinator sent. It
+	// never starts the job: one that can't be found is interrupted.
+	Adopt(ctx context.Context, job execution.Job) (execution.Result, error)
+
+	// JobID names the script that Exec is about to run, so that the session can
+	// find its result in the log after a crash.
+	JobID() string
+
+	// Save makes the files durable. It is called before a task's last event,
+	// while no script runs.
+	Save(ctx context.Context) error
+
+	// Check returns a WorkspaceLost or a Nudge for the log and the model, or nil.
+	// It is called before each of the main agent's turns, while no script runs.
+	// If it moves the files to another sandbox, it calls beforeMove first.
+	Check(ctx context.Context, beforeMove func()) event.Event
+}
+
+// An Inbox holds the user's messages until the log has them.
+type Inbox interface {
+	// NextMessage returns the message that follows the first delivered ones, if
+	// there is one yet. The log says how many are delivered, so each arrives once.
+	NextMessage(delivered int) (text string, ok bool)
+}
