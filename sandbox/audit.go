@@ -116,7 +116,7 @@ func (h *Host) auditSome(coordinator string, copies []*hostedCopy) error {
 	req := control.AuditRequest{Node: h.ID()}
 	claims := make([]uint64, len(copies))
 	for i, c := range copies {
-		req.Copies, claims[i] = append(req.Copies, c.id), c.claims.Load()
+		req.Volumes, claims[i] = append(req.Volumes, c.id), c.claims.Load()
 	}
 	ctx, cancel := context.WithTimeout(h.ctx, auditTimeout)
 	defer cancel()

@@ -29,7 +29,7 @@ const (
 // stays there only if it then exists.
 type hostedCopy struct {
 	host   *Host
-	id     control.Copy
+	id     control.Volume
 	log    *slog.Logger
 	ledger egress.Ledger
 
@@ -54,7 +54,7 @@ type farewell struct {
 	reason  string
 }
 
-func (h *Host) newCopy(name control.Copy) *hostedCopy {
+func (h *Host) newCopy(name control.Volume) *hostedCopy {
 	return &hostedCopy{
 		host: h, id: name, turn: make(chan struct{}, 1), record: state.Record{Copy: name}, errands: map[*errand]bool{},
 		log: h.log.With("tenant", name.Tenant, "session", name.Session, "copy", name.ID),
@@ -62,7 +62,7 @@ func (h *Host) newCopy(name control.Copy) *hostedCopy {
 }
 
 // acquire waits for the turn of a copy, which may not exist. The caller releases it.
-func (h *Host) acquire(ctx context.Context, name control.Copy) (*hostedCopy, error) {
+func (h *Host) acquire(ctx context.Context, name control.Volume) (*hostedCopy, error) {
 	if !id.Valid(name.ID) || !id.Valid(name.Tenant) || !id.Valid(name.Session) {
 		return nil, fault.Invalid.Errorf("a copy, its tenant and its session must each be named by an id")
 	}

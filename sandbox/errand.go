@@ -32,9 +32,9 @@ func (c *hostedCopy) beginErrand(ctx context.Context, epoch uint64) (_ context.C
 // ends the claim's own too. It needs no turn.
 func (h *Host) interrupt(claim control.Claim, reason string) {
 	h.mu.Lock()
-	c := h.copies[claim.Copy.ID]
+	c := h.copies[claim.Volume.ID]
 	h.mu.Unlock()
-	if c != nil && c.id == claim.Copy {
+	if c != nil && c.id == claim.Volume {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.interruptLocked(claim.Epoch, reason)

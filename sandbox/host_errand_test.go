@@ -80,7 +80,7 @@ func TestSnapshotsAndRestoresGiveWay(t *testing.T) {
 	// A restore that is whole is still lost with the machine's memory.
 	_, err = cut.restore(1)
 	must(t, errors.Join(err, host.Close()))
-	path := filepath.Join(s.opts.Dir, "copies", cut.Copy.ID+".json")
+	path := filepath.Join(s.opts.Dir, "copies", cut.Volume.ID+".json")
 	record, err := os.ReadFile(path)
 	must(t, err)
 	must(t, os.WriteFile(path, bytes.Replace(record, []byte(state.Boot()), []byte("an earlier boot"), 1), 0o600))

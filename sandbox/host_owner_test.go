@@ -22,7 +22,7 @@ type owner struct {
 }
 
 func (s *service) session(tenant string, spec control.Spec) owner {
-	return owner{s, control.Claim{Copy: control.Copy{ID: id.New(), Tenant: tenant, Session: id.New()}, Epoch: 1}, spec}
+	return owner{s, control.Claim{Volume: control.Volume{ID: id.New(), Tenant: tenant, Session: id.New()}, Epoch: 1}, spec}
 }
 
 func (o owner) successor() owner {

@@ -38,7 +38,7 @@ func (o owner) snapshot(n int) error {
 
 // moved is the owner of a new copy of the same session.
 func (o owner) moved() owner {
-	o.Copy.ID = id.New()
+	o.Volume.ID = id.New()
 	return o
 }
 

@@ -21,7 +21,7 @@ func TestHostKeepsACopyUntilItIsPurged(t *testing.T) {
 	s := newService(t, sandbox.HostOptions{Pool: -1, Capacity: 1})
 	s.open()
 	first := s.session("acme", control.Spec{Env: map[string]string{"GREETING": "hello"}})
-	refusal(t, fault.NotFound, first.Copy.Session)(first.tryAttach(false))
+	refusal(t, fault.NotFound, first.Volume.Session)(first.tryAttach(false))
 
 	old := first.attach()
 	old.expect(`test $(id -u) != 0 && whoami && git init -q && echo $GREETING > .git/kept; sleep 999 & echo $! > /tmp/pid`, "agent")
@@ -32,7 +32,7 @@ func TestHostKeepsACopyUntilItIsPurged(t *testing.T) {
 	if fault.From(err).RetryAfter <= 0 {
 		t.Error("a full node doesn't say when to try again")
 	}
-	other.Copy.ID = first.Copy.ID
+	other.Volume.ID = first.Volume.ID
 	refusal(t, fault.Forbidden, "another session's")(other.tryAttach(true))
 
 	// A new owner gets the same container, and the old one loses all hold on it.
@@ -95,7 +95,7 @@ func TestHostRefusesWhatCannotWork(t *testing.T) {
 		refusal(t, fault.Invalid, cause)(s.session("acme", spec).tryAttach(true))
 	}
 	escaping := s.session("acme", control.Spec{})
-	escaping.Copy.ID = "../node"
+	escaping.Volume.ID = "../node"
 	refusal(t, fault.Invalid, "an id")(nil, escaping.call(control.Purge))
 	if left := append(s.containers(), s.folders()...); len(left) > 0 {
 		t.Errorf("the refusals left %v", left)
@@ -153,11 +153,11 @@ func TestAuditRemovesOnlyStrays(t *testing.T) {
 		}
 	}
 	leave := s.coordinate(askOnce())
-	if req := receive(t, asked); req.Node != s.node() || len(req.Copies) != 3 || !slices.Contains(req.Copies, stale.Copy) {
+	if req := receive(t, asked); req.Node != s.node() || len(req.Volumes) != 3 || !slices.Contains(req.Volumes, stale.Volume) {
 		t.Errorf("the question is %+v", req)
 	}
 	revived = revived.attach()
-	answers <- control.Audited{Installation: "ours", Stale: []string{stale.Copy.ID, revived.Copy.ID}, Unowned: []string{unowned.Copy.ID}}
+	answers <- control.Audited{Installation: "ours", Stale: []string{stale.Volume.ID, revived.Volume.ID}, Unowned: []string{unowned.Volume.ID}}
 	unowned.ends("it was stopped")
 	receive(t, stale.gone)
 	refusal(t, fault.NotFound, "does not have")(stale.tryAttach(true))
@@ -165,7 +165,7 @@ func TestAuditRemovesOnlyStrays(t *testing.T) {
 
 	s.coordinate(askOnce())
 	receive(t, asked)
-	answers <- control.Audited{Installation: "another", Stale: []string{unowned.Copy.ID, revived.Copy.ID}}
+	answers <- control.Audited{Installation: "another", Stale: []string{unowned.Volume.ID, revived.Volume.ID}}
 	testbed.Eventually(t, "the node objects", func() bool { return warnings.has("those of installation ours") })
 	revived.expect("echo alive", "alive")
 	if containers, folders := s.containers(), s.folders(); len(containers) != 1 || len(folders) != 2 {

@@ -17,7 +17,7 @@ import (
 // has been seen. A raised epoch is durable before it is answered.
 func (h *Host) inTurn(ctx context.Context, req control.SandboxRequest, do func(*hostedCopy) error) error {
 	h.interrupt(req.Claim, "") // a restore has the turn
-	c, err := h.acquire(ctx, req.Copy)
+	c, err := h.acquire(ctx, req.Volume)
 	if err == nil {
 		defer c.release()
 		if err = c.fence(req.Epoch, req.Sandbox); err == nil {

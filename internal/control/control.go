@@ -49,8 +49,8 @@ const (
 // Audit is a coordinator's method, by which a node finds its strays.
 const Audit rpc.Method[AuditRequest, Audited] = "audit"
 
-// A Copy names a session's files on one node. All are ids.
-type Copy struct {
+// A Volume names a session's files on one node. All are ids.
+type Volume struct {
 	ID      string `json:"id"`
 	Tenant  string `json:"tenant"`
 	Session string `json:"session"`
@@ -58,8 +58,8 @@ type Copy struct {
 
 // A Claim is an owner's right to a copy.
 type Claim struct {
-	Copy  Copy   `json:"copy"`
-	Epoch uint64 `json:"epoch"`
+	Volume Volume `json:"copy"`
+	Epoch  uint64 `json:"epoch"`
 }
 
 // A SandboxRequest is about one attachment.
@@ -155,8 +155,8 @@ type Polled struct {
 
 // An AuditRequest lists copies that a node holds.
 type AuditRequest struct {
-	Node   string `json:"node"`
-	Copies []Copy `json:"copies"`
+	Node    string   `json:"node"`
+	Volumes []Volume `json:"copies"`
 }
 
 // Audited answers [Audit].

@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 // last asks the leader for the last message of subject, which may have wildcards.
@@ -78,7 +78,7 @@ func (s stream) list(ctx context.Context, filter string, visit func(subject stri
 		page, err := retry(ctx, s.timing, func(ctx context.Context) (answer, error) {
 			page, err := exchange[answer](ctx, s, query{Subjects: filter, Offset: offset}.to("STREAM.INFO"))
 			if err == nil && page.Cluster != nil && page.Cluster.Leader == "" {
-				err = patient.ErrNoLeader
+				err = jsretry.ErrNoLeader
 			}
 			return page, err
 		})

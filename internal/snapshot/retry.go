@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 // timing holds the store's durations. Safety rests on none of them.
@@ -27,7 +27,7 @@ var usualTiming = timing{attempt: 3 * time.Second, patience: 25 * time.Second, t
 var undecided = []jetstream.ErrorCode{jetstream.JSErrCodeStreamWrongLastSequenceConstant, 10158}
 
 func retry[T any](ctx context.Context, t timing, attempt func(context.Context) (T, error)) (T, error) {
-	return patient.Do(ctx, patient.Policy{Attempt: t.attempt, Patience: t.patience, Backoff: t.backoff, Also: undecided}, attempt)
+	return jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Patience: t.patience, Backoff: t.backoff, Also: undecided}, attempt)
 }
 
 // settle calls attempt, which reads and then writes on a condition, until the
@@ -38,8 +38,8 @@ func (t timing) settle(ctx context.Context, attempt func() error) error {
 	for round := range rounds {
 		if err := attempt(); !errors.Is(err, errStale) {
 			return err
-		} else if round > 0 && !patient.Pause(ctx, t.backoff, round) {
-			return patient.Unavailable(ctx.Err())
+		} else if round > 0 && !jsretry.Pause(ctx, t.backoff, round) {
+			return jsretry.Unavailable(ctx.Err())
 		}
 	}
 	return fault.Unavailable.Errorf("the store of snapshots changed under each of %d attempts", rounds)

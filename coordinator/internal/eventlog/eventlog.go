@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -33,7 +33,7 @@ const (
 )
 
 // policy covers the election of a new leader several times over.
-var policy = patient.Policy{Attempt: 2 * time.Second, Patience: 25 * time.Second, Backoff: time.Millisecond}
+var policy = jsretry.Policy{Attempt: 2 * time.Second, Patience: 25 * time.Second, Backoff: time.Millisecond}
 
 // A Stream holds the logs of any number of sessions.
 type Stream struct {
@@ -43,7 +43,7 @@ type Stream struct {
 
 // OpenStream opens the stream, and creates it if there is none.
 func OpenStream(ctx context.Context, js jetstream.JetStream, replicas int) (*Stream, error) {
-	stream, err := patient.Do(ctx, policy, func(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := jsretry.Do(ctx, policy, func(ctx context.Context) (jetstream.Stream, error) {
 		return js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 			Name: streamName, Subjects: []string{subjectPrefix + "*"}, Storage: jetstream.FileStorage, Replicas: replicas,
 		})
@@ -56,7 +56,7 @@ func OpenStream(ctx context.Context, js jetstream.JetStream, replicas int) (*Str
 
 // Purge removes a session's log, which also fences its writer out.
 func (s *Stream) Purge(ctx context.Context, session string) error {
-	_, err := patient.Do(ctx, policy, func(ctx context.Context) (struct{}, error) {
+	_, err := jsretry.Do(ctx, policy, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, s.stream.Purge(ctx, jetstream.WithPurgeSubject(subjectPrefix+session))
 	})
 	if err != nil {
@@ -94,13 +94,13 @@ type message struct {
 
 // next returns a session's first message after the stream's sequence at.
 func (s *Stream) next(ctx context.Context, session string, at uint64) (message, error) {
-	return decode(patient.Do(ctx, policy, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+	return decode(jsretry.Do(ctx, policy, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return s.stream.GetMsg(ctx, at+1, jetstream.WithGetMsgSubject(subjectPrefix+session))
 	}))
 }
 
 func (s *Stream) last(ctx context.Context, session string) (message, error) {
-	return decode(patient.Do(ctx, policy, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+	return decode(jsretry.Do(ctx, policy, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return s.stream.GetLastMsgForSubject(ctx, subjectPrefix+session)
 	}))
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 // ErrFenced is returned when someone else has written to the log.
@@ -152,8 +152,8 @@ func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 		case last.at > l.last || last.at == 0 && l.last > 0:
 			return ErrFenced
 		}
-		if time.Now().After(deadline) || !patient.Pause(ctx, policy.Backoff, round) {
-			return patient.Unavailable(errors.Join(failure, ctx.Err()))
+		if time.Now().After(deadline) || !jsretry.Pause(ctx, policy.Backoff, round) {
+			return jsretry.Unavailable(errors.Join(failure, ctx.Err()))
 		}
 	}
 }

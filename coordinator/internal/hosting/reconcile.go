@@ -126,7 +126,7 @@ func (s *Service) chore(ref Ref, work func(context.Context) error) {
 // audit tells a node which of its copies and containers are strays.
 func (s *Service) audit(ctx context.Context, request control.AuditRequest) (control.Audited, error) {
 	verdict := control.Audited{Installation: s.config.Store.Installation()}
-	for _, held := range request.Copies {
+	for _, held := range request.Volumes {
 		ref := Ref{held.Tenant, held.Session}
 		r, err := s.peek(ctx, ref)
 		// Only the leader's word is good enough to remove something.

@@ -112,7 +112,7 @@ func (f *files) leaveNode() { f.Node, f.Copy, f.Made, f.Saved = "", "", false, f
 func (r *record) busy() bool { return r.Running || len(r.Mail.Waiting) > 0 }
 
 func (r *record) claim(ref Ref) control.Claim {
-	return control.Claim{Copy: control.Copy{ID: r.Copy, Tenant: ref.Tenant, Session: ref.Session}, Epoch: r.Epoch}
+	return control.Claim{Volume: control.Volume{ID: r.Copy, Tenant: ref.Tenant, Session: ref.Session}, Epoch: r.Epoch}
 }
 
 func (r *record) state() apitypes.State {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -97,7 +97,7 @@ func (b bucket) keys(ctx context.Context, prefix string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		} else if info.Cluster != nil && info.Cluster.Leader == "" {
-			return nil, patient.ErrNoLeader
+			return nil, jsretry.ErrNoLeader
 		}
 		for subject := range info.State.Subjects {
 			keys = append(keys, strings.TrimPrefix(subject, b.prefix))

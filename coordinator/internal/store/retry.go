@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 // timing holds the store's durations.
@@ -18,13 +18,13 @@ type timing struct {
 
 var usualTiming = timing{attempt: 2 * time.Second, patience: 20 * time.Second, heartbeat: time.Second, marker: 5 * time.Minute}
 
-// retry is [patient.Do], with an error that says what failed.
+// retry is [jsretry.Do], with an error that says what failed.
 func retry[T any](ctx context.Context, t timing, what string, attempt func(context.Context) (T, error)) (T, error) {
-	value, err := patient.Do(ctx, patient.Policy{Attempt: t.attempt, Patience: t.patience, Backoff: time.Millisecond}, attempt)
+	value, err := jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Patience: t.patience, Backoff: time.Millisecond}, attempt)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", what, err)
 	}
 	return value, err
 }
 
-func pause(ctx context.Context, round int) { patient.Pause(ctx, time.Millisecond, round) }
+func pause(ctx context.Context, round int) { jsretry.Pause(ctx, time.Millisecond, round) }

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/patient"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 const (
@@ -59,7 +59,7 @@ func startWatcher[T any](ctx context.Context, s *Store, b bucket, m *mirror[T]) 
 		return nil
 	case <-ctx.Done():
 		stop()
-		return fmt.Errorf("mirror %s: %w", b.name, patient.Unavailable(*cmp.Or(failure.Load(), new(ctx.Err()))))
+		return fmt.Errorf("mirror %s: %w", b.name, jsretry.Unavailable(*cmp.Or(failure.Load(), new(ctx.Err()))))
 	}
 }
 

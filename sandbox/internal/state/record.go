@@ -25,8 +25,8 @@ const (
 
 // A Record is what a node knows of one copy. It holds no secret's value.
 type Record struct {
-	Copy  control.Copy `json:"copy"`
-	Epoch uint64       `json:"epoch"`
+	Copy  control.Volume `json:"copy"`
+	Epoch uint64         `json:"epoch"`
 
 	// Folder names the copy's files, which may be older than the copy.
 	Folder string       `json:"folder"`

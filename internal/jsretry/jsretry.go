@@ -1,6 +1,6 @@
-// Package patient owns how a request to JetStream rides out a lost connection or
+// Package jsretry owns how a request to JetStream rides out a lost connection or
 // an election.
-package patient
+package jsretry
 
 import (
 	"context"
