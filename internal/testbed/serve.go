@@ -148,7 +148,7 @@ func (s *Server) Kill() {
 }
 
 // Terminate sends SIGTERM, and waits. The exit code is -1 if the server had to be killed.
-func (s *Server) Terminate() (exitCode int) { return s.stop(patience, syscall.SIGTERM) }
+func (s *Server) Terminate() (exitCode int) { return s.stop(waitTimeout, syscall.SIGTERM) }
 
 func (s *Server) stop(wait time.Duration, signal syscall.Signal) (exitCode int) {
 	_ = s.cmd.Process.Signal(signal) // fails only if it has ended

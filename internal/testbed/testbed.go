@@ -23,15 +23,24 @@ import (
 const (
 	module = "github.com/berth/berth"
 
-	// patience bounds a wait for a condition. It is long because only a failing
+	// waitTimeout bounds a wait for a condition. It is long because only a failing
 	// test waits for all of it.
-	patience = time.Minute
+	waitTimeout = time.Minute
 )
 
 var (
 	coordinator = sync.OnceValues(func() (string, error) { return build("coordinator", "cmd/coordinator") })
 	runner      = sync.OnceValues(func() (string, error) { return build("runner", "cmd/runner") })
 )
+
+// NeedsDocker leaves a test out of `go test -short`, which starts no container
+// and builds no program.
+func NeedsDocker(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("it needs Docker or Berth's built programs, which -short does without")
+	}
+}
 
 // Coordinator returns the path of the coordinator, which has the runner beside it.
 func Coordinator(tb testing.TB) string {
@@ -45,6 +54,7 @@ func Coordinator(tb testing.TB) string {
 // Runner returns the path of the runner.
 func Runner(tb testing.TB) string {
 	tb.Helper()
+	NeedsDocker(tb)
 	path, err := runner()
 	must(tb, err)
 	return path
@@ -53,6 +63,7 @@ func Runner(tb testing.TB) string {
 // Build builds a package of this module as the program name, and returns its path.
 func Build(tb testing.TB, name, pkg string, flags ...string) string {
 	tb.Helper()
+	NeedsDocker(tb)
 	path, err := build(name, pkg, flags...)
 	must(tb, err)
 	return path
@@ -104,6 +115,7 @@ func Workspace(tb testing.TB, files map[string]string) string {
 // checkout's runner.
 func Open(tb testing.TB, opts local.Options) *local.Session {
 	tb.Helper()
+	NeedsDocker(tb)
 	if opts.Dir == "" && opts.Resume == "" {
 		opts.Dir = tb.TempDir()
 	}
@@ -129,7 +141,7 @@ func Open(tb testing.TB, opts local.Options) *local.Session {
 // Eventually waits until done reports true, and fails the test if it never does.
 func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for !done() {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
