@@ -48,18 +48,19 @@ func labels(actions []ActionPending) string {
 // remind tells the model what is pending, and which clean-ups failed.
 func (t *task) remind() {
 	var lines []string
-	for _, err := range t.troubles[:min(len(t.troubles), maxDecisions)] {
+	for _, err := range t.cleanupErrors[:min(len(t.cleanupErrors), maxDecisions)] {
 		lines = append(lines, fmt.Sprintf(prompt.CleanupFailed, err))
 	}
 	if pending := t.decisions(); len(pending) > 0 {
 		lines = append(lines, fmt.Sprintf(prompt.Pending, labels(pending)))
 	}
-	if t.troubles = nil; len(lines) > 0 {
+	t.cleanupErrors = nil
+	if len(lines) > 0 {
 		t.record(&Nudge{Text: strings.Join(lines, "\n")})
 	}
 }
 
-// unwind takes the actions that a checkpoint owns off the stack, newest first.
+// unwind takes the actions that match owned off the stack, newest first.
 // It runs each clean-up and discards each decision, whatever the others do.
 func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanup) (errs []error) {
 	for _, action := range slices.Backward(t.state().actions) {
@@ -75,7 +76,8 @@ func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanu
 		case run == nil:
 			resolved.Outcome = OutcomeLost
 		default:
-			if resolved.Outcome, err = OutcomeDone, run.guarded(); err != nil {
+			resolved.Outcome, err = OutcomeDone, run.guarded()
+			if err != nil {
 				resolved.Outcome = OutcomeFailed
 			}
 		}
@@ -88,13 +90,13 @@ func (t *task) unwind(owned func(ActionPending) bool, cleanups map[string]cleanu
 	return errs
 }
 
-// guarded runs c on its own time, since the task's may be over.
+// guarded runs c with a timeout of its own, since the task may have been cancelled.
 func (c cleanup) guarded() error {
 	_, err := guard(context.Background(), unwindTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, c(ctx) })
 	return err
 }
 
-// discard tells a decision's tool that it won't be applied. A patch holds nothing.
+// discard tells a decision's tool that it won't be applied. A patch has nothing to release.
 func (t *task) discard(action ActionPending, reason string) error {
 	tool, ok := t.tools.byName[action.Helper]
 	if !ok || tool.spec.Resolve == nil {
@@ -115,7 +117,8 @@ func (t *task) apply(ctx context.Context, action ActionPending, reason string) (
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unwindTimeout)
 		defer cancel()
 		applied, problem, err := query[struct{ Summary, Refusal string }](ctx, t, applyScript, map[string]string{"data": action.Data})
-		if problem = cmp.Or(problem, applied.Refusal); problem != "" {
+		problem = cmp.Or(problem, applied.Refusal)
+		if problem != "" {
 			err = errors.New(problem)
 		}
 		return applied.Summary, err
@@ -129,9 +132,9 @@ func (t *task) apply(ctx context.Context, action ActionPending, reason string) (
 	})
 }
 
-// resolve is the checkpoint that owns decisions.
-func (h *host) resolve(ctx context.Context, args helper.ResolveArgs) (string, error) {
-	pending := h.decisions()
+// resolve applies or discards the newest pending decision.
+func (s *helperServer) resolve(ctx context.Context, args helper.ResolveArgs) (string, error) {
+	pending := s.decisions()
 	if len(pending) == 0 {
 		return "", errors.New("no action is pending")
 	}
@@ -139,45 +142,45 @@ func (h *host) resolve(ctx context.Context, args helper.ResolveArgs) (string, er
 	resolved := &ActionResolved{ID: action.ID, Label: action.Label, Reason: plain.Head(args.Reason, maxReason)}
 	var answer string
 	if args.Action == helper.Apply {
-		summary, err := h.apply(ctx, action, resolved.Reason)
+		summary, err := s.apply(ctx, action, resolved.Reason)
 		if err != nil {
 			return "", fmt.Errorf("%w\nThe action %q is still pending", err, action.Label)
 		}
 		resolved.Outcome, answer = OutcomeApplied, cmp.Or(summary, "Applied: "+action.Label)
 	} else {
 		resolved.Outcome, answer = OutcomeDiscarded, "Discarded: "+action.Label
-		if err := h.discard(action, resolved.Reason); err != nil {
+		if err := s.discard(action, resolved.Reason); err != nil {
 			resolved.Error = plain.Head(err.Error(), maxReason)
 			answer += ", with an error: " + resolved.Error
 		}
 	}
-	h.record(resolved)
-	return answer, h.out.failure()
+	s.record(resolved)
+	return answer, s.out.failure()
 }
 
-func (h *host) proposePatch(_ context.Context, preview helper.Preview) (helper.None, error) {
-	return helper.None{}, h.push(&ActionPending{
+func (s *helperServer) proposePatch(_ context.Context, preview helper.Preview) (helper.None, error) {
+	return helper.None{}, s.push(&ActionPending{
 		Kind: ActionDecision, Helper: helper.ApplyPatch.Name, Label: preview.Label, Data: preview.Data,
 	}, nil)
 }
 
 // push puts an action on the stack. Only a clean-up has a function.
-func (h *host) push(action *ActionPending, run cleanup) error {
+func (s *helperServer) push(action *ActionPending, run cleanup) error {
 	action.ID, action.Label = id.New(), plain.Line(plain.Head(action.Label, maxLabel))
 	if run == nil {
-		if err := h.spend(len(action.Data)); err != nil {
+		if err := s.chargeLog(len(action.Data)); err != nil {
 			return err
 		}
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.ended {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
 		return errScriptEnded
 	}
-	if run == nil && len(h.decisions()) >= maxDecisions {
+	if run == nil && len(s.decisions()) >= maxDecisions {
 		return fmt.Errorf("%d actions are pending already; resolve some first", maxDecisions)
 	}
-	h.cleanups[action.ID] = run
-	h.record(action)
-	return h.out.failure()
+	s.cleanups[action.ID] = run
+	s.record(action)
+	return s.out.failure()
 }

@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth/berth/coordinator/internal/durable"
 	"github.com/berth/berth/coordinator/internal/embedding"
-	"github.com/berth/berth/coordinator/internal/policy"
+	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/provider"
 )
@@ -43,15 +43,15 @@ type Agent struct {
 	journal   *journal
 	tools     toolbox
 	helpers   []*helper.Decl // built in, and then the tools'
-	policy    policy.Policy
+	policy    policy
 	steering  steeringQueue
 	embedder  *embedding.Client // nil without one
 
-	mu      sync.Mutex
-	current *recorder            // of the work in progress
-	waiting map[string]chan bool // approvals, by id
-	closed  bool
-	unwound sync.Once
+	mu        sync.Mutex
+	current   *recorder            // of the work in progress
+	approvals map[string]chan bool // that wait for an answer, by id
+	closed    bool
+	unwound   sync.Once
 }
 
 // NewAgent returns an agent with the history that opts.Log holds. An agent that
@@ -60,7 +60,7 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 	if executor == nil {
 		return nil, errors.New("an agent needs an executor")
 	}
-	a := &Agent{model: model, executor: executor, workspace: localWorkspace{}, inbox: emptyInbox{}, waiting: map[string]chan bool{}}
+	a := &Agent{model: model, executor: executor, workspace: localWorkspace{}, inbox: emptyInbox{}, approvals: map[string]chan bool{}}
 	if workspace, ok := executor.(durable.Workspace); ok {
 		a.workspace = workspace
 	}
@@ -76,7 +76,7 @@ func NewAgent(ctx context.Context, model provider.Provider, executor Executor, o
 	}
 	a.embedder = newEmbedder(a.opts, executor)
 	a.helpers = append(helper.Builtin(), a.tools.decls...)
-	if a.policy, err = policy.New(opts.Deny, opts.Ask, a.helpers); err != nil {
+	if a.policy, err = newPolicy(opts.Deny, opts.Ask, a.helpers); err != nil {
 		return nil, err
 	}
 	if a.journal, err = openJournal(ctx, opts.Log); err != nil {
@@ -184,7 +184,7 @@ func (a *Agent) stream(ctx context.Context, work func(context.Context, *recorder
 		defer func() {
 			cancel(nil)
 			for range out.events {
-				continue // draining lets work finish
+				continue // Draining the events lets the work finish.
 			}
 		}()
 
@@ -193,8 +193,28 @@ func (a *Agent) stream(ctx context.Context, work func(context.Context, *recorder
 				return
 			}
 		}
-		if err = cmp.Or(out.failure(), err); err != nil {
+		err = cmp.Or(out.failure(), err)
+		if err != nil {
 			yield(nil, err)
 		}
 	}
+}
+
+// Describe returns the manual of [Agent.Exec] for a client that has a model of
+// its own: the rules for scripts, and the helpers' TypeScript declarations. It
+// includes opts.Tools, and leaves out what opts.Deny lists and what needs a
+// model or a task.
+func Describe(opts Options) (string, error) {
+	tools, err := newToolbox(opts.Tools)
+	if err != nil {
+		return "", err
+	}
+	helpers := append(helper.Builtin(), tools.decls...)
+	rules, err := newPolicy(opts.Deny, opts.Ask, helpers)
+	if err != nil {
+		return "", err
+	}
+	return prompt.Manual(slices.DeleteFunc(helpers, func(d *helper.Decl) bool {
+		return d == helper.Delegate.Decl || d == helper.TaskComplete.Decl || !rules.Allows(d.Name)
+	})), nil
 }

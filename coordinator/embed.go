@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/provider"
 )
 
-// What one script may have embedded, cached or not. An index keeps its progress,
+// These bound what one script may have embedded, cached or not. An index keeps its progress,
 // so the next script's search goes on from there.
 const (
 	maxEmbedTexts = 500_000
@@ -26,8 +26,8 @@ const (
 	reportEvery  = time.Minute // between the events of a script that goes on
 )
 
-// embedded is what one script has had embedded.
-type embedded struct {
+// embeddingUsage is what one script has had embedded.
+type embeddingUsage struct {
 	texts, bytes int
 
 	unreported Embedding
@@ -50,35 +50,35 @@ func newEmbedder(opts Options, executor Executor) *embedding.Client {
 }
 
 // serveEmbed adds the helper that search relies on, unless search is denied.
-func (h *host) serveEmbed() {
-	if h.embedder == nil || !h.policy.Allows(helper.Search.Name) {
+func (s *helperServer) serveEmbed() {
+	if s.embedder == nil || !s.policy.Allows(helper.Search.Name) {
 		return
 	}
-	turns := make(chan struct{}, embedsAtOnce)
-	h.serveSlow(helper.Embed.Name, typed(helper.Embed, func(ctx context.Context, args helper.EmbedArgs) (helper.Embeddings, error) {
-		if err := h.admit(args.Texts); err != nil {
+	embedSlots := make(chan struct{}, embedsAtOnce)
+	s.serveSlow(helper.Embed.Name, typed(helper.Embed, func(ctx context.Context, args helper.EmbedArgs) (helper.Embeddings, error) {
+		if err := s.chargeEmbedding(args.Texts); err != nil {
 			return helper.Embeddings{}, err
 		}
 		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
-			return h.embed(ctx, args.Texts)
+		case embedSlots <- struct{}{}:
+			defer func() { <-embedSlots }()
+			return s.embed(ctx, args.Texts)
 		case <-ctx.Done():
 			return helper.Embeddings{}, errScriptEnded
 		}
 	}))
 }
 
-// admit checks a call against the policy and the limits, and counts it.
-func (h *host) admit(texts []string) error {
+// chargeEmbedding checks a call against the policy and the limits, and counts it.
+func (s *helperServer) chargeEmbedding(texts []string) error {
 	bytes := 0
 	for _, text := range texts {
 		bytes += len(text)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch e := &h.embedded; {
-	case h.policy.Asks(helper.Search.Name) && !h.granted(helper.Search.Name):
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch e := &s.embeddingUsage; {
+	case s.policy.Asks(helper.Search.Name) && !s.granted(helper.Search.Name):
 		return errors.New("no search of this script was approved")
 	case len(texts) > bound.EmbedTexts || bytes > bound.EmbedBytes:
 		return fmt.Errorf("one call may embed %d texts, of %s in all", bound.EmbedTexts, size.Format(bound.EmbedBytes))
@@ -91,8 +91,8 @@ func (h *host) admit(texts []string) error {
 }
 
 // granted reports whether any call of a helper was approved. The caller holds mu.
-func (h *host) granted(name string) bool {
-	for g := range h.grants {
+func (s *helperServer) granted(name string) bool {
+	for g := range s.grants {
 		if g.helper == name {
 			return true
 		}
@@ -100,8 +100,8 @@ func (h *host) granted(name string) bool {
 	return false
 }
 
-func (h *host) embed(ctx context.Context, texts []string) (helper.Embeddings, error) {
-	if err := h.checkBudget(); err != nil && len(texts) > 0 {
+func (s *helperServer) embed(ctx context.Context, texts []string) (helper.Embeddings, error) {
+	if err := s.checkBudget(); err != nil && len(texts) > 0 {
 		return helper.Embeddings{}, err
 	}
 	type answer struct {
@@ -109,13 +109,14 @@ func (h *host) embed(ctx context.Context, texts []string) (helper.Embeddings, er
 		provider.Embeddings
 	}
 	got, err := guard(ctx, embedTimeout, func(ctx context.Context) (a answer, err error) {
-		if a.model = h.embedder.Model(); len(texts) > 0 {
-			a.Embeddings, err = h.embedder.Embed(ctx, texts)
+		a.model = s.embedder.Model()
+		if len(texts) > 0 {
+			a.Embeddings, err = s.embedder.Embed(ctx, texts)
 		}
 		return a, err
 	})
-	h.countEmbedding(got.model, got.Tokens)
-	h.reportEmbedding(reportEvery)
+	s.countEmbedding(got.model, got.Tokens)
+	s.reportEmbedding(reportEvery)
 
 	result := helper.Embeddings{Model: got.model}
 	for _, v := range got.Vectors {
@@ -124,31 +125,31 @@ func (h *host) embed(ctx context.Context, texts []string) (helper.Embeddings, er
 	return result, err
 }
 
-func (h *host) countEmbedding(model string, tokens int) {
+func (s *helperServer) countEmbedding(model string, tokens int) {
 	if tokens == 0 {
 		return
 	}
-	h.tokens.Add(int64(tokens))
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	e := &h.embedded
+	s.tokens.Add(int64(tokens))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := &s.embeddingUsage
 	if e.unreported.Tokens == 0 {
 		e.since = time.Now()
 	}
-	e.unreported = Embedding{Job: h.job, Model: model, Tokens: e.unreported.Tokens + tokens}
+	e.unreported = Embedding{Job: s.job, Model: model, Tokens: e.unreported.Tokens + tokens}
 }
 
 // reportEmbedding records the tokens that are in no event yet, once the first of
 // them are of this age.
-func (h *host) reportEmbedding(age time.Duration) {
-	h.mu.Lock()
-	event := h.embedded.unreported
-	due := event.Tokens > 0 && time.Since(h.embedded.since) >= age
+func (s *helperServer) reportEmbedding(age time.Duration) {
+	s.mu.Lock()
+	event := s.embeddingUsage.unreported
+	due := event.Tokens > 0 && time.Since(s.embeddingUsage.since) >= age
 	if due {
-		h.embedded.unreported = Embedding{}
+		s.embeddingUsage.unreported = Embedding{}
 	}
-	h.mu.Unlock()
+	s.mu.Unlock()
 	if due {
-		h.record(&event)
+		s.record(&event)
 	}
 }

@@ -12,13 +12,13 @@ func TestOneScriptEmbedsOnlySoMuch(t *testing.T) {
 		maxEmbedTexts / bound.EmbedTexts: make([]string, bound.EmbedTexts),
 		maxEmbedBytes / bound.EmbedBytes: {strings.Repeat("a", bound.EmbedBytes)},
 	} {
-		h := &host{task: &task{}}
+		h := &helperServer{task: &task{}}
 		for i := range want {
-			if err := h.admit(texts); err != nil {
+			if err := h.chargeEmbedding(texts); err != nil {
 				t.Fatalf("call %d of %d gave %v", i, want, err)
 			}
 		}
-		if err := h.admit(texts); err == nil || !strings.Contains(err.Error(), "go on in another") {
+		if err := h.chargeEmbedding(texts); err == nil || !strings.Contains(err.Error(), "go on in another") {
 			t.Errorf("the call after %d gave %v", want, err)
 		}
 	}

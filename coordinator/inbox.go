@@ -34,11 +34,11 @@ func (a *Agent) Steer(ctx context.Context, text string) error {
 		if a.steering.withdraw(message) {
 			return ctx.Err()
 		}
-		return <-message.delivered // the task has already taken it
+		return <-message.delivered // The task has already taken it.
 	}
 }
 
-// deliverSteering is the safe point.
+// deliverSteering records the waiting messages. It is called only between turns.
 func (t *task) deliverSteering(ctx context.Context) {
 	if t.number != mainAgent || ctx.Err() != nil {
 		return
@@ -50,7 +50,7 @@ func (t *task) deliverSteering(ctx context.Context) {
 			continue
 		}
 		t.record(&UserMessage{Text: message.text})
-		t.progress = progress{}
+		t.stuckDetector = stuckDetector{}
 		message.delivered <- t.out.failure()
 	}
 }
@@ -61,7 +61,7 @@ type emptyInbox struct{}
 func (emptyInbox) NextMessage(int) (string, bool) { return "", false }
 
 func (t *task) hasMessage() bool {
-	_, ok := t.inbox.NextMessage(t.state().said)
+	_, ok := t.inbox.NextMessage(t.state().userMessages)
 	return ok
 }
 
@@ -69,12 +69,12 @@ func (t *task) hasMessage() bool {
 // main agent calls it.
 func (t *task) deliverInbox() {
 	for t.out.failure() == nil {
-		text, ok := t.inbox.NextMessage(t.state().said)
+		text, ok := t.inbox.NextMessage(t.state().userMessages)
 		if !ok {
 			return
 		}
 		t.record(&UserMessage{Text: text})
-		t.progress = progress{}
+		t.stuckDetector = stuckDetector{}
 	}
 }
 

@@ -13,7 +13,7 @@ func (t *task) recoverScripts(ctx context.Context) {
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()
 	for _, number := range t.journal.openSubagents() {
-		orphan := &task{team: t.team, number: number, policy: t.policy}
+		orphan := &task{taskGroup: t.taskGroup, number: number, policy: t.policy}
 		orphan.adoptScript(cancelled)
 		orphan.refuseUnanswered()
 		orphan.unwind(everyAction, nil)
@@ -41,10 +41,10 @@ func (t *task) adoptScript(ctx context.Context) {
 	if script == nil {
 		return
 	}
-	server := newHost(t, script.Job)
+	server := newHelperServer(t, script.Job)
 	result, err := t.workspace.Adopt(ctx, server.attach(Job{}))
 	if err != nil {
 		result = Result{Status: StatusInterrupted, Output: fmt.Sprintf("[The script may have run in part, and its result is lost: %v]\n", err)}
 	}
-	server.settle(ctx, script.Call, result)
+	server.finishScript(ctx, script.Call, result)
 }

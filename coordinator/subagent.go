@@ -13,6 +13,26 @@ import (
 	"github.com/berth/berth/provider"
 )
 
+// A Definition is a kind of subagent, which delegate can start by name. It can
+// only narrow what its parent may do.
+type Definition struct {
+	Name        string
+	Description string // tells the parent when to use it
+	Prompt      string // is added to its system prompt
+
+	// Model names its model, for [Options].Models. Empty means the default.
+	Model string
+
+	// Tools lists the helpers that it may call: by name, by namespace, such as
+	// "mcp.server", or "*". Nil means all of its parent's. It always has
+	// taskComplete, resolve, sleep and the todos, unless its parent doesn't.
+	Tools []string
+
+	// Spawns lists the definitions that it may start, or "*". Nil means all
+	// that its parent may. It needs delegate among its Tools to start any.
+	Spawns []string
+}
+
 const (
 	maxTaskText = 256 * size.KiB
 
@@ -27,17 +47,17 @@ func (t *task) delegate(ctx context.Context, args helper.DelegateArgs) (string, 
 	if err != nil {
 		return "", err
 	}
-	// A parent does nothing while its script runs, so one child takes its place.
+	// A parent does nothing while its script runs, so one child borrows its slot.
 	// Each subagent can thus always run a child, and the limit can't deadlock.
 	select {
-	case t.place <- struct{}{}:
-		defer func() { <-t.place }()
+	case t.ownSlot <- struct{}{}:
+		defer func() { <-t.ownSlot }()
 	default:
 		select {
-		case t.place <- struct{}{}:
-			defer func() { <-t.place }()
-		case t.places <- struct{}{}:
-			defer func() { <-t.places }()
+		case t.ownSlot <- struct{}{}:
+			defer func() { <-t.ownSlot }()
+		case t.subagentSlots <- struct{}{}:
+			defer func() { <-t.subagentSlots }()
 		case <-ctx.Done():
 		}
 	}
@@ -74,9 +94,9 @@ func (t *task) newSubagent(args helper.DelegateArgs) (*task, error) {
 		return nil, err
 	}
 	return &task{
-		team: t.team, depth: t.depth + 1, definition: definition, model: model,
-		policy: t.policy.Narrow(definition.Tools, definition.Spawns),
-		place:  make(chan struct{}, 1), window: t.opts.ContextWindow,
+		taskGroup: t.taskGroup, depth: t.depth + 1, definition: definition, model: model,
+		policy:  t.policy.Narrow(definition.Tools, definition.Spawns),
+		ownSlot: make(chan struct{}, 1), window: t.opts.ContextWindow,
 	}, nil
 }
 

@@ -71,14 +71,14 @@ func (t *task) survey(ctx context.Context) error {
 
 // collectInstructions returns those from outside and then the workspace's, within their bounds.
 func (t *task) collectInstructions(ctx context.Context, found survey) []prompt.Instructions {
-	room := int(maxAllInstructions)
+	budget := int(maxAllInstructions)
 	fit := func(name, text string) string {
-		limit := min(maxInstructions, room)
+		limit := min(maxInstructions, budget)
 		if len(text) > limit {
 			t.warn(ctx, name+" was not read in full", fmt.Sprintf("only its first %s are in the prompt", size.Format(int64(limit))))
 			text = plain.Head(text, limit) + "\n" + fmt.Sprintf(prompt.InstructionsCut, name)
 		}
-		room = max(room-len(text), 0)
+		budget = max(budget-len(text), 0)
 		return text
 	}
 

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/berth/berth/coordinator/internal/event"
-	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/provider"
@@ -17,8 +16,8 @@ import (
 
 var errNoModel = errors.New("this agent has no model")
 
-// A team is what the main agent and its subagents share during one task.
-type team struct {
+// A taskGroup is what the main agent and its subagents share during one task.
+type taskGroup struct {
 	*Agent
 	out *recorder
 
@@ -27,35 +26,35 @@ type team struct {
 	git          string
 	instructions []prompt.Instructions
 
-	marked  bool           // the workspace's state at the start is known
-	carried helper.Changes // from before the workspace last moved
-	tokens  atomic.Int64   // used so far
-	places  chan struct{}  // one for each subagent at work
+	marked            bool           // the workspace's state at the start is known
+	changesBeforeMove helper.Changes // from before the workspace last moved
+	tokens            atomic.Int64   // used so far
+	subagentSlots     chan struct{}  // one for each subagent at work
 }
 
 // A task is one agent's work on one call of Send, or of delegate. Only its own
 // goroutine changes it.
 type task struct {
-	*team
+	*taskGroup
 	number     int
 	depth      int
 	definition Definition
 	model      provider.Provider
-	policy     policy.Policy
-	place      chan struct{} // a subagent's own, which it lends while it waits
+	policy     policy
+	ownSlot    chan struct{} // a subagent's own, which it lends while it waits
 
-	system   string
-	window   int
-	summary  *string // set by taskComplete
-	progress progress
-	troubles []error // failed clean-ups that the model has not been told of
+	system        string
+	window        int
+	summary       *string // set by taskComplete
+	stuckDetector stuckDetector
+	cleanupErrors []error // failed clean-ups that the model has not been told of
 }
 
 // newTask returns the main agent's task.
 func (a *Agent) newTask(out *recorder) *task {
 	return &task{
-		team:  &team{Agent: a, out: out, places: make(chan struct{}, a.opts.MaxSubagents)},
-		model: a.model, policy: a.policy, window: a.opts.ContextWindow,
+		taskGroup: &taskGroup{Agent: a, out: out, subagentSlots: make(chan struct{}, a.opts.MaxSubagents)},
+		model:     a.model, policy: a.policy, window: a.opts.ContextWindow,
 	}
 }
 
@@ -177,9 +176,9 @@ func (t *task) loop(ctx context.Context) (summary string, err error) {
 		if summary, done := t.outcome(reply); done && t.mayFinish(ctx) {
 			return summary, nil
 		} else if done {
-			continue // the user has more to say, or the work was lost
+			continue // The user has more to say, or the work was lost.
 		}
-		nudge, err := t.progress.judge(reply, succeeded)
+		nudge, err := t.stuckDetector.check(reply, succeeded)
 		if err != nil {
 			return "", err
 		}
@@ -220,4 +219,58 @@ func (t *task) refuseUnanswered() {
 	for _, call := range t.state().unanswered {
 		t.record(&CallRefused{Call: call.ID, Error: prompt.NotRun})
 	}
+}
+
+const (
+	// A model that calls nothing is nudged each time, and stopped on this turn.
+	maxIdleTurns = 3
+
+	// A model that makes the same failing calls is nudged, and later stopped.
+	nudgeRepeats = 3
+	maxRepeats   = 5
+)
+
+// A stuckDetector notices a model that makes no progress.
+type stuckDetector struct {
+	idle    int             // turns in a row without a call
+	failing []provider.Call // the calls of the last turn, if all failed
+	repeats int             // turns in a row that made them
+}
+
+// check takes a turn and whether any of its calls succeeded. It returns what to
+// tell the model, if anything, or the error to stop with.
+func (p *stuckDetector) check(reply provider.Reply, succeeded bool) (nudge string, err error) {
+	calls := reply.Message.Calls
+	if len(calls) == 0 {
+		return p.checkIdle(reply)
+	}
+	sameCall := func(a, b provider.Call) bool { return a.Name == b.Name && a.Arguments == b.Arguments }
+	switch {
+	case succeeded:
+		*p = stuckDetector{}
+	case slices.EqualFunc(calls, p.failing, sameCall):
+		*p = stuckDetector{failing: calls, repeats: p.repeats + 1}
+	default:
+		*p = stuckDetector{failing: calls, repeats: 1}
+	}
+	switch {
+	case p.repeats >= maxRepeats:
+		return "", fmt.Errorf("%w: it made the same failing call %d times in a row", ErrStuck, p.repeats)
+	case p.repeats >= nudgeRepeats:
+		return prompt.Repeating, nil
+	}
+	return "", nil
+}
+
+func (p *stuckDetector) checkIdle(reply provider.Reply) (nudge string, err error) {
+	p.idle++
+	switch {
+	case p.idle >= maxIdleTurns && reply.Cut:
+		return "", fmt.Errorf("%w: %d replies in a row were cut off at its limit of output tokens", ErrStuck, p.idle)
+	case p.idle >= maxIdleTurns:
+		return "", fmt.Errorf("%w: for %d turns it neither ran a script nor called taskComplete (to accept a plain answer, use --conversation)", ErrStuck, p.idle)
+	case reply.Cut:
+		return prompt.ReplyCut, nil
+	}
+	return prompt.Idle, nil
 }

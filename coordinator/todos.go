@@ -18,25 +18,25 @@ const (
 	maxTodoWrites = size.MiB // what one script's changes may add to the log
 )
 
-func (h *host) listTodos(context.Context, helper.None) ([]helper.Todo, error) {
+func (s *helperServer) listTodos(context.Context, helper.None) ([]helper.Todo, error) {
 	list := []helper.Todo{}
-	for _, todo := range h.todos() {
+	for _, todo := range s.todos() {
 		list = append(list, helper.Todo(todo))
 	}
 	return list, nil
 }
 
-func (h *host) addTodo(_ context.Context, args helper.AddTodoArgs) (helper.Todo, error) {
-	todos := h.todos()
+func (s *helperServer) addTodo(_ context.Context, args helper.AddTodoArgs) (helper.Todo, error) {
+	todos := s.todos()
 	if len(todos) >= maxTodos {
 		return helper.Todo{}, fmt.Errorf("the list is full at %d todos; call clearTodos first", maxTodos)
 	}
 	todo := Todo{ID: len(todos) + 1, Text: args.Text}
-	return helper.Todo(todo), h.setTodos(append(todos, todo))
+	return helper.Todo(todo), s.setTodos(append(todos, todo))
 }
 
-func (h *host) updateTodo(_ context.Context, args helper.UpdateTodoArgs) (helper.Todo, error) {
-	todos := h.todos()
+func (s *helperServer) updateTodo(_ context.Context, args helper.UpdateTodoArgs) (helper.Todo, error) {
+	todos := s.todos()
 	if args.ID < 1 || args.ID > len(todos) {
 		return helper.Todo{}, fmt.Errorf("there is no todo %d; listTodos gives the ids", args.ID)
 	}
@@ -47,26 +47,27 @@ func (h *host) updateTodo(_ context.Context, args helper.UpdateTodoArgs) (helper
 	if args.Completed != nil {
 		todo.Completed = *args.Completed
 	}
-	return helper.Todo(*todo), h.setTodos(todos)
+	return helper.Todo(*todo), s.setTodos(todos)
 }
 
-func (h *host) clearTodos(context.Context, helper.None) (helper.None, error) {
-	return helper.None{}, h.setTodos([]Todo{})
+func (s *helperServer) clearTodos(context.Context, helper.None) (helper.None, error) {
+	return helper.None{}, s.setTodos([]Todo{})
 }
 
 // todos returns a copy of the list.
-func (h *host) todos() []Todo { return slices.Clone(h.state().todos) }
+func (s *helperServer) todos() []Todo { return slices.Clone(s.state().todos) }
 
-func (h *host) setTodos(todos []Todo) error {
+func (s *helperServer) setTodos(todos []Todo) error {
 	if slices.ContainsFunc(todos, func(t Todo) bool { return strings.TrimSpace(t.Text) == "" || len(t.Text) > maxTodoText }) {
 		return fmt.Errorf("a todo's text must be 1 to %d bytes", maxTodoText)
 	}
 	// Every change stores the whole list.
 	event := &TodosChanged{Todos: todos}
 	stored, err := json.Marshal(event)
-	if h.todoWrites += max(len(stored), size.KiB); err != nil || h.todoWrites > maxTodoWrites {
+	s.todoWrites += max(len(stored), size.KiB)
+	if err != nil || s.todoWrites > maxTodoWrites {
 		return errors.New("this script has changed the todos too often")
 	}
-	h.record(event)
-	return h.out.failure()
+	s.record(event)
+	return s.out.failure()
 }

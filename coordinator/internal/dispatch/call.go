@@ -25,61 +25,61 @@ const (
 )
 
 // call starts a call that is new and next in order, and answers a repeat.
-func (f *flight) call(ctx context.Context, call protocol.Call) {
-	switch isNew, again := f.calls.admit(call); {
+func (j *pendingJob) call(ctx context.Context, call protocol.Call) {
+	switch isNew, again := j.calls.register(call); {
 	case again != nil:
-		_ = f.sandbox.send(protocol.Down{Reply: again}) // it could be sent before
-	case !isNew || f.sandbox.detached():
-	case !f.serves(call.Helper):
-		f.reply(call.ID, nil, errors.New("this script has no such helper"))
-	case f.calls.crowded():
-		f.reply(call.ID, nil, errors.New("too many calls at once"))
+		_ = j.attachment.send(protocol.Down{Reply: again}) // It was small enough to send before.
+	case !isNew || j.attachment.detached():
+	case !j.serves(call.Helper):
+		j.reply(call.ID, nil, errors.New("this script has no such helper"))
+	case j.calls.isFull():
+		j.reply(call.ID, nil, errors.New("too many calls at once"))
 	default:
-		f.completed = f.completed || call.Helper == helper.TaskComplete.Name
-		id, resume := call.ID, f.pauseFor(call.Helper)
-		f.job.Call(ctx, execution.Call{
+		j.completed = j.completed || call.Helper == helper.TaskComplete.Name
+		id, resume := call.ID, j.pauseFor(call.Helper)
+		j.job.Call(ctx, execution.Call{
 			Helper: call.Helper, Args: call.Args,
 			Reply: func(value json.RawMessage, err error) {
 				resume()
-				f.reply(id, value, err)
+				j.reply(id, value, err)
 			},
 		})
 	}
 }
 
-func (f *flight) serves(name string) bool {
-	return f.job.Call != nil && slices.Contains(f.job.Helpers, name)
+func (j *pendingJob) serves(name string) bool {
+	return j.job.Call != nil && slices.Contains(j.job.Helpers, name)
 }
 
-// pauseFor stops the job's clock for a helper that the runner's stops for.
-func (f *flight) pauseFor(name string) (resume func()) {
+// pauseFor pauses the job's clock during a helper for which the runner pauses its own.
+func (j *pendingJob) pauseFor(name string) (resume func()) {
 	if !helper.Unmetered(name) {
 		return func() {}
 	}
-	f.paused.Add(1)
-	resumeClock := f.clock.Pause()
+	j.paused.Add(1)
+	resumeClock := j.clock.Pause()
 	return sync.OnceFunc(func() {
 		resumeClock()
-		f.paused.Add(-1)
+		j.paused.Add(-1)
 	})
 }
 
-func (f *flight) reply(id int, value json.RawMessage, err error) {
-	reply := protocol.Reply{Job: f.job.ID, ID: id, Value: value}
+func (j *pendingJob) reply(id int, value json.RawMessage, err error) {
+	reply := protocol.Reply{Job: j.job.ID, ID: id, Value: value}
 	if err == nil {
-		err = f.sandbox.send(protocol.Down{Reply: &reply})
+		err = j.attachment.send(protocol.Down{Reply: &reply})
 	}
 	if err != nil {
 		reply.Value, reply.Error = nil, err.Error()
-		_ = f.sandbox.send(protocol.Down{Reply: &reply}) // the job's deadline covers a failure
+		_ = j.attachment.send(protocol.Down{Reply: &reply}) // If this is lost too, the job's deadline ends it.
 	}
-	f.calls.answered(reply)
+	j.calls.answered(reply)
 }
 
-// A callBook lets each of a job's calls start once, and in order, in bounded
+// A callTable lets each of a job's calls start once, and in order, in bounded
 // memory. Ids rise, so the highest that was admitted tells a new call from a
 // repeat. The zero value is ready to use, from any goroutine.
-type callBook struct {
+type callTable struct {
 	mu     sync.Mutex
 	last   int
 	open   []int
@@ -95,53 +95,53 @@ type keptReply struct {
 
 func (r keptReply) size() int { return len(r.Value) + len(r.Error) }
 
-// admit says whether to start the call, or else what to answer, if anything.
-func (b *callBook) admit(call protocol.Call) (isNew bool, again *protocol.Reply) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+// register says whether to start the call, or else what to answer, if anything.
+func (t *callTable) register(call protocol.Call) (isNew bool, again *protocol.Reply) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	switch {
-	case call.ID > b.last && call.After <= b.last:
-		b.last, b.open = call.ID, append(b.open, call.ID)
+	case call.ID > t.last && call.After <= t.last:
+		t.last, t.open = call.ID, append(t.open, call.ID)
 		return true, nil
-	case call.ID > b.last: // one before it was lost, and the next check brings both
+	case call.ID > t.last: // An earlier call was lost, and the next check brings both.
 		return false, nil
-	case slices.Contains(b.open, call.ID):
+	case slices.Contains(t.open, call.ID):
 		return false, nil
 	}
-	i := slices.IndexFunc(b.kept, func(r keptReply) bool { return r.ID == call.ID })
+	i := slices.IndexFunc(t.kept, func(r keptReply) bool { return r.ID == call.ID })
 	if i < 0 {
 		return false, &protocol.Reply{Job: call.Job, ID: call.ID, Error: replyLost}
 	}
-	if b.kept[i].repeated == b.checks { // or a few bytes could fetch a large reply without end
+	if t.kept[i].repeated == t.checks { // Otherwise a few bytes could fetch a large reply without end.
 		return false, nil
 	}
-	b.kept[i].repeated = b.checks
-	return false, new(b.kept[i].Reply)
+	t.kept[i].repeated = t.checks
+	return false, new(t.kept[i].Reply)
 }
 
-func (b *callBook) crowded() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.open) > maxOpenCalls
+func (t *callTable) isFull() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.open) > maxOpenCalls
 }
 
-func (b *callBook) answered(reply protocol.Reply) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.open = slices.DeleteFunc(b.open, func(id int) bool { return id == reply.ID })
+func (t *callTable) answered(reply protocol.Reply) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.open = slices.DeleteFunc(t.open, func(id int) bool { return id == reply.ID })
 	kept := keptReply{Reply: reply}
-	b.kept, b.bytes = append(b.kept, kept), b.bytes+kept.size()
-	for len(b.kept) > keptReplies || b.bytes > keptBytes && len(b.kept) > 1 {
-		b.bytes -= b.kept[0].size()
-		b.kept[0], b.kept = keptReply{}, b.kept[1:]
+	t.kept, t.bytes = append(t.kept, kept), t.bytes+kept.size()
+	for len(t.kept) > keptReplies || t.bytes > keptBytes && len(t.kept) > 1 {
+		t.bytes -= t.kept[0].size()
+		t.kept[0], t.kept = keptReply{}, t.kept[1:]
 	}
 }
 
 // check notes that the runner is asked to repeat its calls, and returns the id
 // of the last that arrived.
-func (b *callBook) check() (heard int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.checks++
-	return b.last
+func (t *callTable) check() (heard int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.checks++
+	return t.last
 }

@@ -14,7 +14,7 @@ import (
 
 func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		var book callBook
+		var table callTable
 		var made, open, started, running []int // open is the runner's view
 		arrives := func() bool { return rapid.Bool().Draw(t, "arrives") }
 		settle := func(reply protocol.Reply) {
@@ -33,14 +33,14 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 			if !arrives() {
 				return
 			}
-			if isNew, again := book.admit(call); isNew {
+			if isNew, again := table.register(call); isNew {
 				started, running = append(started, id), append(running, id)
 			} else if again != nil {
 				settle(*again)
 			}
 		}
 		check := func(*rapid.T) {
-			book.check()
+			table.check()
 			for _, id := range slices.Clone(open) {
 				send(id)
 			}
@@ -48,7 +48,7 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 		answer := func(i int) {
 			reply := protocol.Reply{ID: running[i]}
 			running = slices.Delete(running, i, i+1)
-			book.answered(reply)
+			table.answered(reply)
 			settle(reply)
 		}
 		t.Repeat(map[string]func(*rapid.T){
@@ -77,26 +77,26 @@ func TestCallsStartOnceAndInOrderWhateverIsLost(t *testing.T) {
 
 func TestOnlyRecentRepliesAreKept(t *testing.T) {
 	for calls, value := range map[int]json.RawMessage{keptReplies + 1: json.RawMessage("1"), 2: make([]byte, keptBytes+1)} {
-		var book callBook
+		var table callTable
 		for id := 1; id <= calls; id++ {
-			book.admit(protocol.Call{ID: id})
-			book.answered(protocol.Reply{ID: id, Value: value})
+			table.register(protocol.Call{ID: id})
+			table.answered(protocol.Reply{ID: id, Value: value})
 		}
-		book.check()
-		if isNew, again := book.admit(protocol.Call{ID: 1}); isNew || again == nil || again.Error != replyLost {
+		table.check()
+		if isNew, again := table.register(protocol.Call{ID: 1}); isNew || again == nil || again.Error != replyLost {
 			t.Errorf("of %d calls, the first is new (%v) or still kept", calls, isNew)
 		}
-		if _, again := book.admit(protocol.Call{ID: 2}); again == nil || len(again.Value) != len(value) {
+		if _, again := table.register(protocol.Call{ID: 2}); again == nil || len(again.Value) != len(value) {
 			t.Errorf("of %d calls, the second is not kept", calls)
 		}
-		if isNew, again := book.admit(protocol.Call{ID: 2}); isNew || again != nil {
+		if isNew, again := table.register(protocol.Call{ID: 2}); isNew || again != nil {
 			t.Errorf("of %d calls, the second is repeated twice for one check", calls)
 		}
 	}
 }
 
 func TestAFullBacklogKeepsTheTotals(t *testing.T) {
-	var b backlog
+	var b egressBacklog
 	b.add(slices.Repeat([]bus.Egress{{Host: "a:1", Connections: 1, Bytes: 2}}, maxBacklog+3))
 	if got, want := b.take()[maxBacklog:], []bus.Egress{{Host: "*", Connections: 3, Bytes: 6}}; !slices.Equal(got, want) {
 		t.Errorf("got %v", got)

@@ -49,8 +49,8 @@ type Node interface {
 	Poll(ctx context.Context, id protocol.SandboxID) (control.Polled, error)
 }
 
-// A pace says how long an executor waits.
-type pace struct {
+// timeouts say how long an executor waits.
+type timeouts struct {
 	// check is the time between two questions to a runner or its node.
 	check time.Duration
 
@@ -66,17 +66,17 @@ type Executor struct {
 	conn     *nats.Conn
 	node     Node
 	settings protocol.Settings
-	pace     pace
+	timeouts timeouts
 
-	open     context.Context // ends when no more work is taken
-	shut     context.CancelFunc
-	attached context.Context // ends when the container is no longer to be touched
-	letGo    context.CancelCauseFunc
+	open          context.Context // ends when no more work is taken
+	stopAccepting context.CancelFunc
+	attached      context.Context // ends when the container is no longer to be touched
+	detach        context.CancelCauseFunc
 
-	turn    chan struct{}           // a lock on changing current, that a context can stop waiting for
-	current atomic.Pointer[sandbox] // the last one that was started, even in vain
+	attachLock chan struct{}              // a lock on changing current, that a context can stop waiting for
+	current    atomic.Pointer[attachment] // the last one that was started, even in vain
 
-	egress  backlog
+	egress  egressBacklog
 	pollsMu sync.Mutex // keeps a poll from starting while the others are waited for
 	polls   sync.WaitGroup
 }
@@ -87,11 +87,11 @@ func New(conn *nats.Conn, node Node, settings protocol.Settings) *Executor {
 	settings.Limits = settings.Limits.WithDefaults()
 	settings.Owner = cmp.Or(settings.Owner, id.New())
 	e := &Executor{
-		conn: conn, node: node, settings: settings, turn: make(chan struct{}, 1),
-		pace: pace{check: 2 * time.Second, grace: 5, ready: 15},
+		conn: conn, node: node, settings: settings, attachLock: make(chan struct{}, 1),
+		timeouts: timeouts{check: 2 * time.Second, grace: 5, ready: 15},
 	}
-	e.attached, e.letGo = context.WithCancelCause(context.Background())
-	e.open, e.shut = context.WithCancel(e.attached)
+	e.attached, e.detach = context.WithCancelCause(context.Background())
+	e.open, e.stopAccepting = context.WithCancel(e.attached)
 	return e
 }
 
@@ -99,7 +99,7 @@ func New(conn *nats.Conn, node Node, settings protocol.Settings) *Executor {
 // left for the next attempt or for [Executor.Close], since it may hold a job to
 // adopt. Only one whose runner is of no use is stopped.
 func (e *Executor) Start(ctx context.Context) error {
-	_, err := e.sandbox(ctx)
+	_, err := e.ensureAttached(ctx)
 	return err
 }
 
@@ -117,29 +117,29 @@ func (e *Executor) ExecuteIf(ctx context.Context, job execution.Job, check func(
 		return execution.Result{}, fmt.Errorf("job id %q must be up to 64 lower-case letters, digits and hyphens", job.ID)
 	}
 	if n, limit := scriptSize(job), e.settings.Limits.Script; n > limit {
-		return ended(execution.StatusError, fmt.Sprintf(
+		return resultFor(execution.StatusError, fmt.Sprintf(
 			"The script and its text are %s together, over the limit of %s (--script-limit). Split the work.",
 			size.Format(n), size.Format(limit))), nil
 	}
 	result, err := e.attempt(ctx, job, check)
-	if errors.Is(err, errUnheard) {
+	if errors.Is(err, errNotDelivered) {
 		return e.attempt(ctx, job, check)
 	}
 	return result, err
 }
 
 func (e *Executor) attempt(ctx context.Context, job execution.Job, check func() error) (execution.Result, error) {
-	s, err := e.sandbox(ctx)
+	a, err := e.ensureAttached(ctx)
 	if err == nil {
 		err = check()
 	}
 	switch {
 	case ctx.Err() != nil && !errors.Is(err, ErrClosed):
-		return ended(execution.StatusCancelled, "The script was cancelled before it started."), nil
+		return resultFor(execution.StatusCancelled, "The script was cancelled before it started."), nil
 	case err != nil:
 		return execution.Result{}, err
 	default:
-		return s.execute(ctx, job, false)
+		return a.execute(ctx, job, false)
 	}
 }
 
@@ -147,30 +147,30 @@ func (e *Executor) attempt(ctx context.Context, job execution.Job, check func() 
 // starts the job: one that can't be found is interrupted. An error says nothing
 // of whether the script ran.
 func (e *Executor) Adopt(ctx context.Context, job execution.Job) (execution.Result, error) {
-	s, err := e.sandbox(context.WithoutCancel(ctx)) // a cancel has to reach the script
+	a, err := e.ensureAttached(context.WithoutCancel(ctx)) // A cancel has to reach the script.
 	if err != nil {
 		return execution.Result{}, err
 	}
-	return s.execute(ctx, job, true)
+	return a.execute(ctx, job, true)
 }
 
 // Forsake treats the sandbox as ended if it has this id, as if a poll had said so.
 // It never waits.
 func (e *Executor) Forsake(id protocol.SandboxID, why string) {
-	if s := e.current.Load(); s != nil && s.id == id {
-		s.end(errors.New(why))
+	if a := e.current.Load(); a != nil && a.id == id {
+		a.end(errors.New(why))
 	}
 }
 
 // Close stops the sandbox, which interrupts running jobs. It may be called
 // twice, and does nothing after [Executor.Detach].
 func (e *Executor) Close() (err error) {
-	e.shut()
-	e.turn <- struct{}{}
-	if s := e.current.Load(); s != nil {
-		err = s.stop()
+	e.stopAccepting()
+	e.attachLock <- struct{}{}
+	if a := e.current.Load(); a != nil {
+		err = a.stop()
 	}
-	<-e.turn
+	<-e.attachLock
 	e.Detach()
 	return err
 }
@@ -178,11 +178,11 @@ func (e *Executor) Close() (err error) {
 // Detach lets go of the sandbox and never touches it again, so its jobs run on
 // for another executor to adopt. Open and later calls give [ErrClosed].
 func (e *Executor) Detach() {
-	e.letGo(ErrClosed)
-	e.turn <- struct{}{}
-	defer func() { <-e.turn }()
-	if s := e.current.Load(); s != nil {
-		s.release(ErrClosed)
+	e.detach(ErrClosed)
+	e.attachLock <- struct{}{}
+	defer func() { <-e.attachLock }()
+	if a := e.current.Load(); a != nil {
+		a.release(ErrClosed)
 	}
 	e.pollsMu.Lock()
 	defer e.pollsMu.Unlock()

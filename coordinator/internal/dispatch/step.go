@@ -31,19 +31,19 @@ type stepID struct {
 func (e *Executor) Step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 	if step.Step == 0 && !step.Abort {
 		answer, err := e.firstStep(ctx, step)
-		if errors.Is(err, errTransferCut) { // perhaps long before, and nothing has been passed on yet
+		if errors.Is(err, errTransferCut) { // It may have ended long ago, and nothing has been passed on yet.
 			return e.firstStep(ctx, step)
 		}
 		return answer, err
 	}
-	s := e.current.Load()
-	switch attached := s != nil && s.served.Load(); {
+	a := e.current.Load()
+	switch attached := a != nil && a.wasReady.Load(); {
 	case e.open.Err() != nil:
 		return protocol.Transferred{}, ErrClosed
 	case attached && step.Abort:
-		return protocol.Transferred{}, s.send(protocol.Down{Transfer: &step})
+		return protocol.Transferred{}, a.send(protocol.Down{Transfer: &step})
 	case attached:
-		return s.step(ctx, step)
+		return a.step(ctx, step)
 	case step.Abort:
 		return protocol.Transferred{}, nil
 	}
@@ -51,45 +51,45 @@ func (e *Executor) Step(ctx context.Context, step protocol.Transfer) (protocol.T
 }
 
 func (e *Executor) firstStep(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
-	s, err := e.sandbox(ctx)
+	a, err := e.ensureAttached(ctx)
 	if err != nil {
 		return protocol.Transferred{}, err
 	}
-	return s.step(ctx, step)
+	return a.step(ctx, step)
 }
 
-func (s *sandbox) step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
+func (a *attachment) step(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
 	id, answers := stepID{step.ID, step.Step}, make(chan protocol.Transferred, 1)
-	s.mu.Lock()
-	s.steps[id] = answers
-	s.mu.Unlock()
+	a.mu.Lock()
+	a.steps[id] = answers
+	a.mu.Unlock()
 	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.steps, id)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.steps, id)
 	}()
 
 	msg := protocol.Down{Transfer: &step}
-	if err := s.send(msg); err != nil {
+	if err := a.send(msg); err != nil {
 		return protocol.Transferred{}, fmt.Errorf("send a transfer: %w", err)
 	}
-	tick := time.NewTicker(s.owner.pace.check)
+	tick := time.NewTicker(a.executor.timeouts.check)
 	defer tick.Stop()
-	var polled <-chan outcome
+	var polled <-chan pollResult
 	for {
 		select {
 		case answer := <-answers:
-			return vetAnswer(answer)
+			return sanitizeAnswer(answer)
 		case <-tick.C:
-			_ = s.send(msg) // it could be sent before
+			_ = a.send(msg) // It was small enough to send before.
 			if polled == nil {
-				polled = s.poll()
+				polled = a.poll()
 			}
 		case <-polled:
 			polled = nil
-		case <-s.life.Done():
-			cause := context.Cause(s.life)
-			if s.owner.open.Err() != nil {
+		case <-a.life.Done():
+			cause := context.Cause(a.life)
+			if a.executor.open.Err() != nil {
 				return protocol.Transferred{}, ErrClosed
 			} else if errors.Is(cause, fault.Fenced) {
 				return protocol.Transferred{}, cause
@@ -101,8 +101,8 @@ func (s *sandbox) step(ctx context.Context, step protocol.Transfer) (protocol.Tr
 	}
 }
 
-// vetAnswer bounds and cleans what the runner says of a step.
-func vetAnswer(answer protocol.Transferred) (protocol.Transferred, error) {
+// sanitizeAnswer bounds and cleans what the runner says of a step.
+func sanitizeAnswer(answer protocol.Transferred) (protocol.Transferred, error) {
 	if len(answer.Data) > bound.TransferChunk {
 		return protocol.Transferred{}, fault.Internal.Errorf("the sandbox sent more than %s in one step of a transfer", size.Format(bound.TransferChunk))
 	}
@@ -113,6 +113,6 @@ func vetAnswer(answer protocol.Transferred) (protocol.Transferred, error) {
 		}
 		answer.Done, answer.Failure = true, string(kind)
 	}
-	answer.Error = reason(answer.Error)
+	answer.Error = sanitizeReason(answer.Error)
 	return answer, nil
 }

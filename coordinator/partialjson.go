@@ -1,5 +1,4 @@
-// Package partial reads a string out of a JSON object that is still arriving.
-package partial
+package coordinator
 
 import (
 	"encoding/json"
@@ -10,9 +9,9 @@ import (
 // maxKey bounds what is kept of a key; a longer one is not the wanted one.
 const maxKey = 64
 
-// A Field follows one top-level string field. It is for display: it checks
-// nothing, and makes what it can of malformed input.
-type Field struct {
+// A partialField reads one top-level string field out of a JSON object that is
+// still arriving. It is for display: it checks nothing, and makes what it can of malformed input.
+type partialField struct {
 	name string
 
 	depth    int
@@ -23,12 +22,12 @@ type Field struct {
 	held     []byte // the value's bytes that are not yet returned, as in the JSON
 }
 
-// NewField returns a reader of the field with the given name.
-func NewField(name string) *Field { return &Field{name: name} }
+// newPartialField returns a reader of the field with the given name.
+func newPartialField(name string) *partialField { return &partialField{name: name} }
 
 // Write takes the next piece of the object, and returns the text that it adds
 // to the field.
-func (f *Field) Write(piece string) string {
+func (f *partialField) Write(piece string) string {
 	for i := range len(piece) {
 		if f.inString {
 			f.stringByte(piece[i])
@@ -38,15 +37,15 @@ func (f *Field) Write(piece string) string {
 	}
 	n := len(f.held)
 	if f.inString {
-		n = whole(f.held)
+		n = wholeCharacters(f.held)
 	}
 	var text string
-	_ = json.Unmarshal([]byte(`"`+string(f.held[:n])+`"`), &text) // a malformed piece shows nothing
+	_ = json.Unmarshal([]byte(`"`+string(f.held[:n])+`"`), &text) // A malformed piece shows nothing.
 	f.held = f.held[n:]
 	return text
 }
 
-func (f *Field) structureByte(b byte) {
+func (f *partialField) structureByte(b byte) {
 	switch b {
 	case '{', '[':
 		f.depth++
@@ -64,7 +63,7 @@ func (f *Field) structureByte(b byte) {
 	}
 }
 
-func (f *Field) stringByte(b byte) {
+func (f *partialField) stringByte(b byte) {
 	if b == '"' && !f.escaped {
 		f.inString = false
 		return
@@ -79,9 +78,9 @@ func (f *Field) stringByte(b byte) {
 	}
 }
 
-// whole returns the length of the part of a JSON string's content that ends
+// wholeCharacters returns the length of the part of a JSON string's content that ends
 // with a whole character.
-func whole(p []byte) int {
+func wholeCharacters(p []byte) int {
 	const unicodeEscape = len(`\u0000`)
 	for i := 0; ; {
 		rest, n := p[i:], 0

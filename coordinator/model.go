@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/internal/compact"
-	"github.com/berth/berth/coordinator/internal/partial"
 	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/provider"
 )
@@ -25,7 +23,7 @@ const (
 // ask gets the model's next message, and records it. It compacts the history
 // before that fills the window, and again if the model refuses it all the same.
 func (t *task) ask(ctx context.Context) (provider.Reply, error) {
-	if err := t.makeRoom(ctx); err != nil {
+	if err := t.compactIfFull(ctx); err != nil {
 		return provider.Reply{}, err
 	}
 	for overflows := 0; ; overflows++ {
@@ -42,8 +40,8 @@ func (t *task) ask(ctx context.Context) (provider.Reply, error) {
 			return reply, err
 		}
 		// The real window is smaller than was said.
-		t.window = max(min(t.window, t.size()), t.window-t.room()+minRoom)
-		if compactErr := t.compact(ctx, t.room()/2>>overflows); compactErr != nil {
+		t.window = max(min(t.window, t.requestTokens()), t.window-t.historyBudget()+minHistoryTokens)
+		if compactErr := t.compact(ctx, t.historyBudget()/2>>overflows); compactErr != nil {
 			return reply, fmt.Errorf("%w; %w", err, compactErr)
 		}
 	}
@@ -102,7 +100,7 @@ func (t *task) retryWait(err error, attempt int) (time.Duration, error) {
 
 // showDeltas returns the stream function for one attempt.
 func (t *task) showDeltas() func(provider.Delta) {
-	scripts := map[int]*partial.Field{}
+	scripts := map[int]*partialField{}
 	return func(d provider.Delta) {
 		switch d.Kind {
 		case provider.DeltaText:
@@ -111,7 +109,7 @@ func (t *task) showDeltas() func(provider.Delta) {
 			t.show(&ReasoningDelta{Text: d.Text})
 		case provider.DeltaArguments:
 			if scripts[d.Call] == nil {
-				scripts[d.Call] = partial.NewField("script")
+				scripts[d.Call] = newPartialField("script")
 			}
 			if text := scripts[d.Call].Write(d.Text); text != "" {
 				t.show(&ScriptDelta{Text: text})
@@ -134,7 +132,7 @@ func (t *task) recordReply(reply provider.Reply) {
 func (t *task) spendTokens(request provider.Request, reply provider.Reply) {
 	used := reply.Usage.InputTokens + reply.Usage.OutputTokens
 	if used <= 0 {
-		used = compact.Tokens(request.Messages...) + compact.Tokens(provider.Message{Text: request.System}, reply.Message)
+		used = estimateTokens(request.Messages...) + estimateTokens(provider.Message{Text: request.System}, reply.Message)
 	}
 	t.tokens.Add(int64(used))
 }

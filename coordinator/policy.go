@@ -1,6 +1,4 @@
-// Package policy owns what an agent may call and start. A policy has no
-// operation that widens it.
-package policy
+package coordinator
 
 import (
 	"errors"
@@ -13,40 +11,41 @@ import (
 
 // basics are the helpers that a list of tools need not mention. None of them
 // reaches beyond the agent itself.
-var basics = []string{
+var basicHelpers = []string{
 	helper.Resolve.Name, helper.Sleep.Name,
 	helper.ListTodos.Name, helper.AddTodo.Name, helper.UpdateTodo.Name, helper.ClearTodos.Name,
 }
 
-// A Policy is an operator's rules, and the lists of each definition from the
-// main agent down. Something is allowed only if every one of them allows it.
-type Policy struct {
+// A policy is an operator's rules, and the lists of each definition from the
+// main agent down. Something is allowed only if every one of them allows it, so
+// no operation widens a policy.
+type policy struct {
 	deny, ask     []string
 	tools, spawns [][]string
 }
 
-// New returns the main agent's policy. It refuses a pattern that matches none
+// newPolicy returns the main agent's policy. It refuses a pattern that matches none
 // of the helpers, since a misspelt rule would protect nothing.
-func New(deny, ask []string, helpers []*helper.Decl) (Policy, error) {
+func newPolicy(deny, ask []string, helpers []*helper.Decl) (policy, error) {
 	for _, pattern := range slices.Concat(deny, ask) {
 		if strings.EqualFold(pattern, helper.TaskComplete.Name) {
-			return Policy{}, errors.New("taskComplete can't be denied or asked about, since it is how a task ends")
+			return policy{}, errors.New("taskComplete can't be denied or asked about, since it is how a task ends")
 		}
 		var names []string
 		for _, decl := range helpers {
 			names = append(names, decl.Name)
 		}
 		if !slices.ContainsFunc(names, func(name string) bool { return matches(pattern, name) }) {
-			return Policy{}, fmt.Errorf("there is no helper %q to deny or ask about; there are %s", pattern, strings.Join(names, ", "))
+			return policy{}, fmt.Errorf("there is no helper %q to deny or ask about; there are %s", pattern, strings.Join(names, ", "))
 		}
 	}
-	return Policy{deny: slices.Clone(deny), ask: slices.Clone(ask)}, nil
+	return policy{deny: slices.Clone(deny), ask: slices.Clone(ask)}, nil
 }
 
 // Narrow returns the policy of a subagent with the given lists. Nil adds no rule.
-func (p Policy) Narrow(tools, spawns []string) Policy {
+func (p policy) Narrow(tools, spawns []string) policy {
 	if tools != nil {
-		p.tools = append(slices.Clip(p.tools), slices.Concat(tools, basics))
+		p.tools = append(slices.Clip(p.tools), slices.Concat(tools, basicHelpers))
 	}
 	if spawns != nil {
 		p.spawns = append(slices.Clip(p.spawns), spawns)
@@ -55,17 +54,17 @@ func (p Policy) Narrow(tools, spawns []string) Policy {
 }
 
 // Allows reports whether the agent may call a helper.
-func (p Policy) Allows(name string) bool {
+func (p policy) Allows(name string) bool {
 	return name == helper.TaskComplete.Name || !listed(p.deny, name) && inAll(p.tools, name)
 }
 
 // Asks reports whether each call of a helper needs approval.
-func (p Policy) Asks(name string) bool {
+func (p policy) Asks(name string) bool {
 	return name != helper.TaskComplete.Name && listed(p.ask, name)
 }
 
 // MayStart reports whether the agent may delegate to a definition.
-func (p Policy) MayStart(name string) bool { return inAll(p.spawns, name) }
+func (p policy) MayStart(name string) bool { return inAll(p.spawns, name) }
 
 func inAll(lists [][]string, name string) bool {
 	return !slices.ContainsFunc(lists, func(list []string) bool { return !listed(list, name) })

@@ -1,11 +1,10 @@
-package policy_test
+package coordinator
 
 import (
 	"testing"
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/coordinator/internal/policy"
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/proptest"
 )
@@ -22,7 +21,7 @@ var (
 
 func TestPatterns(t *testing.T) {
 	for pattern, want := range map[string]int{"Bash": 1, "mcp": 2, "mcp.*": 2, "mcp.my_db": 1, "mcp.my-db.*": 1, "*": 5, "ba": 0, "": 0} {
-		p, err := policy.New([]string{pattern}, nil, helpers)
+		p, err := newPolicy([]string{pattern}, nil, helpers)
 		denied := 0
 		for _, name := range names {
 			if !p.Allows(name) {
@@ -38,7 +37,7 @@ func TestPatterns(t *testing.T) {
 func TestNarrowNeverWidens(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		list := rapid.OneOf(rapid.Just([]string(nil)), rapid.SliceOf(rapid.SampledFrom(append([]string{"*", "mcp"}, names...))))
-		parent, err := policy.New(list.Draw(t, "deny"), list.Draw(t, "ask"), helpers)
+		parent, err := newPolicy(list.Draw(t, "deny"), list.Draw(t, "ask"), helpers)
 		if err != nil {
 			t.Fatal(err)
 		}

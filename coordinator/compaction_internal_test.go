@@ -1,4 +1,4 @@
-package compact_test
+package coordinator
 
 import (
 	"strings"
@@ -6,7 +6,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/coordinator/internal/compact"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/provider"
 )
@@ -26,7 +25,7 @@ func TestCutKeepsCallsWithTheirResults(t *testing.T) {
 			}
 		}
 		window := rapid.IntRange(4000, 40000).Draw(t, "window")
-		cut := compact.Cut(messages, window, 0)
+		cut := cutPoint(messages, window, 0)
 
 		kept, asking := messages[cut:], messages[len(messages)-1].Role == provider.RoleUser
 		switch {
@@ -34,14 +33,14 @@ func TestCutKeepsCallsWithTheirResults(t *testing.T) {
 			t.Fatal("a result is kept without its call")
 		case asking && len(kept) == 0:
 			t.Fatal("the user's last message is cut")
-		case compact.Tokens(kept...) > window/4+len(kept) && (!asking || len(kept) > 1):
-			t.Fatalf("%d tokens are kept", compact.Tokens(kept...))
+		case estimateTokens(kept...) > window/4+len(kept) && (!asking || len(kept) > 1):
+			t.Fatalf("%d tokens are kept", estimateTokens(kept...))
 		}
-		if last := messages[len(messages)-1]; compact.Cut(messages, window, 1<<30) == len(messages) {
+		if last := messages[len(messages)-1]; cutPoint(messages, window, 1<<30) == len(messages) {
 			t.Fatalf("an unseen %s message that fits is cut", last.Role)
 		}
 		for rest := messages[:cut]; len(rest) > 0; {
-			transcript, next := compact.Transcript(rest, window)
+			transcript, next := writeTranscript(rest, window)
 			if len(next) >= len(rest) || len(transcript) > window+10 {
 				t.Fatalf("%d messages became %d bytes", len(rest)-len(next), len(transcript))
 			}

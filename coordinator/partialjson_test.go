@@ -1,4 +1,4 @@
-package partial_test
+package coordinator
 
 import (
 	"encoding/json"
@@ -10,7 +10,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/coordinator/internal/partial"
 	"github.com/berth/berth/internal/proptest"
 )
 
@@ -32,7 +31,7 @@ func quoted(t *rapid.T) string {
 
 // feed writes object in pieces cut anywhere, and returns the field's text.
 func feed(t *rapid.T, object string) string {
-	field := partial.NewField("script")
+	field := newPartialField("script")
 	var got strings.Builder
 	for object != "" {
 		n := rapid.IntRange(1, min(len(object), 20)).Draw(t, "piece")

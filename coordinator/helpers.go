@@ -1,0 +1,233 @@
+package coordinator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/berth/berth/coordinator/internal/prompt"
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/size"
+)
+
+// A script chooses what these helpers do, so they bound it.
+const (
+	maxSummary  = 64 * size.KiB
+	maxProgress = size.MiB
+	maxWrites   = 32 * size.MiB
+	maxPushes   = 1000
+	maxCalls    = 64 // slow ones at once
+)
+
+var errScriptEnded = errors.New("the script has ended")
+
+// A helperServer serves one job's calls to the helpers that run in the coordinator.
+// Quick helpers run in the order they are called, on the task's goroutine. Slow
+// ones have their own, and share only what mu guards.
+type helperServer struct {
+	*task
+	job      string
+	handlers map[string]func(context.Context, Call)
+
+	denied, asked []string
+
+	completion *string // the summary that taskComplete was given
+	todoWrites int
+
+	slots chan struct{}
+	slow  sync.WaitGroup
+
+	mu             sync.Mutex
+	ended          bool
+	shown          int // bytes of progress
+	written        int // bytes that decisions and approvals have added to the log
+	grants         map[grant]int
+	cleanups       map[string]cleanup // by action
+	embeddingUsage embeddingUsage
+}
+
+// A handler takes a call's unchecked arguments, and returns its value as JSON.
+type handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, error)
+
+func newHelperServer(t *task, job string) *helperServer {
+	s := &helperServer{
+		task: t, job: job, handlers: map[string]func(context.Context, Call){},
+		slots: make(chan struct{}, maxCalls), cleanups: map[string]cleanup{}, grants: map[grant]int{},
+	}
+	serve(s, helper.ListTodos, s.listTodos)
+	serve(s, helper.AddTodo, s.addTodo)
+	serve(s, helper.UpdateTodo, s.updateTodo)
+	serve(s, helper.ClearTodos, s.clearTodos)
+	serve(s, helper.TaskComplete, s.taskComplete)
+	serve(s, helper.ProposePatch, s.proposePatch)
+	serve(s, helper.Resolve, s.resolve)
+	s.serveSlow(helper.Delegate.Name, typed(helper.Delegate, t.delegate))
+	s.serveStarted(helper.Approve.Name, s.requestApproval)
+	s.serveEmbed()
+	for name, tool := range t.tools.byName {
+		s.serveSlow(name, func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
+			if s.pushed() >= maxPushes {
+				return nil, fmt.Errorf("this script has left %d clean-ups and decisions; go on in another", maxPushes)
+			}
+			return tool.call(ctx, &ToolHost{server: s, tool: tool}, args)
+		})
+	}
+	s.applyPolicy()
+	return s
+}
+
+// applyPolicy takes away what the agent may not call.
+func (s *helperServer) applyPolicy() {
+	s.denied = helper.Private()
+	for _, decl := range s.helpers {
+		if !s.policy.Allows(decl.Name) {
+			s.denied = append(s.denied, decl.Name)
+			delete(s.handlers, decl.Name)
+		} else if s.policy.Asks(decl.Name) {
+			s.asked = append(s.asked, decl.Name)
+		}
+	}
+	if !s.policy.Allows(helper.ApplyPatch.Name) {
+		delete(s.handlers, helper.ProposePatch.Name)
+	}
+}
+
+// chargeLog counts bytes that a script adds to the log, and fails past its limit.
+func (s *helperServer) chargeLog(bytes int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.written += max(bytes, 32*size.KiB)
+	if s.written > maxWrites {
+		return fmt.Errorf("this script has put too much up for decision (%s); go on in another", size.Format(maxWrites))
+	}
+	return nil
+}
+
+// typed implements a declared helper with f.
+func typed[A, R any](decl helper.Helper[A, R], f func(context.Context, A) (R, error)) handler {
+	return func(ctx context.Context, raw json.RawMessage) (json.RawMessage, error) {
+		args, err := decl.Parse(raw)
+		if err != nil {
+			return nil, err
+		}
+		result, err := f(ctx, args)
+		if _, void := any(result).(struct{}); void || err != nil {
+			return nil, err
+		}
+		return json.Marshal(result)
+	}
+}
+
+// serve adds a quick helper.
+func serve[A, R any](s *helperServer, decl helper.Helper[A, R], f func(context.Context, A) (R, error)) {
+	handle := typed(decl, f)
+	s.handlers[decl.Name] = func(ctx context.Context, call Call) { call.Reply(handle(ctx, call.Args)) }
+}
+
+// serveSlow adds a helper that returns soon after its context ends.
+func (s *helperServer) serveSlow(name string, handle handler) {
+	s.serveStarted(name, func(json.RawMessage) handler { return handle })
+}
+
+// serveStarted adds a helper in two parts. start runs at once, in the order of the
+// calls, and returns the slow part.
+func (s *helperServer) serveStarted(name string, start func(args json.RawMessage) handler) {
+	s.handlers[name] = func(ctx context.Context, call Call) {
+		select {
+		case s.slots <- struct{}{}:
+			handle := start(call.Args)
+			s.slow.Go(func() {
+				value, err := handle(ctx, call.Args)
+				<-s.slots
+				call.Reply(value, err)
+			})
+		default:
+			call.Reply(nil, errors.New("too many calls at once"))
+		}
+	}
+}
+
+// attach gives a job its id, and the functions by which it calls this server.
+func (s *helperServer) attach(job Job) Job {
+	job.ID, job.Helpers, job.Denied, job.Asked = s.job, slices.Sorted(maps.Keys(s.handlers)), s.denied, s.asked
+	job.Call, job.Egress = s.call, s.recordEgress
+	job.Output = func(text string) { s.show(&OutputDelta{Job: s.job, Text: text}) }
+	return job
+}
+
+func (s *helperServer) call(ctx context.Context, call Call) {
+	switch handle, ok := s.handlers[call.Helper]; {
+	case !ok:
+		call.Reply(nil, errors.New("there is no such helper"))
+	case ctx.Err() != nil:
+		call.Reply(nil, errScriptEnded)
+	case !s.approved(call):
+		call.Reply(nil, errors.New("the call was not approved"))
+	default:
+		handle(ctx, call)
+	}
+}
+
+// finishScript ends the job, and records its result as the answer to the model's call, if any.
+func (s *helperServer) finishScript(ctx context.Context, call string, result Result) {
+	s.end(ctx)
+	if s.completion != nil && result.Status == StatusOK {
+		s.summary = s.completion
+	}
+	if len(s.decisions()) > 0 {
+		s.summary = nil // A decision came after taskComplete, and has to be resolved first.
+	}
+	if call != "" && result.Output == "" {
+		result.Output = prompt.NoOutput
+	}
+	s.record(&ScriptResult{Job: s.job, Call: call, Result: result})
+}
+
+// end runs the script's clean-ups. After a cancel it discards the decisions
+// too, so that the whole stack unwinds in one order.
+func (s *helperServer) end(ctx context.Context) {
+	s.slow.Wait()
+	s.mu.Lock()
+	s.ended = true
+	s.mu.Unlock()
+	s.reportEmbedding(0)
+
+	owned := isCleanup
+	if ctx.Err() != nil {
+		owned = everyAction
+	}
+	s.cleanupErrors = append(s.cleanupErrors, s.unwind(owned, s.cleanups)...)
+}
+
+func (s *helperServer) pushed() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.cleanups)
+}
+
+// showProgress adds to the script's live output.
+func (s *helperServer) showProgress(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text = plain.Head(plain.Text(text), maxProgress-s.shown)
+	if text != "" && !s.ended {
+		s.shown += len(text)
+		s.show(&OutputDelta{Job: s.job, Text: text})
+	}
+}
+
+func (s *helperServer) taskComplete(_ context.Context, args helper.TaskCompleteArgs) (helper.None, error) {
+	if len(args.Summary) > maxSummary {
+		return helper.None{}, fmt.Errorf("the summary is over %s; write a shorter one", size.Format(maxSummary))
+	}
+	if pending := s.decisions(); len(pending) > 0 {
+		return helper.None{}, fmt.Errorf("refused while actions are pending: %s. Apply or discard each with resolve first", labels(pending))
+	}
+	s.completion = &args.Summary
+	return helper.None{}, nil
+}
