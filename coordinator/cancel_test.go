@@ -92,7 +92,8 @@ func TestCancel(t *testing.T) {
 				defer cancel()
 				var last error
 				for event, err := range agent.Send(ctx, "go") {
-					if last = err; err == nil && event.Head().Type == tt.at {
+					last = err
+					if err == nil && event.Head().Type == tt.at {
 						if by == "leaving" {
 							break
 						}

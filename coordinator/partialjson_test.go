@@ -3,6 +3,7 @@ package coordinator
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -67,6 +68,19 @@ func TestMalformedInputGivesValidText(t *testing.T) {
 		object := `{"script":"` + strings.Join(rapid.SliceOf(tokens).Draw(t, "tokens"), "")
 		if got := feed(t, object); !utf8.ValidString(got) {
 			t.Fatalf("got %q from %q", got, object)
+		}
+	})
+}
+
+func FuzzPartialField(f *testing.F) {
+	f.Add(`{"text":{"script":"no"},"script":"a\n\ud83d\ude00"}`, uint8(3))
+	f.Add(`{"script":"\u12`+"\xff}", uint8(1))
+	f.Fuzz(func(t *testing.T, object string, step uint8) {
+		field := newPartialField("script")
+		for piece := range slices.Chunk([]byte(object), int(step)+1) {
+			if text := field.Write(string(piece)); !utf8.ValidString(text) {
+				t.Fatalf("got %q from %q", text, object)
+			}
 		}
 	})
 }

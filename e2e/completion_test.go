@@ -70,7 +70,8 @@ func (s *tabShell) enter(line string) (args string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		_, rest, _ := strings.Cut(ansi.Strip(string(s.screen)), "<<")
-		if args, _, done = strings.Cut(rest, "|>>"); done {
+		args, _, done = strings.Cut(rest, "|>>")
+		if done {
 			s.screen = nil
 		}
 		return done

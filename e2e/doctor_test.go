@@ -74,7 +74,8 @@ func TestDoctorFindings(t *testing.T) {
 					OK            bool
 				}
 				cliMust(t, json.Unmarshal(line, &found))
-				if checks = append(checks, found.Check); !found.OK {
+				checks = append(checks, found.Check)
+				if !found.OK {
 					failed = append(failed, found.Check)
 				}
 				if strings.ContainsAny(found.Detail, "\x1b\n") {

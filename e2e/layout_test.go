@@ -1,8 +1,13 @@
 package e2e
 
 import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
 	"maps"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -110,4 +115,45 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A header may declare variables, or assign the result of a call that is about
+// to be checked. Any other statement is easy to miss there.
+func TestNoStatementHidesInAHeader(t *testing.T) {
+	files := token.NewFileSet()
+	err := filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || filepath.Ext(path) != ".go" || strings.Contains(path, "/testdata/") {
+			return err
+		}
+		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			return err
+		}
+		for node := range ast.Preorder(file) {
+			var init ast.Stmt
+			switch node := node.(type) {
+			case *ast.IfStmt:
+				init = node.Init
+			case *ast.SwitchStmt:
+				init = node.Init
+			}
+			if init != nil && !belongsInHeader(init) {
+				t.Errorf("%s: give this statement a line of its own", files.Position(init.Pos()))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func belongsInHeader(init ast.Stmt) bool {
+	assignment, ok := init.(*ast.AssignStmt)
+	if !ok {
+		return false
+	}
+	last, _ := assignment.Lhs[len(assignment.Lhs)-1].(*ast.Ident)
+	_, isCall := assignment.Rhs[0].(*ast.CallExpr)
+	return assignment.Tok == token.DEFINE || isCall && last != nil && (last.Name == "err" || last.Name == "ok")
 }

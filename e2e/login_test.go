@@ -35,7 +35,10 @@ func loginServer(t *testing.T) (url string, refreshes func() int) {
 		defer mu.Unlock()
 		if r.PostFormValue("grant_type") != "refresh_token" {
 			fmt.Fprint(w, `{"access_token":"SECRET-1","refresh_token":"SECRET-r1","expires_in":1}`)
-		} else if n++; n == 1 && r.PostFormValue("refresh_token") == "SECRET-r1" {
+			return
+		}
+		n++
+		if n == 1 && r.PostFormValue("refresh_token") == "SECRET-r1" {
 			fmt.Fprint(w, `{"access_token":"SECRET-2","refresh_token":"SECRET-r2","expires_in":3600}`)
 		} else {
 			http.Error(w, `{"error":{"code":"refresh_token_reused"}}`, http.StatusUnauthorized)

@@ -309,7 +309,8 @@ func TestMCPFromTheCommandLine(t *testing.T) {
 				waiting = waiting[1:]
 			}
 		}
-		if p.exits(0); len(waiting) > 0 {
+		p.exits(0)
+		if len(waiting) > 0 {
 			t.Errorf("no progress came from the servers in %q", waiting)
 		}
 	})

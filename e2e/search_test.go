@@ -123,7 +123,7 @@ func (r searchRig) start(ctx context.Context, t *testing.T, model, script string
 		done   sync.WaitGroup
 	)
 	done.Go(func() {
-		ctx, cancel := context.WithTimeout(ctx, scriptPatience)
+		ctx, cancel := context.WithTimeout(ctx, scriptTimeout)
 		defer cancel()
 		for event, err := range agent.Exec(ctx, script, nil) {
 			if err != nil && ctx.Err() == nil {
@@ -178,7 +178,7 @@ func TestSearchWithEmbeddings(t *testing.T) {
 		cancelled := rig.start(ctx, t, "stalled", searchRetries)
 		select {
 		case <-reached:
-		case <-time.After(scriptPatience):
+		case <-time.After(scriptTimeout):
 			t.Fatal("the endpoint was never asked")
 		}
 		queued := rig.start(t.Context(), t, "first", `const hits = search("backoff"); await bash("touch queued"); return hits`)

@@ -19,8 +19,8 @@ import (
 	"github.com/berth/berth/sandbox"
 )
 
-// scriptPatience cancels a script that hangs, so that its test fails.
-const scriptPatience = 2 * time.Minute
+// scriptTimeout cancels a script that hangs, so that its test fails.
+const scriptTimeout = 2 * time.Minute
 
 // A scriptBox is a session, and its workspace on the host.
 type scriptBox struct {
@@ -43,7 +43,7 @@ func (b scriptBox) start(ctx context.Context, t *testing.T, job coordinator.Job)
 	var result coordinator.Result
 	done := make(chan error, 1)
 	go func() {
-		ctx, cancel := context.WithTimeout(ctx, scriptPatience)
+		ctx, cancel := context.WithTimeout(ctx, scriptTimeout)
 		defer cancel()
 		var err error
 		result, err = b.Execute(ctx, job)
@@ -90,7 +90,7 @@ func (b scriptBox) look(t *testing.T, command string) string {
 // and is then cut off. It doubles that time until the machine is fast enough.
 func (b scriptBox) runUntilCut(t *testing.T, job coordinator.Job) (coordinator.Result, time.Duration) {
 	t.Helper()
-	for timeout := 300 * time.Millisecond; timeout < scriptPatience; timeout *= 2 {
+	for timeout := 300 * time.Millisecond; timeout < scriptTimeout; timeout *= 2 {
 		job.Text["ms"] = strconv.FormatInt(timeout.Milliseconds(), 10)
 		if result := b.run(t, job); os.Remove(filepath.Join(b.dir, "ready")) == nil {
 			return result, timeout

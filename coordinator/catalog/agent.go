@@ -1,6 +1,8 @@
 package catalog
 
 import (
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,7 +21,7 @@ type Agent struct {
 }
 
 func (l *loader) newAgents(docs []*document) []Agent {
-	groups := settle(docs)
+	groups := groupByName(docs)
 	names := map[string]string{}
 	for _, r := range groups {
 		names[fold(r[0].name)] = r[0].name
@@ -32,7 +34,8 @@ func (l *loader) newAgents(docs []*document) []Agent {
 			l.warn(doc.Path, "%s", problem)
 		}
 
-		// What the sandbox can rewrite is held to what it can't.
+		// A definition in the workspace gets no more than one outside that it
+		// shadows.
 		if i := slices.IndexFunc(r, func(d *document) bool { return d.sandboxPath == "" }); i > 0 {
 			mostTools, mostSpawns, _ := r[i].access.resolve(names)
 			if lost := slices.Concat(beyond(tools, mostTools), beyond(spawns, mostSpawns)); len(lost) > 0 {
@@ -48,7 +51,8 @@ func (l *loader) newAgents(docs []*document) []Agent {
 // A set is a list of names and namespaces. Nil holds everything.
 type set []string
 
-// holds compares as a policy does: without case, and as scripts write names.
+// holds reports whether s has a name. As in a policy, letter case and hyphens don't
+// matter.
 func (s set) holds(name string) bool {
 	prefix := func(name string) string { return fold(helper.Identifier(name)) + "." }
 	return s == nil || slices.ContainsFunc(s, func(held string) bool { return strings.HasPrefix(prefix(name), prefix(held)) })
@@ -74,4 +78,164 @@ func intersect(a, b set) set {
 		}
 	}
 	return both.tidy()
+}
+
+const delegateHelper = "delegate"
+
+var (
+	// grants maps other tools' names, as fieldKey gives them, to helpers. A helper's
+	// own name needs no entry. A name that maps to no helper is one that every agent
+	// has.
+	grants = map[string][]string{
+		"read": {"readFile", "readNotebook"}, "notebookread": {"readNotebook"},
+		"grep": {"rg", "search"}, "codebase": {"search"}, "codebasesearch": {"search"}, "semanticsearch": {"search"},
+		"list": {"ls"}, "shell": {"bash"},
+		"write": {"writeFile"}, "notebookedit": {"editNotebook"},
+		"edit": {"applyPatch"}, "multiedit": {"applyPatch"}, "patch": {"applyPatch"},
+		"task": {delegateHelper}, "agent": {delegateHelper},
+		"webfetch": {"fetch", "fetchMarkdown"}, "websearch": {"webSearch"},
+		"todoread": {}, "todowrite": {},
+	}
+
+	// alsoDenies has the helpers that would do the job of a tool that is denied.
+	alsoDenies = map[string][]string{
+		"bash": {"python", "gh"}, "shell": {"python", "gh"},
+		"write": {"removeFile", "renameFile"},
+		"edit":  {"editNotebook", "removeFile", "renameFile"},
+	}
+
+	// listedTool matches a name in a list, with any pattern: Bash(git add:*, git diff:*).
+	listedTool = regexp.MustCompile(`([^\s,()\[\]]+)(\s*\([^)]*\)?)?`)
+	namespaced = regexp.MustCompile(`^[A-Za-z$][\w$-]*(\.[\w$-]+)+$`)
+)
+
+// access holds the tools and agents that a definition lists, under the names it
+// uses. A nil list was not given.
+type access struct {
+	allowed, denied, spawns []string
+}
+
+func readAccess(front *frontMatter) access {
+	a := access{denied: front.items("disallowedTools"), spawns: front.items("spawns")}
+	if on, off, ok := front.switches("tools"); ok {
+		// A map that only turns tools off leaves the rest on.
+		rest := slices.Contains(off, "*")
+		if len(on) > 0 || len(off) == 0 || rest {
+			a.allowed = append([]string{}, on...)
+		}
+		a.denied = append(a.denied, slices.DeleteFunc(off, func(name string) bool { return name == "*" })...)
+	} else {
+		a.allowed = front.items("tools")
+		if a.allowed == nil {
+			a.allowed = front.items("allowed-tools")
+		}
+	}
+	_, off, _ := front.switches("permission")
+	a.denied = append(a.denied, off...)
+	return a
+}
+
+// resolve maps a's names to helpers, and to the agents, which are keyed by folded
+// name. Where no helper matches exactly, it grants less and warns.
+func (a access) resolve(agents map[string]string) (tools, spawns set, problems []string) {
+	tools, unmapped := grant(a.allowed)
+	if len(unmapped) > 0 {
+		problems = append(problems, fmt.Sprintf("no helper matches %s exactly, so that grants nothing", strings.Join(unmapped, ", ")))
+	}
+	spawns, unknown := spawnable(a.spawns, agents)
+	if len(unknown) > 0 {
+		problems = append(problems, "there is no agent to spawn named "+strings.Join(unknown, ", "))
+	}
+	if tools != nil && a.spawns != nil && (spawns == nil || len(spawns) > 0) {
+		tools = append(tools, delegateHelper)
+	}
+	for _, match := range listedTool.FindAllStringSubmatch(strings.Join(a.denied, ","), -1) {
+		helpers, ok := helpersFor(match[1])
+		switch {
+		case match[1] == "*":
+			tools = set{}
+		case !ok && strings.HasPrefix(match[1], "mcp"):
+			helpers = []string{"mcp"}
+			problems = append(problems, fmt.Sprintf("no helper matches %s exactly, so all MCP tools are denied", match[0]))
+		case !ok:
+			problems = append(problems, fmt.Sprintf("no helper matches %s, so there is none to deny", match[0]))
+		case match[2] != "":
+			problems = append(problems, fmt.Sprintf("%s can't be denied in part, so all of %s is", match[0], match[1]))
+		}
+		if tools == nil {
+			tools = ownHelpers() // A list of tools can't express "all but these".
+		}
+		denied := append(append(set{}, helpers...), alsoDenies[fieldKey(match[1])]...)
+		tools = slices.DeleteFunc(tools, func(tool string) bool {
+			return denied.holds(tool) || slices.ContainsFunc(denied, set{tool}.holds)
+		})
+	}
+	return tools.tidy(), spawns.tidy(), problems
+}
+
+func grant(listed []string) (tools set, unmapped []string) {
+	if listed == nil {
+		return nil, nil
+	}
+	tools = set{}
+	for _, match := range listedTool.FindAllStringSubmatch(strings.Join(listed, ","), -1) {
+		if match[0] == "*" {
+			return nil, nil
+		}
+		if helpers, ok := helpersFor(match[1]); ok && (match[2] == "" || match[2] == "(*)") {
+			tools = append(tools, helpers...)
+		} else {
+			unmapped = append(unmapped, match[0])
+		}
+	}
+	return tools, unmapped
+}
+
+func spawnable(listed []string, agents map[string]string) (spawns set, unknown []string) {
+	if listed == nil {
+		return nil, nil
+	}
+	spawns = set{}
+	for name := range strings.SplitSeq(strings.Join(listed, ","), ",") {
+		name = hyphenate(name)
+		switch {
+		case name == "*":
+			return nil, nil
+		case agents[fold(name)] != "":
+			spawns = append(spawns, agents[fold(name)])
+		case name != "":
+			unknown = append(unknown, name)
+		}
+	}
+	return spawns, unknown
+}
+
+// helpersFor returns the helpers, or the namespace, that a tool's name stands for.
+func helpersFor(name string) ([]string, bool) {
+	key := fieldKey(name)
+	if helpers, ok := grants[key]; ok {
+		return helpers, true
+	}
+	for _, own := range ownHelpers() {
+		if fieldKey(own) == key {
+			return []string{own}, true
+		}
+	}
+	if strings.HasPrefix(name, "mcp__") {
+		name = strings.Replace(name, "__", ".", 2)
+	}
+	name = strings.TrimSuffix(name, ".*")
+	if name == "mcp" || namespaced.MatchString(name) {
+		return []string{name}, true
+	}
+	return nil, false
+}
+
+// ownHelpers lists the helpers that don't come from MCP servers or a program's tools.
+func ownHelpers() set {
+	names := set{delegateHelper, skillHelper}
+	for _, decl := range helper.Builtin() {
+		names = append(names, decl.Name)
+	}
+	return names
 }

@@ -51,7 +51,7 @@ type Config struct {
 	Warn func(string)
 }
 
-// A Source says whose a file is.
+// A Source says who provides a file.
 type Source string
 
 // The sources, in order of precedence.
@@ -155,7 +155,8 @@ type loader struct {
 }
 
 func (l *loader) warn(path, format string, args ...any) {
-	switch l.warnings++; {
+	l.warnings++
+	switch {
 	case l.Warn == nil:
 	case l.warnings <= maxWarnings:
 		l.Warn(plain.Head(plain.Line(path)+": "+plain.Line(fmt.Sprintf(format, args...)), maxWarning))
@@ -164,14 +165,15 @@ func (l *loader) warn(path, format string, args ...any) {
 	}
 }
 
-// rivals are the documents that claim one name. The first wins.
-type rivals []*document
+// A nameGroup is the documents that have one name. The first shadows the rest.
+type nameGroup []*document
 
-// settle groups documents, which are in order of precedence, and sorts the groups by name.
-func settle(docs []*document) []rivals {
+// groupByName groups documents, which are in order of precedence, and sorts the
+// groups by name.
+func groupByName(docs []*document) []nameGroup {
 	docs = slices.Clone(docs)
 	slices.SortStableFunc(docs, func(a, b *document) int { return strings.Compare(fold(a.name), fold(b.name)) })
-	var groups []rivals
+	var groups []nameGroup
 	for i, doc := range docs {
 		if i == 0 || fold(doc.name) != fold(docs[i-1].name) {
 			groups = append(groups, nil)
@@ -181,7 +183,7 @@ func settle(docs []*document) []rivals {
 	return groups
 }
 
-func (r rivals) entry() Entry {
+func (r nameGroup) entry() Entry {
 	entry := Entry{Name: r[0].name, Description: r[0].description, Origin: r[0].Origin, Shadows: []Origin{}}
 	for _, doc := range r[1:] {
 		entry.Shadows = append(entry.Shadows, doc.Origin)

@@ -36,7 +36,7 @@ type Command struct {
 
 func newCommands(docs []*document) []Command {
 	var commands []Command
-	for _, r := range settle(docs) {
+	for _, r := range groupByName(docs) {
 		command := Command{Entry: r.entry(), ArgumentHint: r[0].argumentHint, Skill: r[0].kind == skillFile, template: r[0].body}
 		if command.Skill {
 			command.footer = skillFooter(r[0])
@@ -83,19 +83,20 @@ func (c Command) expand(args string) (string, error) {
 		values[fmt.Sprint("$", i+1)] = word
 	}
 
-	used, room := false, len(args)+maxGrowth
+	used, budget := false, len(args)+maxGrowth
 	prompt := placeholder.ReplaceAllStringFunc(c.template, func(match string) string {
 		value, ok := values[match]
 		if !ok {
 			return match
 		}
-		if used, room = true, room-len(value); room < 0 {
+		used, budget = true, budget-len(value)
+		if budget < 0 {
 			return ""
 		}
 		return value
 	})
 	switch {
-	case room < 0:
+	case budget < 0:
 		return "", fmt.Errorf("/%s repeats its arguments to more than %s", c.Name, size.Format(maxGrowth))
 	case strings.TrimSpace(prompt) == "":
 		return "", fmt.Errorf("/%s needs arguments", c.Name)

@@ -104,7 +104,7 @@ func TestAccess(t *testing.T) {
 }
 
 func TestEverySkillFitsInTheDoc(t *testing.T) {
-	var s shelf
+	var s skillSet
 	for i := range 100 {
 		s.skills = append(s.skills, &document{name: fmt.Sprint("skill-", i), description: strings.Repeat("é", 400)})
 		if doc := s.doc(); len(doc) > maxSkillDoc || !strings.Contains(doc, s.skills[i].name) {

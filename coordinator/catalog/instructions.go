@@ -108,7 +108,8 @@ func (l *loader) readInstructions(dir string, read func(path string) (string, er
 		if err != nil {
 			l.warn(path, "skipped: %v", withoutPath(err))
 		}
-		if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text != "" {
+		text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+		if text != "" {
 			return entries[i].Name(), strings.ReplaceAll(text, "\r\n", "\n")
 		}
 	}

@@ -27,15 +27,15 @@ type skillArgs struct {
 	File string `json:"file,omitempty" jsonschema:"another file of the skill, by its path in the skill's folder"`
 }
 
-// A shelf holds the skills that the model may read.
-type shelf struct {
+// A skillSet holds the skills that the model may read.
+type skillSet struct {
 	skills    []*document
 	workspace hostpath.Workspace
 }
 
 func skillTools(docs []*document, workspace hostpath.Workspace) ([]coordinator.Tool, error) {
-	s := shelf{workspace: workspace}
-	for _, r := range settle(docs) {
+	s := skillSet{workspace: workspace}
+	for _, r := range groupByName(docs) {
 		s.skills = append(s.skills, r[0])
 	}
 	if len(s.skills) == 0 {
@@ -46,7 +46,7 @@ func skillTools(docs []*document, workspace hostpath.Workspace) ([]coordinator.T
 }
 
 // doc lists the skills with as much of their descriptions as fits.
-func (s shelf) doc() string {
+func (s skillSet) doc() string {
 	const shortest = 16
 	for limit := maxDescription; limit >= shortest; limit = limit * 7 / 8 {
 		if doc := skillDoc + s.list(limit, " | "); len(doc) <= maxSkillDoc {
@@ -57,17 +57,18 @@ func (s shelf) doc() string {
 }
 
 // list gives the names, with up to limit bytes of each description.
-func (s shelf) list(limit int, separator string) string {
+func (s skillSet) list(limit int, separator string) string {
 	lines := make([]string, len(s.skills))
 	for i, skill := range s.skills {
-		if lines[i] = skill.name; limit > 0 {
+		lines[i] = skill.name
+		if limit > 0 {
 			lines[i] += ": " + shorten(skill.description, limit)
 		}
 	}
 	return strings.Join(lines, separator)
 }
 
-func (s shelf) read(_ context.Context, _ *coordinator.ToolHost, args skillArgs) (string, error) {
+func (s skillSet) read(_ context.Context, _ *coordinator.ToolHost, args skillArgs) (string, error) {
 	i := slices.IndexFunc(s.skills, func(skill *document) bool { return fold(skill.name) == fold(args.Name) })
 	switch {
 	case args.Name == "*":
@@ -85,7 +86,7 @@ func (s shelf) read(_ context.Context, _ *coordinator.ToolHost, args skillArgs) 
 }
 
 // readFile reads from a skill's folder on the host, and from nowhere else.
-func (s shelf) readFile(skill *document, name string) (string, error) {
+func (s skillSet) readFile(skill *document, name string) (string, error) {
 	if !filepath.IsLocal(name) {
 		return "", errors.New("the path must stay in the skill's folder")
 	}

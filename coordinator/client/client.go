@@ -77,7 +77,7 @@ func New(baseURL, key string, opts ...Option) (*Client, error) {
 	return c, nil
 }
 
-// Me returns whose the key is, and what its sessions may choose from.
+// Me returns who owns the key, and what its sessions may choose from.
 func (c *Client) Me(ctx context.Context) (Identity, error) {
 	return call[Identity](ctx, c, request{method: http.MethodGet, path: "/v1/me"})
 }

@@ -106,7 +106,7 @@ func (f *follower) connect(ctx context.Context) error {
 	}
 	defer body.Close()
 
-	lines := bufio.NewScanner(impatientReader{body, hangUp})
+	lines := bufio.NewScanner(idleTimeoutReader{body, hangUp})
 	lines.Buffer(nil, maxEvent)
 	var data []byte
 	for lines.Scan() {
@@ -114,14 +114,15 @@ func (f *follower) connect(ctx context.Context) error {
 			data = append(data, field...)
 		}
 		if len(lines.Bytes()) > 0 || data == nil {
-			continue // an event is whole only at its blank line
+			continue // An event is complete only at its blank line.
 		}
 		e, err := event.Unmarshal(data)
 		if err != nil {
 			return err
 		}
 		data, f.after = nil, max(f.after, e.Head().Seq)
-		if f.left = !f.yield(e, nil); f.left {
+		f.left = !f.yield(e, nil)
+		if f.left {
 			return nil
 		}
 	}
@@ -131,13 +132,13 @@ func (f *follower) connect(ctx context.Context) error {
 	return nil
 }
 
-// An impatientReader hangs up on a connection that has gone silent.
-type impatientReader struct {
+// An idleTimeoutReader closes a connection that has gone silent.
+type idleTimeoutReader struct {
 	r      io.Reader
 	hangUp func()
 }
 
-func (r impatientReader) Read(p []byte) (int, error) {
+func (r idleTimeoutReader) Read(p []byte) (int, error) {
 	defer time.AfterFunc(maxSilence, r.hangUp).Stop()
 	return r.r.Read(p)
 }

@@ -70,7 +70,7 @@ func call[T any](ctx context.Context, c *Client, r request) (T, error) {
 // do sends a request whose answer says nothing but its status.
 func (c *Client) do(ctx context.Context, r request) error {
 	return c.send(ctx, r, func(body io.ReadCloser) error {
-		_, _ = io.CopyN(io.Discard, body, maxProblem) // so that the connection is kept
+		_, _ = io.CopyN(io.Discard, body, maxProblem) // Draining the body lets the connection be reused.
 		return body.Close()
 	})
 }
@@ -102,9 +102,9 @@ func (c *Client) send(ctx context.Context, r request, take func(io.ReadCloser) e
 		if deadline.IsZero() {
 			deadline = time.Now().Add(c.retry)
 		}
-		asked, passing := c.passing(err)
+		asked, isTemporary := c.isTemporary(err)
 		wait := max(asked, pause)
-		if !passing || r.once || r.stream != nil || ctx.Err() != nil || time.Until(deadline) < wait {
+		if !isTemporary || r.once || r.stream != nil || ctx.Err() != nil || time.Until(deadline) < wait {
 			return err
 		}
 		if stopped := sleep(ctx, wait); stopped != nil {
@@ -113,7 +113,8 @@ func (c *Client) send(ctx context.Context, r request, take func(io.ReadCloser) e
 	}
 }
 
-// prepare settles what must be the same in every attempt.
+// prepare builds the body and the idempotency key, which must be the same in every
+// attempt.
 func (c *Client) prepare(r *request) error {
 	if r.header == nil {
 		r.header = http.Header{}
@@ -162,9 +163,9 @@ func (c *Client) attempt(ctx context.Context, r request, take func(io.ReadCloser
 	return take(resp.Body)
 }
 
-// passing reports whether err may go away by itself, and any wait that the
+// isTemporary reports whether err may go away by itself, and any wait that the
 // service asked for.
-func (c *Client) passing(err error) (time.Duration, bool) {
+func (c *Client) isTemporary(err error) (time.Duration, bool) {
 	e, refused := errors.AsType[*Error](err)
 	if !refused {
 		op, ok := errors.AsType[*net.OpError](err)
@@ -178,7 +179,8 @@ func (c *Client) passing(err error) (time.Duration, bool) {
 	return e.RetryAfter, e.Code == "rate_limited" || e.Code == "in_progress"
 }
 
-// refusal reads an answer that is no success. It need not be the service's.
+// refusal turns a response that is not a success into an error. It may come from a
+// proxy, and not be a problem document.
 func refusal(resp *http.Response) *Error {
 	defer resp.Body.Close()
 	var e Error

@@ -39,7 +39,7 @@ type NewTenant = apitypes.NewTenant
 // A Tenant is a customer of the service. It never shows a secret.
 type Tenant = apitypes.Tenant
 
-// An Identity says whose a key is, and what its sessions may choose from.
+// An Identity says who owns a key, and what its sessions may choose from.
 type Identity = apitypes.Identity
 
 // A Key is one of a tenant's API keys.

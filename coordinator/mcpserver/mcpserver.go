@@ -39,7 +39,7 @@ func ServeStdio(ctx context.Context, config Config) error {
 		Execute: func(callCtx context.Context, call mcpexec.Call) (coordinator.Result, error) {
 			callCtx, cancel := context.WithCancel(callCtx)
 			defer cancel()
-			defer context.AfterFunc(ctx, cancel)() // the SDK only waits for calls
+			defer context.AfterFunc(ctx, cancel)() // The SDK waits for open calls, and doesn't cancel them.
 			return config.execute(callCtx, call)
 		},
 	}).Run(ctx, &mcp.StdioTransport{MaxLineLength: maxMessage})

@@ -144,7 +144,8 @@ func (e *entry) expand() (unset []string) {
 	}
 	for name, value := range e.Env {
 		before := len(unset)
-		if e.Env[name] = expand(value); len(unset) > before {
+		e.Env[name] = expand(value)
+		if len(unset) > before {
 			delete(e.Env, name)
 		}
 	}

@@ -10,11 +10,14 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode"
 
+	"github.com/berth/berth/internal/hostpath"
 	"github.com/berth/berth/internal/mcpconn"
 )
 
-// inherited are the only variables that a server on the host gets unasked.
+// inherited are the only variables that a server on the host gets besides its own
+// env.
 var inherited = []string{"HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"}
 
 // onHost returns a client of an operator's server that runs on this machine.
@@ -127,7 +130,7 @@ func (g *group) Done() <-chan struct{} { return g.done }
 func (g *group) ExitCode() int         { return g.server.ProcessState.ExitCode() }
 
 func (g *group) Kill() {
-	_ = g.server.Process.Kill() // it may have left the group, or ended
+	_ = g.server.Process.Kill() // It may have left the group, or ended.
 	g.disband()
 	<-g.done
 }
@@ -137,4 +140,39 @@ func (g *group) disband() {
 	_ = syscall.Kill(-g.leader.Process.Pid, syscall.SIGKILL)
 	_ = g.leader.Wait()
 	g.lifeline.Close()
+}
+
+// A workspace is the directory that the sandbox can rewrite.
+type workspace struct{ hostpath.Workspace }
+
+// holds reports whether a path, which may be relative to dir, leads into the workspace.
+func (w workspace) holds(dir, path string) bool {
+	_, ok := w.Enters(under(dir, path))
+	return ok
+}
+
+// namedIn reports whether text, as an argument of a program that runs in dir,
+// has a path into the workspace: as a whole, in an option, a list or a shell command.
+func (w workspace) namedIn(dir, text string) bool {
+	words := strings.FieldsFunc(text, func(r rune) bool {
+		return unicode.IsSpace(r) || strings.ContainsRune(`=:,;&|<>()"'`, r)
+	})
+	_, value, _ := strings.Cut(text, "=")
+	for _, word := range append(words, text, value) {
+		if rest, ok := strings.CutPrefix(word, "~/"); ok {
+			word = os.Getenv("HOME") + "/" + rest
+		}
+		if w.holds(dir, word) {
+			return true
+		}
+	}
+	return strings.Contains(text, w.Dir()+"/")
+}
+
+// under is [filepath.Join] without the cleaning, which is wrong after a link.
+func under(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return dir + "/" + path
 }

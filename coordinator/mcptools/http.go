@@ -19,7 +19,7 @@ func overHTTP(e entry) (*mcpconn.Client, error) {
 	}
 	return mcpconn.New(func() (mcpconn.Link, error) {
 		pool := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
-		client := &http.Client{Transport: &confined{origin: origin, headers: e.Headers, next: pool}}
+		client := &http.Client{Transport: &originTransport{origin: origin, headers: e.Headers, next: pool}}
 		link := mcpconn.Link{
 			Transport: &mcp.StreamableClientTransport{Endpoint: e.URL, HTTPClient: client, DisableStandaloneSSE: true},
 			Stop:      func() string { pool.CloseIdleConnections(); return "" },
@@ -31,15 +31,15 @@ func overHTTP(e entry) (*mcpconn.Client, error) {
 	}), nil
 }
 
-// confined adds a server's headers to requests, and lets none go to another
-// origin, where a redirect or an endpoint event could otherwise send them.
-type confined struct {
+// An originTransport adds a server's headers to requests, and lets none go to
+// another origin, where a redirect or an endpoint event could otherwise send them.
+type originTransport struct {
 	origin  *url.URL
 	headers map[string]string
 	next    http.RoundTripper
 }
 
-func (c *confined) RoundTrip(req *http.Request) (*http.Response, error) {
+func (c *originTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Scheme != c.origin.Scheme || !strings.EqualFold(req.URL.Host, c.origin.Host) {
 		if req.Body != nil {
 			req.Body.Close()

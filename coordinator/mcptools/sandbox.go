@@ -33,7 +33,7 @@ func (s sandboxed) Tools(ctx context.Context) ([]mcpconn.Tool, error) {
 	if err != nil {
 		return nil, err
 	}
-	// An array, because decoding drops what doesn't fit into one.
+	// Decoding into an array drops the tools that don't fit, which bounds them.
 	var listed [mcpconn.MaxTools + 1]*mcpconn.Tool
 	if json.Unmarshal(answer, &listed) != nil {
 		return nil, probe.ErrUnusable

@@ -1,15 +1,21 @@
 package mcptools
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/mcpconn"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
 
@@ -70,16 +76,96 @@ func (s *setup) newTool(name string, t mcpconn.Tool, c client) (coordinator.Tool
 	}
 	return coordinator.NewTool(spec, func(ctx context.Context, host *coordinator.ToolHost, args json.RawMessage) (json.RawMessage, error) {
 		result, err := c.Call(ctx, t.Name, args, host.Progress)
-		return result, s.told(name, err)
+		return result, s.errorForScript(name, err)
 	})
 }
 
-// told returns what a script learns of a helper's error, which may be nil.
-func (c Config) told(helper string, err error) error {
+// errorForScript returns as much of a helper's error as a script may see. It returns
+// nil for nil.
+func (c Config) errorForScript(helper string, err error) error {
 	failure, ok := errors.AsType[*mcpconn.RequestError](err)
 	if !ok || c.Confide == nil {
 		return err
 	}
 	c.Confide(helper, err)
 	return fmt.Errorf("%s (the operator's log says more)", failure.Brief())
+}
+
+const maxPart = 64
+
+var notInName = regexp.MustCompile(`[^A-Za-z0-9_$-]`)
+
+// A namespace hands out the parts of helpers' names at one level.
+type namespace map[string]bool
+
+// clean returns name as a part of a helper's name.
+func clean(name string) string {
+	return cmp.Or(plain.Head(notInName.ReplaceAllString(name, "_"), maxPart), "_")
+}
+
+// claim returns the clean name, with a number if that is taken. Two parts
+// that a script can write in the same way count as the same.
+func (n namespace) claim(name string) string {
+	part := clean(name)
+	for i := 2; n[helper.Identifier(part)]; i++ {
+		part = clean(name) + "_" + strconv.Itoa(i)
+	}
+	n[helper.Identifier(part)] = true
+	return part
+}
+
+// byClaim orders names so that one that needs no change is the first to claim it.
+func byClaim(a, b string) int {
+	changes := func(name string) int {
+		if helper.Identifier(clean(name)) == name {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(changes(a)-changes(b), strings.Compare(a, b))
+}
+
+const (
+	exaURL  = "https://mcp.exa.ai/mcp"
+	exaTool = "web_search_exa"
+
+	maxQuery   = 2000
+	maxResults = 20
+)
+
+type searchArgs struct {
+	Query      string `json:"query"`
+	NumResults uint   `json:"numResults,omitempty"`
+}
+
+// enableSearch adds the helper webSearch, which connects on first use.
+func (s *Servers) enableSearch(config Config) error {
+	client, err := overHTTP(entry{URL: cmp.Or(config.WebSearchURL, exaURL)})
+	if err != nil {
+		return fmt.Errorf("--web-search-url: %w", err)
+	}
+	s.clients = append(s.clients, client)
+	spec := coordinator.ToolSpec{Name: "webSearch", Doc: "Searches the web."}
+	tool, err := coordinator.NewTool(spec, func(ctx context.Context, _ *coordinator.ToolHost, args searchArgs) (string, error) {
+		if strings.TrimSpace(args.Query) == "" || len(args.Query) > maxQuery {
+			return "", fmt.Errorf("the query must be 1 to %d bytes", maxQuery)
+		}
+		args.NumResults = min(args.NumResults, maxResults)
+		request, err := json.Marshal(args)
+		if err != nil {
+			return "", err
+		}
+		result, err := client.Call(ctx, exaTool, request, func(string) {})
+		err = config.errorForScript(spec.Name, err)
+		if _, key, _ := strings.Cut(config.WebSearchURL, "?"); err != nil && key != "" {
+			err = errors.New(strings.ReplaceAll(err.Error(), key, "…")) // the model reads the error
+		}
+		var text string
+		if json.Unmarshal(result, &text) != nil {
+			text = string(result) // structured results
+		}
+		return text, err
+	})
+	s.tools = append(s.tools, tool)
+	return err
 }

@@ -151,7 +151,7 @@ func (b *bench) takeover(ctx context.Context) error {
 }
 
 func (t tenant) awaitCompletion(ctx context.Context, session string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	for event, err := range t.Follow(ctx, session, 0) {
 		if err != nil {

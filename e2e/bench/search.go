@@ -91,7 +91,8 @@ func (b *bench) copyTree(ctx context.Context, dir string, edit func(path string,
 		if err != nil {
 			return err
 		}
-		if data = edit(path, data); data == nil {
+		data = edit(path, data)
+		if data == nil {
 			return nil
 		}
 		to := filepath.Join(dir, path)
@@ -155,7 +156,8 @@ func (b *bench) searchSpeed(ctx context.Context) error {
 		return func(dir string) error {
 			seen := 0
 			return b.copyTree(ctx, dir, func(_ string, data []byte) []byte {
-				if seen++; seen%n != 0 {
+				seen++
+				if seen%n != 0 {
 					return nil
 				}
 				return data

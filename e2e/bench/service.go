@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	poolSize = 2
-	patience = 2 * time.Minute
+	poolSize    = 2
+	waitTimeout = 2 * time.Minute
 
 	// settleTime lets a new container's runner connect, and the machine go quiet.
 	settleTime = 500 * time.Millisecond

@@ -68,7 +68,8 @@ func (b *bench) task(ctx context.Context, newModel newProvider, turns, window in
 		if len(r.Tools) == 0 {
 			return fakemodel.Say("Notes.")
 		}
-		if taken++; taken > turns {
+		taken++
+		if taken > turns {
 			return fakemodel.Script(`await taskComplete("done")`)
 		}
 		return fakemodel.Reply{Reasoning: "The next file may have it.", Calls: []fakemodel.Call{fakemodel.Execute(turnScript)}}.Turn()

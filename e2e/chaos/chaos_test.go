@@ -40,7 +40,7 @@ func TestAShortRunBreaksNoRule(t *testing.T) {
 	t.Parallel()
 	const seed = 1
 	for _, v := range try(t, trial{
-		program: testbed.Coordinator(t), seed: seed, servers: 3, sessions: 6, grace: patience,
+		program: testbed.Coordinator(t), seed: seed, servers: 3, sessions: 6, grace: waitTimeout,
 		schedule: drawSchedule(seed, shortLease, shortNodeTimeout, 1),
 	}) {
 		t.Error(v)

@@ -108,7 +108,8 @@ func checkMessages(a *account, broken verdict) {
 	var sent, logged []string
 	uncertain := map[string]bool{}
 	for _, m := range a.Messages {
-		if uncertain[m.Text] = !m.Acknowledged; m.Acknowledged {
+		uncertain[m.Text] = !m.Acknowledged
+		if m.Acknowledged {
 			sent = append(sent, m.Text)
 		}
 	}
@@ -172,7 +173,8 @@ func checkRuns(h *history, broken verdict) {
 	for _, a := range h.Accounts {
 		for _, event := range a.Stored {
 			if e, ok := event.(*coordinator.ScriptStart); ok {
-				if starts[tokenOf(e)]++; starts[tokenOf(e)] > 1 {
+				starts[tokenOf(e)]++
+				if starts[tokenOf(e)] > 1 {
 					broken(oneRun, "session %s: event %d starts %s again", a.Session, e.Seq, tokenOf(e))
 				}
 			}

@@ -103,7 +103,8 @@ func (a *account) readStored(ctx context.Context, stream jetstream.Stream) error
 		if err != nil {
 			return err
 		}
-		if at, a.Epochs = msg.Sequence, append(a.Epochs, epoch); msg.Header.Get("Berth-Part") == "0/0" {
+		at, a.Epochs = msg.Sequence, append(a.Epochs, epoch)
+		if msg.Header.Get("Berth-Part") == "0/0" {
 			continue
 		}
 		event, err := coordinator.UnmarshalEvent(msg.Data)

@@ -11,8 +11,8 @@ import (
 	"github.com/berth/berth/e2e/internal/cluster"
 )
 
-// A blow is a fault as it happened.
-type blow struct {
+// An injection is a fault as it happened.
+type injection struct {
 	fault
 	process      *cluster.Process
 	began, ended time.Time
@@ -20,26 +20,27 @@ type blow struct {
 }
 
 // inflictRounds runs the schedule once, or as often as t.until asks.
-func (t *trial) inflictRounds(ctx context.Context, c *cluster.Cluster, tenant *client.Client, h *history) (blows []blow, _ error) {
+func (t *trial) inflictRounds(ctx context.Context, c *cluster.Cluster, tenant *client.Client, h *history) (injections []injection, _ error) {
 	for {
 		round, err := t.inflict(ctx, c)
-		if blows = append(blows, round...); err != nil || t.until == nil || time.Since(t.began) > patience {
-			return blows, err
+		injections = append(injections, round...)
+		if err != nil || t.until == nil || time.Since(t.began) > waitTimeout {
+			return injections, err
 		}
 		var soFar history // the users are still writing to h
 		for _, a := range h.Accounts {
 			soFar.Accounts = append(soFar.Accounts, &account{Session: a.Session})
 		}
 		if err := soFar.readLogs(ctx, c, tenant); err != nil || t.until(check(&soFar)) {
-			return blows, err
+			return injections, err
 		}
 	}
 }
 
 // inflict runs the schedule, and returns with every process well.
-func (t *trial) inflict(ctx context.Context, c *cluster.Cluster) ([]blow, error) {
+func (t *trial) inflict(ctx context.Context, c *cluster.Cluster) ([]injection, error) {
 	roles := map[role][]*cluster.Process{natsRole: c.Servers, coordinatorRole: c.Coordinators, nodeRole: c.Nodes}
-	blows := make([][]blow, len(t.schedule))
+	injections := make([][]injection, len(t.schedule))
 	lanes, ctx := errgroup.WithContext(ctx)
 	for i, l := range t.schedule {
 		lanes.Go(func() error {
@@ -48,21 +49,21 @@ func (t *trial) inflict(ctx context.Context, c *cluster.Cluster) ([]blow, error)
 				if err != nil {
 					return err
 				}
-				blows[i] = append(blows[i], b)
+				injections[i] = append(injections[i], b)
 			}
 			return nil
 		})
 	}
 	err := lanes.Wait()
-	return slices.Concat(blows...), err
+	return slices.Concat(injections...), err
 }
 
-func (t *trial) strike(ctx context.Context, f fault, peers []*cluster.Process) (blow, error) {
+func (t *trial) strike(ctx context.Context, f fault, peers []*cluster.Process) (injection, error) {
 	if err := sleep(ctx, f.after); err != nil {
-		return blow{}, err
+		return injection{}, err
 	}
 	p := peers[f.victim]
-	b := blow{fault: f, process: p, began: time.Now(), crashed: ended(peers)}
+	b := injection{fault: f, process: p, began: time.Now(), crashed: ended(peers)}
 	t.say("%v", f)
 	map[harm]func(){kill: p.Kill, pause: p.Pause, cut: p.Cut}[f.harm]()
 	if err := sleep(ctx, f.lasts); err != nil {

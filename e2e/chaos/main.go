@@ -30,7 +30,7 @@ func main() {
 }
 
 func chaos() error {
-	t := trial{out: os.Stdout, servers: 3, grace: patience}
+	t := trial{out: os.Stdout, servers: 3, grace: waitTimeout}
 	flag.Uint64Var(&t.seed, "seed", rand.Uint64N(1e6), "draw the faults and the work from `N`")
 	flag.IntVar(&t.sessions, "sessions", 30, "run `N` sessions")
 	flag.DurationVar(&t.lease, "lease", 8*time.Second, "the coordinators' --lease")

@@ -78,7 +78,8 @@ func drawSchedule(seed uint64, lease, nodeTimeout time.Duration, rounds int) sch
 			h := harms[i%len(harms)]
 			long[h] = !long[h] && i != 1
 			f := fault{after: draw(r.calm/2, r.calm), harm: h, role: r.role, victim: random.IntN(r.processes), long: long[h]}
-			if f.lasts = draw(lease/8, lease); f.long {
+			f.lasts = draw(lease/8, lease)
+			if f.long {
 				f.lasts = draw(r.long, lease/2)
 			}
 			l = append(l, f)

@@ -12,7 +12,7 @@ import (
 )
 
 // summarize says how much happened, which is how much a pass is worth.
-func summarize(w io.Writer, h *history, blows []blow, coordinators []*cluster.Process) {
+func summarize(w io.Writer, h *history, injections []injection, coordinators []*cluster.Process) {
 	counts := map[string]int{"scripts heard by the witness": len(h.Runs)}
 	for _, a := range h.Accounts {
 		counts["events"] += len(a.Stored)
@@ -40,13 +40,13 @@ func summarize(w io.Writer, h *history, blows []blow, coordinators []*cluster.Pr
 	for _, p := range coordinators {
 		claims := slices.DeleteFunc(p.Records(), func(r cluster.Record) bool { return r.Msg != "took a session over" })
 		counts["takeovers"] += len(claims)
-		for _, b := range blows {
+		for _, b := range injections {
 			if b.role != coordinatorRole || b.process == p {
 				continue
 			}
-			took := takeoverTime(b, blows, claims)
+			took := takeoverTime(b, injections, claims)
 			longest = max(longest, took)
-			if !slices.ContainsFunc(blows, func(o blow) bool {
+			if !slices.ContainsFunc(injections, func(o injection) bool {
 				return o.role == natsRole && o.began.Before(b.began.Add(took)) && o.ended.After(b.began)
 			}) {
 				longestCalm = max(longestCalm, took)
@@ -67,10 +67,10 @@ func summarize(w io.Writer, h *history, blows []blow, coordinators []*cluster.Pr
 
 // takeoverTime returns how long after a blow to a coordinator the other had
 // claimed the last of its sessions, if it did so before the next such blow.
-func takeoverTime(b blow, blows []blow, claims []cluster.Record) (took time.Duration) {
+func takeoverTime(b injection, injections []injection, claims []cluster.Record) (took time.Duration) {
 	until := time.Now()
-	if i := slices.IndexFunc(blows, func(o blow) bool { return o.role == b.role && o.began.After(b.began) }); i >= 0 {
-		until = blows[i].began
+	if i := slices.IndexFunc(injections, func(o injection) bool { return o.role == b.role && o.began.After(b.began) }); i >= 0 {
+		until = injections[i].began
 	}
 	claimed := map[string]bool{}
 	for _, r := range claims {

@@ -25,7 +25,7 @@ const (
 	// answerTimeout is when a client tries the other coordinator, and patience
 	// when it gives up.
 	answerTimeout = 5 * time.Second
-	patience      = 2 * time.Minute
+	waitTimeout   = 2 * time.Minute
 )
 
 // A trial is one run of a schedule against a new cluster.
@@ -80,8 +80,8 @@ func (t *trial) run(ctx context.Context) (_ []violation, err error) {
 	}
 	transport := &http.Transport{ResponseHeaderTimeout: answerTimeout}
 	defer transport.CloseIdleConnections()
-	tenant := c.Client(key, client.WithRetry(patience), client.WithHTTPClient(&http.Client{Transport: c.Balancer(transport)}))
-	blows, err := t.exercise(ctx, c, tenant, w, &h)
+	tenant := c.Client(key, client.WithRetry(waitTimeout), client.WithHTTPClient(&http.Client{Transport: c.Balancer(transport)}))
+	injections, err := t.exercise(ctx, c, tenant, w, &h)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (t *trial) run(ctx context.Context) (_ []violation, err error) {
 		return nil, err
 	}
 	h.Runs = w.counts()
-	summarize(t.out, &h, blows, c.Coordinators)
+	summarize(t.out, &h, injections, c.Coordinators)
 	if broken := check(&h); len(broken) > 0 {
 		return broken, nil
 	}
@@ -99,7 +99,7 @@ func (t *trial) run(ctx context.Context) (_ []violation, err error) {
 }
 
 // exercise has users work until the schedule is through, and adds their accounts to h.
-func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client.Client, w *witness, h *history) ([]blow, error) {
+func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client.Client, w *witness, h *history) ([]injection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var followers, workers sync.WaitGroup
 	defer followers.Wait()
@@ -123,17 +123,17 @@ func (t *trial) exercise(ctx context.Context, c *cluster.Cluster, tenant *client
 	}
 
 	t.began = time.Now()
-	blows, err := t.inflictRounds(ctx, c, tenant, h)
+	injections, err := t.inflictRounds(ctx, c, tenant, h)
 	if err != nil {
 		return nil, err
 	}
-	for _, b := range blows {
+	for _, b := range injections {
 		h.Crashed = append(h.Crashed, b.crashed...)
 	}
 	close(stop)
 	defer time.AfterFunc(t.grace, cancel).Stop() // the checker tells what is unfinished
 	workers.Wait()
-	return blows, nil
+	return injections, nil
 }
 
 func (t *trial) say(format string, args ...any) {

@@ -26,8 +26,8 @@ const (
 	width, height = 1360, 850
 	narrow        = 390
 
-	// patience bounds a wait that only a failing test sits through.
-	patience = time.Minute
+	// waitTimeout bounds a wait that only a failing test sits through.
+	waitTimeout = time.Minute
 )
 
 // startBrowser starts a Chromium that can reach 127.0.0.1, and nothing else.
@@ -38,7 +38,7 @@ func startBrowser(t *testing.T) context.Context {
 		t.Fatalf("this test needs Debian's package chromium: %v", err)
 	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WSURLReadTimeout(patience),
+		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WSURLReadTimeout(waitTimeout),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("disable-background-networking", true),
@@ -108,7 +108,7 @@ func (p *tab) tolerates(message string) bool {
 
 func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	ctx, cancel := context.WithTimeout(p.ctx, waitTimeout)
 	defer cancel()
 	must(p.t, chromedp.Do(ctx, steps...))
 }
@@ -136,7 +136,7 @@ func find(selector, text string) string {
 
 func (p *tab) until(condition string) {
 	p.t.Helper()
-	for deadline := time.Now().Add(patience); !eval[bool](p, "Boolean("+condition+")"); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !eval[bool](p, "Boolean("+condition+")"); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			p.t.Fatalf("gave up waiting for %s\nThe page says:\n%.4000s", condition, eval[string](p, "document.body.innerText"))
 		}

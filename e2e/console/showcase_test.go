@@ -26,7 +26,8 @@ func (w *world) testShowcase(t *testing.T) {
 		w.answer(fakemodel.Script(`await taskComplete("Done.")`))
 		must(t, api.Message(t.Context(), session.ID, earlier))
 		for event, err := range api.Follow(t.Context(), session.ID, 0) {
-			if must(t, err); event.Head().Type == "task.finished" {
+			must(t, err)
+			if event.Head().Type == "task.finished" {
 				break
 			}
 		}

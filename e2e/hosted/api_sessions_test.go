@@ -59,7 +59,8 @@ func (server apiServer) testTasks(t *testing.T) {
 	finish := func(status coordinator.TaskStatus, part string) {
 		t.Helper()
 		finished := apiAwait[*coordinator.TaskFinished](u, session, seq)
-		if seq = finished.Seq; finished.Status != status || !strings.Contains(finished.Summary, part) {
+		seq = finished.Seq
+		if finished.Status != status || !strings.Contains(finished.Summary, part) {
 			t.Fatalf("the task ended with %+v, want %s and %q", finished, status, part)
 		}
 	}
@@ -108,7 +109,8 @@ func (server apiServer) testEvents(t *testing.T) {
 	for {
 		page := got(u.Events(u.ctx, session, last, 4)).in(t)
 		for _, event := range page.Events {
-			if last++; event.Head().Seq != last {
+			last++
+			if event.Head().Seq != last {
 				t.Fatalf("event %d has the seq %d", last, event.Head().Seq)
 			}
 		}

@@ -35,7 +35,8 @@ func cliAwaitScript(t *testing.T, c *client.Client, earlier int) (id string) {
 	t.Helper()
 	testbed.Eventually(t, "the script runs", func() bool {
 		page, err := c.Sessions(t.Context(), "", 0)
-		if must(t, err); len(page.Sessions) <= earlier {
+		must(t, err)
+		if len(page.Sessions) <= earlier {
 			return false
 		}
 		id = page.Sessions[0].ID
@@ -201,13 +202,15 @@ func TestCLIOnAServer(t *testing.T) {
 		var seq uint64
 		for _, event := range cliEvents[coordinator.Event](p.exits(0)) {
 			if head := event.Head(); head.Seq != 0 {
-				if seq++; head.Seq != seq {
+				seq++
+				if head.Seq != seq {
 					t.Fatalf("event %d has the seq %d", seq, head.Seq)
 				}
 			}
 		}
 		patch, err := os.ReadFile(regexp.MustCompile(`/\S+\.patch`).FindString(p.stderr.String()))
-		if must(t, err); strings.Count(string(patch), "+ran\n") != 1 {
+		must(t, err)
+		if strings.Count(string(patch), "+ran\n") != 1 {
 			t.Errorf("the patch is\n%s", patch)
 		}
 	})

@@ -80,7 +80,8 @@ func TestCLITenants(t *testing.T) {
 		p.answers("Value:", "hidden\r")
 		p.exits(0)
 		listed := u.out("tenants secrets list")
-		if contains(t, listed, "example.com", "X-Key", "example.org"); strings.Contains(listed+p.stdout.String(), "hidden") {
+		contains(t, listed, "example.com", "X-Key", "example.org")
+		if strings.Contains(listed+p.stdout.String(), "hidden") {
 			t.Errorf("a value is in %q or %q", listed, &p.stdout)
 		}
 		u.out("tenants secrets rm acme A")

@@ -20,8 +20,8 @@ const (
 	// proxyToken is the secret that a private registry needs.
 	proxyToken = "tok-91c4e7a05b3d"
 
-	// proxyPatience cancels a command that hangs, so that its test fails.
-	proxyPatience = 2 * time.Minute
+	// proxyCommandTimeout cancels a command that hangs, so that its test fails.
+	proxyCommandTimeout = 2 * time.Minute
 )
 
 // secretNetwork makes the registry private, and lets a sandbox reach it with the
@@ -44,7 +44,7 @@ func (r *packageRegistry) roots() *x509.CertPool {
 // returns the connections that were reported.
 func proxyRun(t *testing.T, session *local.Session, command string) (coordinator.Result, []bus.Egress) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), proxyPatience)
+	ctx, cancel := context.WithTimeout(t.Context(), proxyCommandTimeout)
 	defer cancel()
 	var connections []bus.Egress
 	result, err := session.Execute(ctx, coordinator.Job{

@@ -77,7 +77,7 @@ func startSquid(t *testing.T, secure *packageRegistry) *url.URL {
 
 	// The service name keeps its shared memory apart from another Squid's.
 	squid := exec.CommandContext(t.Context(), "/usr/sbin/squid", "-N", "-d", "0", "-n", rand.Text(), "-f", filepath.Join(dir, "squid.conf"))
-	squid.Stderr, squid.WaitDelay = t.Output(), proxyPatience
+	squid.Stderr, squid.WaitDelay = t.Output(), proxyCommandTimeout
 	squid.Cancel = func() error { return squid.Process.Signal(syscall.SIGTERM) }
 	expect.NoError(t, squid.Start())
 	t.Cleanup(func() { _ = squid.Wait() }) // its error is the cancellation

@@ -122,9 +122,12 @@ func (s *session) finish() (events []coordinator.Event, end *coordinator.TaskFin
 	defer cancel()
 	for event, err := range s.client.Follow(ctx, s.id, s.seen) {
 		must(s.T, err)
-		if seq := event.Head().Seq; seq == 0 {
+		seq := event.Head().Seq
+		if seq == 0 {
 			continue
-		} else if s.seen++; seq != s.seen {
+		}
+		s.seen++
+		if seq != s.seen {
 			s.Fatalf("event %d came in place of %d", seq, s.seen)
 		}
 		events = append(events, event)

@@ -63,7 +63,8 @@ func TestNodeOfAnotherProtocolGetsNoWorkAndKeepsItsFiles(t *testing.T) {
 	expect.Contains(t, warnings()[0].Error, says...)
 
 	fresh := newSession(t, all.Dir, c)
-	if fresh.exec("return 1"); fresh.node() != other.ID {
+	fresh.exec("return 1")
+	if fresh.node() != other.ID {
 		t.Fatalf("a new session went to node %s, want %s", fresh.node(), other.ID)
 	}
 

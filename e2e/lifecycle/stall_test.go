@@ -71,7 +71,8 @@ func returnWhileGivenUp(t *testing.T, endScript func(*cluster.Cluster, *session)
 		done := make(chan *coordinator.ScriptResult, 1)
 		requests.Go(func() {
 			result, err := c.Execute(t.Context(), s.id, client.Script{Script: s.own(script)})
-			if done <- result; err != nil {
+			done <- result
+			if err != nil {
 				t.Error(err)
 			}
 		})
@@ -99,7 +100,8 @@ func returnWhileGivenUp(t *testing.T, endScript func(*cluster.Cluster, *session)
 	requests.Go(func() { refusal = c.PutFile(t.Context(), s.id, "put", strings.NewReader("")) })
 	time.Sleep(2 * time.Second)
 	resume()
-	if requests.Wait(); t.Failed() {
+	requests.Wait()
+	if t.Failed() {
 		return
 	}
 

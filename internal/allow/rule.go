@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/publicsuffix"
 )
 
@@ -147,4 +150,82 @@ func isOwnedDomain(host string) bool {
 // withoutCredentials makes a pasted URL fit to quote in an error.
 func withoutCredentials(text string) string {
 	return userPattern.ReplaceAllString(text, "://")
+}
+
+// Check returns what is wrong with one rule, as [New] takes them, if anything is.
+func Check(text string) error {
+	if _, err := parseRule(text); err != nil {
+		return fmt.Errorf("host %.300q: %w", withoutCredentials(text), err)
+	}
+	return nil
+}
+
+// Covers reports whether a list of rules allows all that one more rule does. A
+// malformed rule covers nothing, and nothing covers it.
+func Covers(list []string, text string) bool {
+	wanted, err := parseRule(text)
+	if err != nil {
+		return false
+	}
+	held := parseValid(list)
+	for _, w := range wanted {
+		if slices.Contains(held, w) { // nothing else shows that a folder is held
+			continue
+		}
+		ports := []uint16{w.port}
+		if w.port == 0 {
+			ports = []uint16{80, 443}
+		}
+		for _, port := range ports {
+			// Only a wildcard can hold all the names below another.
+			t := Target{Host: w.host, Port: port}
+			if w.wildcard {
+				t.Host = "*." + w.host
+			}
+			if !matchesAny(held, t) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Reaches reports whether a list of rules allows a secret's host, which is
+// "host", for HTTPS, or "host:port".
+func Reaches(list []string, host string) bool {
+	t, err := ParseTarget(host, 443)
+	return err == nil && Covers(list, t.String())
+}
+
+func parseValid(list []string) []rule {
+	var rules []rule
+	for _, text := range list {
+		parsed, _ := parseRule(text) // none, if it is malformed
+		rules = append(rules, parsed...)
+	}
+	return rules
+}
+
+// reservedHeaders route or frame a request, so they can't carry a secret.
+var reservedHeaders = []string{
+	"Accept-Encoding", "Connection", "Content-Length", "Host", "Keep-Alive", "Proxy-Authorization",
+	"Proxy-Connection", "Range", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+}
+
+// CheckSecret returns what keeps a value from being sent in a header, if anything
+// does. An empty header stands for Authorization. The error never has the value.
+func CheckSecret(value, header string) error {
+	switch {
+	case value == "":
+		return errors.New("its value is empty")
+	case strings.ContainsFunc(value, unicode.IsControl):
+		return errors.New("its value has a line break or another control character, so it can't go in a header")
+	case strings.TrimSpace(value) != value:
+		return errors.New("its value starts or ends with a space, so it can't go in a header")
+	case header != "" && !httpguts.ValidHeaderFieldName(header):
+		return fmt.Errorf("%.100q isn't a header's name", header)
+	case slices.Contains(reservedHeaders, http.CanonicalHeaderKey(header)):
+		return fmt.Errorf("the header %s can't carry a secret", header)
+	}
+	return nil
 }

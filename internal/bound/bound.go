@@ -4,7 +4,7 @@ package bound
 
 import "github.com/berth/berth/internal/size"
 
-// The most that each may be.
+// These are upper bounds.
 const (
 	// Images is how many pictures a job's result carries, of ImageSize bytes each.
 	Images    = 4

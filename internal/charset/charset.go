@@ -22,7 +22,7 @@ const (
 	UTF8        Encoding = iota
 	MostlyUTF8           // UTF-8 with stray bytes, which are read as Windows-1252
 	UTF16LE              // with or without a byte order mark
-	UTF16BE              // likewise
+	UTF16BE              // Open requests already have this error too.
 	Windows1252          // covers the printable characters of Latin-1
 )
 

@@ -27,14 +27,16 @@ func Start(d time.Duration, f func()) *Timer {
 func (t *Timer) Pause() (resume func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.pauses++; t.pauses == 1 && !t.stopped {
+	t.pauses++
+	if t.pauses == 1 && !t.stopped {
 		t.stopped = !t.timer.Stop()
 		t.left -= time.Since(t.since)
 	}
 	return sync.OnceFunc(func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.pauses--; t.pauses == 0 && !t.stopped {
+		t.pauses--
+		if t.pauses == 0 && !t.stopped {
 			t.since = time.Now()
 			t.timer.Reset(t.left)
 		}

@@ -6,6 +6,7 @@ package fakemodel
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -50,7 +51,8 @@ func inOrder(turns []Turn) func(Request) Turn {
 	return func(Request) Turn {
 		mu.Lock()
 		defer mu.Unlock()
-		if n++; n > len(turns) {
+		n++
+		if n > len(turns) {
 			return refuse(fmt.Sprintf("the scripted model has no turn %d: its script has %d", n, len(turns)))
 		}
 		return turns[n-1]
@@ -122,3 +124,104 @@ func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	s.choose(req)(w, r)
 }
+
+// A Turn answers one request. Its request's context ends when the client
+// leaves or the server closes.
+type Turn func(w http.ResponseWriter, r *http.Request)
+
+// Script answers with one call that executes script.
+func Script(script string) Turn { return Reply{Calls: []Call{Execute(script)}}.Turn() }
+
+// Say answers with text and no call.
+func Say(text string) Turn { return Reply{Text: text}.Turn() }
+
+// Status answers with exactly this response. The header may be nil.
+func Status(code int, header http.Header, body string) Turn {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		for name, values := range header {
+			w.Header()[http.CanonicalHeaderKey(name)] = values
+		}
+		w.WriteHeader(code)
+		_, _ = io.WriteString(w, body) // a client may leave early
+	}
+}
+
+// SSE answers with raw as the whole event stream.
+func SSE(raw string) Turn {
+	return Status(http.StatusOK, http.Header{"Content-Type": {eventStream}}, raw)
+}
+
+// Stall sends nothing, until the client leaves or the server closes.
+func Stall() Turn {
+	return func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+}
+
+// Refuse answers with an error in the services' format.
+func Refuse(status int, code, message string) Turn {
+	body := encode(map[string]map[string]string{"error": {"code": code, "message": message}})
+	return Status(status, http.Header{"Content-Type": {"application/json"}}, body)
+}
+
+// Fail answers 200, and reports an error in the stream.
+func Fail(code, message string) Turn {
+	return func(w http.ResponseWriter, r *http.Request) {
+		data := encode(map[string]map[string]string{"error": {"code": code, "message": message}})
+		if r.URL.Path == responsesRoute {
+			data = `{"type":"response.failed","response":` + data + `}`
+		}
+		SSE("data: "+data+"\n\n")(w, r)
+	}
+}
+
+func refuse(message string) Turn {
+	return Refuse(http.StatusBadRequest, "invalid_request_error", message)
+}
+
+// encode is for this package's own values, which always have a JSON form.
+func encode[T any](value T) string {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return string(data)
+}
+
+// The JSON of a Chat Completions stream.
+type (
+	chunk struct {
+		ID      string   `json:"id"`
+		Object  string   `json:"object"`
+		Choices []choice `json:"choices"`
+		Usage   *usage   `json:"usage,omitempty"`
+	}
+	choice struct {
+		Index  int    `json:"index"`
+		Delta  delta  `json:"delta"`
+		Finish string `json:"finish_reason,omitempty"`
+	}
+	delta struct {
+		Role      string     `json:"role,omitempty"`
+		Reasoning string     `json:"reasoning_content,omitempty"`
+		Content   string     `json:"content,omitempty"`
+		ToolCalls []toolCall `json:"tool_calls,omitempty"`
+	}
+	toolCall struct {
+		Index    int      `json:"index"`
+		ID       string   `json:"id,omitempty"`
+		Type     string   `json:"type,omitempty"`
+		Function function `json:"function"`
+	}
+	function struct {
+		Name      string `json:"name,omitempty"`
+		Arguments string `json:"arguments"`
+	}
+	usage struct {
+		Prompt     int          `json:"prompt_tokens"`
+		Completion int          `json:"completion_tokens"`
+		Total      int          `json:"total_tokens"`
+		Details    usageDetails `json:"prompt_tokens_details"`
+	}
+	usageDetails struct {
+		Cached int `json:"cached_tokens"`
+	}
+)

@@ -1,5 +1,5 @@
-// Package fault owns the errors that cross a process's edge: over NATS, out of a
-// sandbox, or to an HTTP client. Each has a kind that survives the trip.
+// Package fault owns the errors that leave a process: over NATS, out of a sandbox,
+// or to an HTTP client. Each has a kind that survives the trip.
 package fault
 
 import (

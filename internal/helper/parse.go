@@ -109,7 +109,8 @@ func (d *Decl) explain(err error) error {
 	}
 	want := typeScript(field)
 	if field.Type == "integer" {
-		if want = "a whole number"; field.Minimum != nil {
+		want = "a whole number"
+		if field.Minimum != nil {
 			want += fmt.Sprintf(", %v or more", *field.Minimum)
 		}
 	}

@@ -88,7 +88,8 @@ type typeWriter struct {
 }
 
 func (w *typeWriter) typeOf(s *jsonschema.Schema, depth int) string {
-	if w.written++; s == nil || depth > maxDepth || w.written > maxTypes {
+	w.written++
+	if s == nil || depth > maxDepth || w.written > maxTypes {
 		return "unknown"
 	}
 	var union []string

@@ -59,10 +59,12 @@ func (w Workspace) Enters(path string) (rest string, ok bool) {
 			at, rest = next, after
 			continue
 		}
-		if links++; filepath.IsAbs(target) {
+		links++
+		if filepath.IsAbs(target) {
 			at = "/"
 		}
-		if rest = target; after != "" {
+		rest = target
+		if after != "" {
 			rest += "/" + after
 		}
 	}

@@ -148,7 +148,8 @@ func matchSet(pattern string, c byte) (size int, ok bool) {
 		}
 		low, n := literal(rest)
 		high := low
-		if rest = rest[n:]; len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
+		rest = rest[n:]
+		if len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
 			high, n = literal(rest[1:])
 			rest = rest[1+n:]
 		}

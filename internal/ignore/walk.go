@@ -65,7 +65,7 @@ func skipDirs(visit func(Entry) error) func(Entry) error {
 
 // WalkAll is [Walk] from the root that also visits directories, each before its
 // contents, and all that is ignored. It visits a .git without entering it, and
-// likewise a directory for which visit returns [fs.SkipDir].
+// Open requests already have this error too. a directory for which visit returns [fs.SkipDir].
 func WalkAll(ctx context.Context, root string, visit func(Entry) error) error {
 	return walker{root: root, visit: visit, all: true}.start(ctx, ".")
 }
@@ -95,7 +95,8 @@ type directory struct {
 
 func (w walker) start(ctx context.Context, dir string) error {
 	var d directory
-	if dir = path.Clean(dir); !filepath.IsLocal(dir) {
+	dir = path.Clean(dir)
+	if !filepath.IsLocal(dir) {
 		return fmt.Errorf("walk %s: not inside %s", dir, w.root)
 	} else if dir != "." {
 		d.names = strings.Split(dir, "/")

@@ -1,5 +1,5 @@
-// Package jsretry owns how a request to JetStream rides out a lost connection or
-// an election.
+// Package jsretry retries requests to JetStream through a lost connection or a
+// leader election.
 package jsretry
 
 import (
@@ -20,8 +20,8 @@ import (
 // ErrNoLeader is for an attempt to return when it finds that a stream has none.
 var ErrNoLeader = errors.New("the stream has no leader")
 
-// These are what a lost connection, an election or a rival's creation of the same
-// stream can cause.
+// These are what a lost connection, an election or another client's creation of the
+// same stream can cause.
 var (
 	passingErrors = []error{
 		context.DeadlineExceeded, ErrNoLeader, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
@@ -46,7 +46,7 @@ type Policy struct {
 }
 
 // Do calls attempt until it succeeds or fails for good. The error is
-// [fault.Unavailable] if ctx, patience or the connection ends first.
+// [fault.Unavailable] if ctx, the policy's time or the connection ends first.
 func Do[T any](ctx context.Context, p Policy, attempt func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.Patience)
 	defer cancel()
@@ -59,7 +59,7 @@ func Do[T any](ctx context.Context, p Policy, attempt func(context.Context) (T, 
 			return value, nil
 		case errors.Is(err, nats.ErrConnectionClosed), ctx.Err() != nil:
 			return value, Unavailable(err)
-		case !p.passing(err):
+		case !p.isTemporary(err):
 			return value, err
 		case !Pause(ctx, p.Backoff, round):
 			return value, Unavailable(errors.Join(err, ctx.Err()))
@@ -67,8 +67,8 @@ func Do[T any](ctx context.Context, p Policy, attempt func(context.Context) (T, 
 	}
 }
 
-// passing reports whether the cause of err may go away by itself.
-func (p Policy) passing(err error) bool {
+// isTemporary reports whether the cause of err may go away by itself.
+func (p Policy) isTemporary(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return api.Code == http.StatusServiceUnavailable || api.Code == http.StatusTooManyRequests ||
 			slices.Contains(passingCodes, api.ErrorCode) || slices.Contains(p.Also, api.ErrorCode)

@@ -8,24 +8,29 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/berth/berth/internal/plain"
 )
 
-// grace is how long a server gets to finish what it should be about to finish.
+// grace is how long to wait for a server that should be about to answer or exit.
 const grace = time.Second
 
 var errClosed = errors.New("the server has been stopped")
 
-// A Link is a way to one run of a server.
+// A Link is the transport to one run of a server.
 type Link struct {
 	Transport mcp.Transport
 
-	// Stop, if set, ends the server, and returns what is known of how it fared.
-	Stop func() (epitaph string)
+	// Stop, if set, ends the server, and returns its exit code and the end of its
+	// standard error, as text.
+	Stop func() (exitReport string)
 }
 
 // A Client talks to one server. It is safe for concurrent use.
@@ -38,8 +43,8 @@ type Client struct {
 	end   context.CancelCauseFunc
 	conns sync.WaitGroup
 
-	turn    chan struct{} // a lock on current that a context can stop waiting for
-	current *conn
+	dialLock chan struct{} // a lock on current that a context can stop waiting for
+	current  *conn
 }
 
 // A conn is one run of the server.
@@ -47,12 +52,12 @@ type conn struct {
 	session *mcp.ClientSession
 	life    context.Context
 	end     context.CancelFunc
-	stop    func() (epitaph string) // every caller waits for the first
+	stop    func() (exitReport string) // every caller waits for the first
 }
 
 // New returns a client, which calls dial whenever it needs a connection.
 func New(dial func() (Link, error)) *Client {
-	c := &Client{dial: dial, turn: make(chan struct{}, 1)}
+	c := &Client{dial: dial, dialLock: make(chan struct{}, 1)}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.sdk = mcp.NewClient(&mcp.Implementation{Name: "berth", Version: "1"}, &mcp.ClientOptions{
 		Capabilities:                &mcp.ClientCapabilities{}, // a server may ask for nothing
@@ -69,7 +74,8 @@ func (c *Client) Tools(ctx context.Context) (tools []Tool, err error) {
 			if err != nil {
 				return err
 			}
-			if tools = append(tools, describe(tool)); len(tools) > MaxTools {
+			tools = append(tools, describe(tool))
+			if len(tools) > MaxTools {
 				break
 			}
 		}
@@ -102,15 +108,15 @@ func (c *Client) Call(ctx context.Context, tool string, args json.RawMessage, pr
 // Close stops the server, and fails the calls in progress. It may be called twice.
 func (c *Client) Close() {
 	c.end(errClosed)
-	c.turn <- struct{}{}
-	defer func() { <-c.turn }()
+	c.dialLock <- struct{}{}
+	defer func() { <-c.dialLock }()
 	c.conns.Wait()
 }
 
 type request func(context.Context, *mcp.ClientSession) error
 
-// request sends a request a second time only if the server turned it away for
-// having forgotten the session, as one does after its own restart.
+// request sends a request a second time only if the server refused it for an unknown
+// session, as one does after a restart.
 func (c *Client) request(ctx context.Context, send request) (err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
@@ -132,8 +138,8 @@ func (c *Client) request(ctx context.Context, send request) (err error) {
 // connection returns the connection, and replaces one that has ended.
 func (c *Client) connection(ctx context.Context) (_ *conn, err error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.dialLock <- struct{}{}:
+		defer func() { <-c.dialLock }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -141,7 +147,7 @@ func (c *Client) connection(ctx context.Context) (_ *conn, err error) {
 		return nil, errClosed
 	}
 	if c.current == nil || c.current.life.Err() != nil {
-		c.conns.Wait() // two runs of a server may not get along
+		c.conns.Wait() // Two runs of a server could compete for a port or a lock.
 		c.current, err = c.connect(ctx)
 	}
 	return c.current, err
@@ -169,10 +175,10 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 	}
 	c.conns.Go(func() {
 		<-conn.life.Done()
-		_ = conn.session.Close() // requests have been told what went wrong
+		_ = conn.session.Close() // Open requests already have the error.
 	})
 	c.conns.Go(func() {
-		_ = conn.session.Wait() // likewise
+		_ = conn.session.Wait() // Open requests already have this error too.
 		conn.end()
 	})
 	return conn, nil
@@ -212,14 +218,15 @@ func (c *conn) request(ctx context.Context, send request) error {
 	return c.fail(ctx, err)
 }
 
-// fail ends the connection, and adds the server's last words to what went wrong.
+// fail ends the connection, and adds the end of the server's standard error to the
+// error.
 func (c *conn) fail(ctx context.Context, err error) error {
 	c.end()
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	if epitaph := c.stop(); epitaph != "" {
-		return fmt.Errorf("%w; %s", err, epitaph)
+	if exitReport := c.stop(); exitReport != "" {
+		return fmt.Errorf("%w; %s", err, exitReport)
 	}
 	return err
 }
@@ -232,4 +239,71 @@ func soon(done <-chan struct{}) bool {
 	case <-time.After(grace):
 		return false
 	}
+}
+
+// wholeURL captures a URL's scheme and host. Any other part may hold a key.
+var wholeURL = regexp.MustCompile(`(?i)(https?://)(?:[^\s"/]*@)?([^\s"/?#]+)(?:\\.|[^\s"])*`)
+
+// A RequestError is why a request got no result.
+type RequestError struct{ cause error }
+
+// Error returns the cause, with no more of a URL than its origin.
+func (e *RequestError) Error() string { return wholeURL.ReplaceAllString(e.cause.Error(), "$1$2") }
+
+// Brief returns the protocol's error, if there is one, and nothing of the
+// server's address or its standard error.
+func (e *RequestError) Brief() string {
+	if refusal, ok := errors.AsType[*jsonrpc.Error](e.cause); ok {
+		return "the request to the server failed: " + refusal.Message
+	}
+	return "the server gave no answer"
+}
+
+const maxProgressLine = 1000
+
+// listeners routes progress notifications to calls. The zero value is ready to use.
+type listeners struct {
+	mu      sync.Mutex // held while a listener runs, so none runs after its removal
+	last    int
+	byToken map[string]func(line string)
+}
+
+func (l *listeners) add(listener func(line string)) (token string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byToken == nil {
+		l.byToken = map[string]func(string){}
+	}
+	l.last++
+	token = strconv.Itoa(l.last)
+	l.byToken[token] = listener
+	return token
+}
+
+func (l *listeners) remove(token string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.byToken, token)
+}
+
+func (l *listeners) notify(_ context.Context, req *mcp.ProgressNotificationClientRequest) {
+	if req.Params == nil {
+		return
+	}
+	token, _ := req.Params.ProgressToken.(string)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if listener := l.byToken[token]; listener != nil {
+		listener(progressLine(req.Params) + "\n")
+	}
+}
+
+func progressLine(p *mcp.ProgressNotificationParams) string {
+	switch {
+	case p.Message != "":
+		return plain.Line(plain.Head(p.Message, maxProgressLine))
+	case p.Total > 0:
+		return fmt.Sprintf("%g of %g", p.Progress, p.Total)
+	}
+	return fmt.Sprintf("%g done", p.Progress)
 }

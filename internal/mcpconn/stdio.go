@@ -60,16 +60,16 @@ func Stdio(start func(stdin, stdout, stderr *os.File) (Process, error)) (Link, e
 	stop := func() string {
 		defer closeAll(outR, errR)
 		inW.Close()
-		epitaph := "the server was killed"
+		exitReport := "the server was killed"
 		if soon(process.Done()) {
-			epitaph = fmt.Sprintf("the server exited with code %d", process.ExitCode())
+			exitReport = fmt.Sprintf("the server exited with code %d", process.ExitCode())
 		}
 		process.Kill()
 		watchers.Wait()
 		if stderr != "" {
-			epitaph += ", and its stderr ends: " + stderr
+			exitReport += ", and its stderr ends: " + stderr
 		}
-		return epitaph
+		return exitReport
 	}
 	return Link{Transport: &mcp.IOTransport{Reader: outR, Writer: inW}, Stop: stop}, nil
 }
@@ -79,7 +79,8 @@ func tail(f *os.File) string {
 	var kept string
 	for buf := make([]byte, 4*size.KiB); ; {
 		n, err := f.Read(buf)
-		if kept = plain.Tail(kept+string(buf[:n]), maxStderr); err != nil {
+		kept = plain.Tail(kept+string(buf[:n]), maxStderr)
+		if err != nil {
 			return strings.TrimSpace(plain.Text(kept))
 		}
 	}

@@ -122,7 +122,8 @@ func (a *assembler) add(chunk []byte) []byte {
 		return nil
 	}
 	a.data = append(a.data, chunk[chunkHeader:]...)
-	if a.next++; a.next < count {
+	a.next++
+	if a.next < count {
 		return nil
 	}
 	data := a.data

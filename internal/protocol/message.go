@@ -53,7 +53,7 @@ type Up struct {
 
 	Transferred *Transferred `json:"transferred,omitempty"`
 
-	// Egress is the node's word, from [EgressHeader], and not the runner's.
+	// Egress is set from the node's [EgressHeader], so the runner can't forge it.
 	Egress bool `json:"-"`
 }
 

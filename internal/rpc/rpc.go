@@ -1,15 +1,18 @@
 // Package rpc owns typed calls between Berth's processes, over core NATS.
 //
 // A call runs at most once, may take any time, and may be larger than a NATS
-// message. While it is open the caller asks after it, so a lost message or a
-// dead peer becomes [fault.Unavailable] within seconds.
+// message. While it is open the caller pings the server, so a lost message or a dead
+// peer becomes [fault.Unavailable] within seconds.
 package rpc
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -67,7 +70,8 @@ func tooLarge(method string) *fault.Error {
 	return fault.TooLarge.Errorf("a message of %s is over %s as JSON", method, size.Format(maxBody))
 }
 
-// sendSignal may lose the signal, which the caller's next question makes up for.
+// sendSignal sends a signal, which may be lost. The caller's next ping makes up for
+// that.
 func sendSignal(conn *nats.Conn, subject, reply, signal string) {
 	_ = conn.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Header: nats.Header{signalHeader: {signal}}})
 }
@@ -83,4 +87,83 @@ func (b *body) add(part *nats.Msg) (whole bool, err error) {
 	}
 	*b = append(*b, part.Data...)
 	return len(*b) >= length, nil
+}
+
+const (
+	askInterval = time.Second
+
+	// maxUnanswered is long enough for either side to find another NATS server.
+	maxUnanswered = 6
+)
+
+// Call calls the method on the server at address. Cancelling ctx cancels the
+// handler's context. An error from the handler keeps its [fault.Kind].
+func (m Method[Req, Resp]) Call(ctx context.Context, conn *nats.Conn, address string, req Req) (resp Resp, err error) {
+	request, err := json.Marshal(req)
+	if err != nil {
+		return resp, fmt.Errorf("encode %s: %w", m, err)
+	}
+	reply, err := exchange(ctx, conn, address, string(m), request)
+	if err != nil {
+		return resp, err
+	}
+	var a answer
+	if err = json.Unmarshal(reply, &a); err == nil && a.Error != nil {
+		return resp, a.Error
+	} else if err == nil {
+		err = json.Unmarshal(a.Value, &resp)
+	}
+	if err != nil {
+		return resp, fmt.Errorf("decode the answer to %s: %w", m, err)
+	}
+	return resp, nil
+}
+
+func exchange(ctx context.Context, conn *nats.Conn, address, method string, request []byte) ([]byte, error) {
+	unavailable := func(why string) error {
+		return fault.Unavailable.Errorf("%s got no answer from %s: %s", method, address, why)
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	inbox, err := conn.SubscribeSync(conn.NewInbox())
+	if err != nil {
+		return nil, unavailable(err.Error())
+	}
+	defer func() { _ = inbox.Unsubscribe() }() // fails only if the connection has closed
+	if err := sendBody(conn, address, inbox.Subject, method, request); err != nil {
+		return nil, err
+	}
+
+	var reply body
+	for unanswered := 0; unanswered <= maxUnanswered; {
+		wait, cancel := context.WithTimeout(ctx, askInterval)
+		msg, err := inbox.NextMsgWithContext(wait)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			sendSignal(conn, address, inbox.Subject, signalCancel)
+			return nil, context.Cause(ctx)
+		case errors.Is(err, context.DeadlineExceeded):
+			unanswered++
+			sendSignal(conn, address, inbox.Subject, signalAsk)
+		case errors.Is(err, nats.ErrNoResponders):
+			return nil, unavailable("it is not connected")
+		case err != nil:
+			return nil, unavailable(err.Error())
+		case msg.Header.Get(signalHeader) == signalUnknown:
+			return nil, unavailable("a message was lost")
+		case msg.Header.Get(signalHeader) == signalWorking:
+			unanswered = 0
+		default:
+			unanswered = 0
+			if whole, err := reply.add(msg); err != nil {
+				return nil, unavailable(err.Error())
+			} else if whole {
+				return reply, nil
+			}
+		}
+	}
+	sendSignal(conn, address, inbox.Subject, signalCancel) // The server may only be stalled.
+	return nil, unavailable("it is silent")
 }

@@ -106,7 +106,8 @@ func TestBodiesOverTheLimit(t *testing.T) {
 	must(t, p.caller.Flush())
 	p.server.reply(inbox.Subject, "echo", answer{Value: huge})
 	msg, err := inbox.NextMsg(time.Minute)
-	if must(t, err); !strings.Contains(string(msg.Data), `"too_large"`) || !strings.Contains(string(msg.Data), "64 MiB") {
+	must(t, err)
+	if !strings.Contains(string(msg.Data), `"too_large"`) || !strings.Contains(string(msg.Data), "64 MiB") {
 		t.Errorf("in place of the answer came %.200s", msg.Data)
 	}
 }

@@ -79,7 +79,7 @@ func (s *Server) receive(msg *nats.Msg) {
 	case s.calls == nil:
 	case signal == "":
 		s.collect(c, msg)
-	case c == nil || c.cancel == nil: // signals follow every part, so one was lost
+	case c == nil || c.cancel == nil: // A signal comes only after the last part, so a part was lost.
 		delete(s.calls, msg.Reply)
 		sendSignal(s.conn, msg.Reply, "", signalUnknown)
 	case signal == signalCancel:
@@ -124,8 +124,9 @@ func (s *Server) answer(ctx context.Context, method, reply string, request []byt
 	var a answer
 	if h, ok := s.handlers[method]; ok {
 		value, err := h.run(ctx, request)
-		if a = (answer{value, fault.From(err)}); err != nil && ctx.Err() != nil && a.Error.Kind == fault.Internal {
-			// A caller that is still there didn't cancel, so Close did.
+		a = (answer{value, fault.From(err)})
+		if err != nil && ctx.Err() != nil && a.Error.Kind == fault.Internal {
+			// If the caller is still listening, it didn't cancel, so this was Close.
 			a.Error = fault.Unavailable.Errorf("%s stopped during %s: %v", s.sub.Subject, method, err)
 		}
 	} else {
@@ -137,7 +138,8 @@ func (s *Server) answer(ctx context.Context, method, reply string, request []byt
 	delete(s.calls, reply)
 }
 
-// reply may lose the answer. Then the caller's next question finds the call unknown.
+// reply sends the answer, which may be lost. The caller's next ping then learns that
+// the call is unknown.
 func (s *Server) reply(subject, method string, a answer) {
 	if len(a.Value) > maxBody-len(`{"value":}`) {
 		a = answer{Error: tooLarge(method)}

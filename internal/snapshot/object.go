@@ -84,7 +84,8 @@ func (s *Store) put(ctx context.Context, tenant string, since uint64, hash Hash,
 func (s *Store) claim(ctx context.Context, subject string, since uint64) (birth uint64, made bool, err error) {
 	var entry message // most chunks that a parent lacks are new, so this starts as a guess
 	err = s.stream.timing.settle(ctx, func() (err error) {
-		if made = !entry.exists(); made {
+		made = !entry.exists()
+		if made {
 			birth, err = s.stream.replace(ctx, subject, nil, condition{subject, entry.seq})
 		} else if birth, err = birthOf(entry); err == nil && entry.seq < since {
 			_, err = s.stream.replace(ctx, subject, strconv.AppendUint(nil, birth, 10), entry.unchanged())

@@ -71,7 +71,8 @@ func (w *world) write(ctx context.Context) {
 		_, err = writer.Commit(ctx)
 		return err
 	}, func(killed bool, err error) {
-		if h.whole = err == nil; err != nil && !killed && (!h.doomed || !errors.Is(err, fault.Conflict)) {
+		h.whole = err == nil
+		if err != nil && !killed && (!h.doomed || !errors.Is(err, fault.Conflict)) {
 			w.t.Errorf("write %s: %v", h.id, err)
 		}
 	})
@@ -84,7 +85,8 @@ func (w *world) link(ctx context.Context) {
 	}
 	to := w.name(pick(w, "one", "two"), from.chunks)
 	w.start("link "+to.id.String(), func(s *Store) error { return s.Link(ctx, from.id, to.id) }, func(killed bool, err error) {
-		if to.whole = err == nil; err != nil && !killed && (!from.doomed || !errors.Is(err, fault.NotFound)) {
+		to.whole = err == nil
+		if err != nil && !killed && (!from.doomed || !errors.Is(err, fault.NotFound)) {
 			w.t.Errorf("link %s: %v", to.id, err)
 		}
 	})
@@ -98,7 +100,8 @@ func (w *world) prune(ctx context.Context) {
 	var finished []*history
 	for _, h := range w.all {
 		if h.id.Session == last.id.Session && h.id.Name <= last.id.Name {
-			if h.doomed = true; h.whole {
+			h.doomed = true
+			if h.whole {
 				finished = append(finished, h)
 			}
 		}

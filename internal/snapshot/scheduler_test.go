@@ -43,7 +43,7 @@ func (s *scheduler) start(name string, operation func(*Store) error, done func(k
 	p := &process{name: name, paused: make(chan struct{}), resume: make(chan fate), done: done}
 	store := through(s.store, func(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) { return s.send(ctx, p, msg) })
 	store.width = 1
-	store.stream.timing = timing{attempt: time.Hour, patience: time.Hour, tidy: time.Hour, draft: time.Hour, backoff: 1}
+	store.stream.timing = timing{attempt: time.Hour, total: time.Hour, tidy: time.Hour, draft: time.Hour, backoff: 1}
 	go func() {
 		defer close(p.paused)
 		p.err = operation(store)

@@ -236,7 +236,7 @@ func (w *Writer) end() {
 	w.uploads.Wait()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.life), w.store.stream.timing.tidy)
 	defer cancel()
-	_, _ = w.store.stream.remove(ctx, w.draft.subject, condition{}) // or else Prune or Collect will
+	_, _ = w.store.stream.remove(ctx, w.draft.subject, condition{}) // If this fails, Prune or Collect removes it.
 }
 
 func (w *Writer) explain(err error) error { return fmt.Errorf("write the snapshot %s: %w", w.id, err) }

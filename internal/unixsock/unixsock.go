@@ -23,7 +23,7 @@ func Listen(path string) (net.Listener, error) {
 		if err != nil {
 			return nil, err
 		}
-		l.SetUnlinkOnClose(false) // by then the short name means something else
+		l.SetUnlinkOnClose(false) // By then the descriptor in the short name is another file's.
 		return l, nil
 	})
 }

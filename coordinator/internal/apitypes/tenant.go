@@ -37,7 +37,7 @@ type Tenant struct {
 	Key string `json:"key,omitempty"`
 }
 
-// An Identity says whose a key is, and what its sessions may choose from.
+// An Identity says who owns a key, and what its sessions may choose from.
 type Identity struct {
 	Admin  bool    `json:"admin"`
 	Tenant *Tenant `json:"tenant,omitempty"`

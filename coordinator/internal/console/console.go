@@ -21,9 +21,9 @@ import (
 //go:embed static
 var static embed.FS
 
-// policy allows the console's own files and the API. Images may also be blobs,
-// which is how plots arrive. With no Trusted Types policy to be had, nothing
-// can turn a string into markup or code.
+// policy allows the console's own files and the API. Images may also be blobs, which
+// is how plots arrive. Since it allows no Trusted Types policy, nothing can turn a
+// string into markup or code.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' blob:; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 

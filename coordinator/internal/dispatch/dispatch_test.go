@@ -52,7 +52,8 @@ func TestOnlyTheJobsHelpersCanBeCalled(t *testing.T) {
 			send(protocol.Up{Call: &protocol.Call{Job: msg.Run.ID, ID: 3, Helper: "allowed"}})
 			return
 		}
-		if replies = append(replies, string(msg.Reply.Value)+msg.Reply.Error); msg.Reply.ID == 3 {
+		replies = append(replies, string(msg.Reply.Value)+msg.Reply.Error)
+		if msg.Reply.ID == 3 {
 			send(protocol.Up{Result: &protocol.Result{Job: msg.Reply.Job, Status: execution.StatusOK, Output: strings.Join(replies, ", ")}})
 		}
 	})
@@ -93,7 +94,7 @@ func TestASilentRunnerIsKilled(t *testing.T) {
 					cancel()
 				}
 			})
-			executor.SetPace(brisk, 5)
+			executor.SetTimeouts(brisk, 5)
 			must(t, executor.Start(ctx))
 			if got, err := executor.Execute(ctx, execution.Job{}); err != nil || got.Status != want || node.stops.Load() != 1 {
 				t.Errorf("got %+v, %v after %d stops", got, err, node.stops.Load())

@@ -64,14 +64,15 @@ func TestAFailedStartStopsOnlyAUselessRunner(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, _ func(protocol.Up)) { t.Errorf("%+v came before Ready", msg) })
-			executor.SetPace(brisk, 3)
-			executor.SetReadyPatience(3)
+			executor.SetTimeouts(brisk, 3)
+			executor.SetReadyChecks(3)
 			node.configure = func(protocol.Settings) *protocol.Ready { return nil }
 			c.spoil(node)
 			if _, err := executor.Execute(t.Context(), execution.Job{}); fault.From(err).Kind != c.want || node.stops.Load() != c.stops {
 				t.Errorf("got %v, of kind %s, after %d stops", err, fault.From(err).Kind, node.stops.Load())
 			}
-			if must(t, executor.Close()); node.stops.Load() != c.closed {
+			must(t, executor.Close())
+			if node.stops.Load() != c.closed {
 				t.Errorf("Close made it %d stops", node.stops.Load())
 			}
 		})
@@ -83,7 +84,8 @@ func TestASpentIDIsReplaced(t *testing.T) {
 	executor, node := withRogue(t, bus.Limits{}, obliging)
 	var ids []protocol.SandboxID
 	node.start = func(context.Context) error {
-		if ids = append(ids, *node.id.Load()); len(ids) == 1 {
+		ids = append(ids, *node.id.Load())
+		if len(ids) == 1 {
 			return dispatch.ErrSpent
 		}
 		return nil
@@ -101,7 +103,8 @@ func TestForsakeEndsOnlyTheSandboxThatItNames(t *testing.T) {
 	first := *node.id.Load()
 	for range 2 {
 		executor.Forsake(first, "it was lost")
-		if execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK); node.starts.Load() != 2 {
+		execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK)
+		if node.starts.Load() != 2 {
 			t.Errorf("%d starts, want 2", node.starts.Load())
 		}
 	}
@@ -122,36 +125,39 @@ func TestDetachEndsAStartAndStopsNothing(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
-	if must(t, executor.Close()); node.starts.Load() != 1 || node.stops.Load() != 0 {
+	must(t, executor.Close())
+	if node.starts.Load() != 1 || node.stops.Load() != 0 {
 		t.Errorf("%d starts and %d stops", node.starts.Load(), node.stops.Load())
 	}
 }
 
 func TestAnOutageIsNotTheRunnersFault(t *testing.T) {
 	t.Parallel()
-	const patience = 20
+	const waitTimeout = 20
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var over atomic.Bool
 	executor, node := withRogue(t, bus.Limits{}, func(msg protocol.Down, send func(protocol.Up)) {
-		if cancel(); over.Load() && msg.Cancel != "" {
+		cancel()
+		if over.Load() && msg.Cancel != "" {
 			send(succeeded(msg.Cancel))
 		}
 	})
-	executor.SetPace(brisk, patience)
+	executor.SetTimeouts(brisk, waitTimeout)
 	var polls atomic.Int32 // since the job was cancelled
 	node.poll = func(pollCtx context.Context) (control.Polled, error) {
 		switch {
 		case ctx.Err() == nil:
-		case polls.Add(1) <= 2*patience:
+		case polls.Add(1) <= 2*waitTimeout:
 			return control.Polled{}, fault.Unavailable.Errorf("it is silent")
-		case polls.Load() > 2*patience+1: // one answer, and then the runner may take its time
+		case polls.Load() > 2*waitTimeout+1: // one answer, and then the runner may take its time
 			over.Store(true)
 			<-pollCtx.Done()
 		}
 		return control.Polled{}, pollCtx.Err()
 	}
-	if execute(ctx, t, executor, execution.Job{}, execution.StatusOK); node.stops.Load() != 0 {
+	execute(ctx, t, executor, execution.Job{}, execution.StatusOK)
+	if node.stops.Load() != 0 {
 		t.Error("the sandbox was stopped")
 	}
 }
@@ -172,7 +178,7 @@ func TestAPollEndsASandbox(t *testing.T) {
 				runs.Add(1)
 			}
 		})
-		executor.SetPace(brisk, endless)
+		executor.SetTimeouts(brisk, endless)
 		node.poll = func(context.Context) (control.Polled, error) {
 			if runs.Load() == 0 {
 				return control.Polled{}, nil
@@ -180,7 +186,8 @@ func TestAPollEndsASandbox(t *testing.T) {
 			return c.polled, c.err
 		}
 		got := execute(t.Context(), t, executor, execution.Job{}, execution.StatusInterrupted)
-		if must(t, executor.Close()); !strings.Contains(got.Output, want) || runs.Load() != 1 || node.stops.Load() != c.stops {
+		must(t, executor.Close())
+		if !strings.Contains(got.Output, want) || runs.Load() != 1 || node.stops.Load() != c.stops {
 			t.Errorf("got %q after %d runs and %d stops", got.Output, runs.Load(), node.stops.Load())
 		}
 	}
@@ -192,7 +199,8 @@ func TestAJobThatNoNodeHeardRunsInANewSandbox(t *testing.T) {
 	node.poll = func(context.Context) (control.Polled, error) { return control.Polled{Gone: "it died"}, nil }
 	must(t, executor.Start(t.Context()))
 	must(t, node.link.Load().Close())
-	if execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK); node.starts.Load() != 2 {
+	execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK)
+	if node.starts.Load() != 2 {
 		t.Errorf("%d sandboxes were started", node.starts.Load())
 	}
 }

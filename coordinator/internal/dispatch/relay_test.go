@@ -87,7 +87,7 @@ func (*relay) Poll(context.Context, protocol.SandboxID) (control.Polled, error) 
 func (r *relay) owner(t *testing.T) *dispatch.Executor {
 	t.Helper()
 	executor := dispatch.New(r.conn, r, protocol.Settings{Shell: []string{"bash"}})
-	executor.SetPace(brisk, endless)
+	executor.SetTimeouts(brisk, endless)
 	t.Cleanup(executor.Detach)
 	return executor
 }

@@ -79,7 +79,7 @@ func withRogue(t *testing.T, limits bus.Limits, respond func(protocol.Down, func
 		poll:      func(context.Context) (control.Polled, error) { return control.Polled{}, nil },
 	}
 	executor := dispatch.New(node.conn, node, protocol.Settings{Limits: limits, Env: map[string]string{"OWN": "kept"}})
-	executor.SetPace(never, endless)
+	executor.SetTimeouts(never, endless)
 	t.Cleanup(func() { must(t, executor.Close()) })
 	return executor, node
 }

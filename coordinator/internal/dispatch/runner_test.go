@@ -75,7 +75,8 @@ func (r *relay) testJobs(t *testing.T) {
 			}
 		})
 	}
-	if jobs.Wait(); r.read("jobs") != strings.Repeat("ran\n", 12) {
+	jobs.Wait()
+	if r.read("jobs") != strings.Repeat("ran\n", 12) {
 		t.Errorf("12 jobs left %q", r.read("jobs"))
 	}
 }
@@ -199,7 +200,8 @@ func (r *relay) testAdoptUnknown(t *testing.T) {
 			t.Errorf("got %q", got.Output)
 		}
 	}
-	if execute(t.Context(), t, r.owner(t), job, execution.StatusCancelled); r.read("unknown") != "" {
+	execute(t.Context(), t, r.owner(t), job, execution.StatusCancelled)
+	if r.read("unknown") != "" {
 		t.Error("the script ran")
 	}
 }

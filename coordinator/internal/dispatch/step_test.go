@@ -53,7 +53,7 @@ func TestOnlyTheFirstStepStartsASandbox(t *testing.T) {
 			send(protocol.Up{Transferred: &protocol.Transferred{ID: msg.Transfer.ID, Step: msg.Transfer.Step}})
 		}
 	})
-	executor.SetPace(brisk, endless)
+	executor.SetTimeouts(brisk, endless)
 	node.start = func(context.Context) error { dead.Store(false); return nil }
 	node.poll = func(context.Context) (control.Polled, error) {
 		if dead.Load() {

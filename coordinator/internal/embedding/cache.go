@@ -71,7 +71,7 @@ func (c cached) load(ctx context.Context, texts []string) *lookup {
 	}
 	keys := append(slices.Clip(l.keys), l.dimensionKey)
 	for i, value := range c.store.Get(ctx, keys) {
-		l.vectors[keys[i]] = unseal(keys[i], value)
+		l.vectors[keys[i]] = decodeEntry(keys[i], value)
 	}
 	if v := l.vectors[l.dimensionKey]; len(v) == 1 {
 		l.dimension = int(v[0])
@@ -93,9 +93,9 @@ func (c cached) fill(ctx context.Context, l *lookup) (tokens int, err error) {
 	got, err := ask(ctx, c.Embedder, texts)
 	if len(got.Vectors) > 0 {
 		l.dimension = len(got.Vectors[0])
-		entries := map[string][]byte{l.dimensionKey: seal(l.dimensionKey, []float32{float32(l.dimension)})}
+		entries := map[string][]byte{l.dimensionKey: encodeEntry(l.dimensionKey, []float32{float32(l.dimension)})}
 		for i, v := range got.Vectors {
-			l.vectors[keys[i]], entries[keys[i]] = v, seal(keys[i], v)
+			l.vectors[keys[i]], entries[keys[i]] = v, encodeEntry(keys[i], v)
 		}
 		c.store.Put(context.WithoutCancel(ctx), entries)
 	}
@@ -107,14 +107,15 @@ func keyOf(kind, model, text string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// seal returns an entry: a vector's bytes, and a checksum of them and their key.
-func seal(key string, v []float32) []byte {
+// encodeEntry returns an entry: a vector's bytes, and a checksum of them and their
+// key.
+func encodeEntry(key string, v []float32) []byte {
 	data := vector.Append(nil, v)
 	return binary.LittleEndian.AppendUint32(data, checksum(key, data))
 }
 
-// unseal returns nil for anything that seal didn't make for this key.
-func unseal(key string, entry []byte) []float32 {
+// decodeEntry returns nil for anything that encodeEntry didn't make for this key.
+func decodeEntry(key string, entry []byte) []float32 {
 	end := len(entry) - crc32.Size
 	if end < 0 || binary.LittleEndian.Uint32(entry[end:]) != checksum(key, entry[:end]) {
 		return nil

@@ -27,14 +27,14 @@ type Dir struct {
 	path  string
 	share int64
 
-	mu   sync.Mutex
-	room map[string]int64 // what may be written to a folder before it is measured again
+	mu     sync.Mutex
+	budget map[string]int64 // what may be written to a folder before it is measured again
 }
 
 // NewDir returns the store at path, which is made by the first write. A size of
 // 0 is [DefaultSize].
 func NewDir(path string, size int64) *Dir {
-	return &Dir{path: path, share: cmp.Or(size, DefaultSize) / shards, room: map[string]int64{}}
+	return &Dir{path: path, share: cmp.Or(size, DefaultSize) / shards, budget: map[string]int64{}}
 }
 
 func (d *Dir) file(key string) string { return filepath.Join(d.path, key[:2], key[2:]) }
@@ -45,7 +45,7 @@ func (d *Dir) Get(_ context.Context, keys []string) [][]byte {
 	for i, key := range keys {
 		if data, err := os.ReadFile(d.file(key)); err == nil {
 			values[i] = data
-			_ = os.Chtimes(d.file(key), now, now) // or else it only leaves sooner
+			_ = os.Chtimes(d.file(key), now, now) // If this fails, the entry is only evicted sooner.
 		}
 	}
 	return values
@@ -56,7 +56,7 @@ func (d *Dir) Put(_ context.Context, entries map[string][]byte) {
 	for key, value := range entries {
 		file := d.file(key)
 		if write(file, value) != nil {
-			d.clearWay(file)
+			d.makeFolders(file)
 			if write(file, value) != nil {
 				continue
 			}
@@ -80,9 +80,9 @@ func write(file string, data []byte) error {
 	return nil
 }
 
-// clearWay makes a file's folders, in place of any damage. The next write shows
-// whether that worked.
-func (d *Dir) clearWay(file string) {
+// makeFolders makes a file's folders, and removes whatever is in their way. The next
+// write shows whether that worked.
+func (d *Dir) makeFolders(file string) {
 	for _, dir := range []string{d.path, filepath.Dir(file)} {
 		if info, err := os.Lstat(dir); err == nil && info.Mode().IsRegular() {
 			_ = os.Remove(dir)
@@ -92,20 +92,22 @@ func (d *Dir) clearWay(file string) {
 	_ = os.MkdirAll(filepath.Dir(file), 0o700)
 }
 
-// account notes a write, and trims the folder if it may be full. It never allows
-// for more than an eighth of a share, since others may be writing too.
+// account notes a write, and trims the folder if it may be full. It measures the
+// folder again after an eighth of its share at most, since other processes may be
+// writing too.
 func (d *Dir) account(dir string, bytes int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.room[dir] -= bytes; d.room[dir] < 0 {
-		d.room[dir] = d.share / 8
+	d.budget[dir] -= bytes
+	if d.budget[dir] < 0 {
+		d.budget[dir] = d.share / 8
 		trim(dir, d.share-d.share/8)
 	}
 }
 
-// trim keeps the newest files that fit in room.
-func trim(dir string, room int64) {
-	entries, _ := os.ReadDir(dir) // those before an error will do
+// trim keeps the newest files that fit in budget bytes.
+func trim(dir string, budget int64) {
+	entries, _ := os.ReadDir(dir) // The entries before an error are enough.
 	var files []fs.FileInfo
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
@@ -114,8 +116,9 @@ func trim(dir string, room int64) {
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	for _, file := range files {
-		if room -= onDisk(file.Size()); room < 0 {
-			_ = os.RemoveAll(filepath.Join(dir, file.Name())) // the next trim tries again
+		budget -= onDisk(file.Size())
+		if budget < 0 {
+			_ = os.RemoveAll(filepath.Join(dir, file.Name())) // The next trim tries again.
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package embedding owns the way from a search to an embedder: the checks on
-// what it answers, the retries, and the caches.
+// Package embedding owns the calls that searches make to an embedder: the checks on
+// its answers, the retries, and the caches.
 package embedding
 
 import (
@@ -18,11 +18,12 @@ import (
 // A search can do without vectors, so it doesn't wait long for them.
 const (
 	maxAttempts = 3
-	patience    = 25 * time.Second // no attempt starts later than this after the first
+	retryWindow = 25 * time.Second // no attempt starts later than this after the first
 	maxPause    = 15 * time.Minute // that a service can ask for
 
-	// rest follows a failure that took all the patience, since searches take turns.
-	rest = time.Minute
+	// cooldown is the pause after a call that failed for all of retryWindow.
+	// Searches run one at a time, so each would otherwise wait as long.
+	cooldown = time.Minute
 )
 
 // A Client is the one place that decides to try an embedder again. It is safe
@@ -54,7 +55,7 @@ func (c *Client) Model() string { return c.embedder.Model() }
 // calls too, which fail at once if it is long.
 func (c *Client) Embed(ctx context.Context, texts []string) (provider.Embeddings, error) {
 	var all provider.Embeddings
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(retryWindow)
 	for attempt, next := 1, time.Now(); ; attempt++ {
 		if p := c.paused.Load(); p != nil && p.stalled && time.Now().Before(p.until) {
 			return all, fmt.Errorf("the service failed slowly a moment ago: %w", p.cause)
@@ -70,7 +71,8 @@ func (c *Client) Embed(ctx context.Context, texts []string) (provider.Embeddings
 		}
 
 		got, err := ask(ctx, c.embedder, texts)
-		if all.Tokens += got.Tokens; err == nil {
+		all.Tokens += got.Tokens
+		if err == nil {
 			all.Vectors = got.Vectors
 			return all, nil
 		}
@@ -78,11 +80,12 @@ func (c *Client) Embed(ctx context.Context, texts []string) (provider.Embeddings
 		if !ok || !failure.Temporary {
 			return all, err
 		}
-		if next = time.Now(); failure.RetryAfter > 0 {
+		next = time.Now()
+		if failure.RetryAfter > 0 {
 			c.paused.Store(&pause{until: next.Add(min(failure.RetryAfter, maxPause)), cause: err})
 		} else {
 			if next.After(deadline) {
-				c.paused.Store(&pause{until: next.Add(rest), cause: err, stalled: true})
+				c.paused.Store(&pause{until: next.Add(cooldown), cause: err, stalled: true})
 			}
 			next = next.Add(c.wait << (attempt - 1))
 		}

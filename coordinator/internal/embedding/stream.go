@@ -46,10 +46,11 @@ func OpenStream(ctx context.Context, s *store.Store, size int64, log *slog.Logge
 	}
 	js := s.JetStream()
 	if s.Replicas() == 1 {
-		// A lone server would sync each message. NATS has this mode for no other.
+		// A single server would otherwise sync each message. NATS offers this mode
+		// only without replicas.
 		config.PersistMode = jetstream.AsyncPersistMode
 	} else if old, err := js.Stream(ctx, streamName); err == nil && old.CachedInfo().Config.PersistMode == jetstream.AsyncPersistMode {
-		_ = js.DeleteStream(ctx, streamName) // it can't gain replicas; if it stays, opening says so
+		_ = js.DeleteStream(ctx, streamName) // It can't gain replicas. If it stays, opening it fails.
 	}
 	stream, err := s.OpenStream(ctx, config)
 	if err == nil && stream.CachedInfo().Config.MaxBytes != size {
@@ -118,8 +119,8 @@ func (t tenantStore) Put(ctx context.Context, entries map[string][]byte) {
 	})
 }
 
-// overlap waits for the requests that start makes, many at once. The first
-// failure ends the rest.
+// overlap runs the requests that start makes, many at once, and waits for them. The
+// first failure ends the rest.
 func (s *Stream) overlap(ctx context.Context, verb string, start func(context.Context, *errgroup.Group)) {
 	timed, cancel := context.WithTimeout(ctx, streamTimeout)
 	defer cancel()

@@ -24,7 +24,7 @@ import (
 // ErrFenced is returned when someone else has written to the log.
 var ErrFenced error = fault.Fenced.Errorf("another process has taken over the session")
 
-// A Log is a [event.Log] in JetStream.
+// A Log is an [event.Log] in JetStream.
 type Log struct {
 	stream  *Stream
 	session string
@@ -74,7 +74,7 @@ func (s *Stream) Take(ctx context.Context, session string, epoch uint64) (*Log, 
 		switch err := l.write(ctx, fence, nil); {
 		case err == nil:
 			return l, nil
-		case !errors.Is(err, ErrFenced): // or else the old owner got another event in
+		case !errors.Is(err, ErrFenced): // ErrFenced means that the old owner appended another event, so try again.
 			return nil, fmt.Errorf("take over the event log: %w", err)
 		}
 	}

@@ -49,12 +49,12 @@ type Config struct {
 type server struct {
 	Config
 	admitted chan struct{}
-	turn     chan struct{}
+	running  chan struct{}
 }
 
 // New returns a server with one tool, execute, to run on any transport.
 func New(config Config) *mcp.Server {
-	s := &server{Config: config, admitted: make(chan struct{}, maxCalls), turn: make(chan struct{}, 1)}
+	s := &server{Config: config, admitted: make(chan struct{}, maxCalls), running: make(chan struct{}, 1)}
 	sdk := mcp.NewServer(&mcp.Implementation{Name: "berth", Title: "Berth", Version: "1"}, &mcp.ServerOptions{
 		Instructions:              config.Manual,
 		Capabilities:              &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
@@ -88,14 +88,15 @@ func (s *server) listFinal(next mcp.MethodHandler) mcp.MethodHandler {
 	}
 }
 
-// call gets arguments that fit the schema. The SDK makes a result of an error,
-// and takes an output of type any to mean that the tool has no structured one.
+// call handles the tool, with arguments that the SDK has validated. The SDK turns an
+// error into a result. An output of type any tells it that the tool has no
+// structured output.
 func (s *server) call(ctx context.Context, req *mcp.CallToolRequest, call Call) (*mcp.CallToolResult, any, error) {
 	if strings.TrimSpace(call.Script) == "" {
 		return nil, nil, errors.New(`"script" is empty; it must be the body of an async function`)
 	}
 	call.Output = progress(ctx, req)
-	result, err := s.inTurn(ctx, call)
+	result, err := s.serially(ctx, call)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,8 +107,8 @@ func (s *server) call(ctx context.Context, req *mcp.CallToolRequest, call Call) 
 	return &mcp.CallToolResult{Content: content, IsError: result.Status != execution.StatusOK}, nil, nil
 }
 
-// inTurn runs a call once those before it have ended.
-func (s *server) inTurn(ctx context.Context, call Call) (execution.Result, error) {
+// serially runs a call once those before it have ended.
+func (s *server) serially(ctx context.Context, call Call) (execution.Result, error) {
 	select {
 	case s.admitted <- struct{}{}:
 		defer func() { <-s.admitted }()
@@ -115,8 +116,8 @@ func (s *server) inTurn(ctx context.Context, call Call) (execution.Result, error
 		return execution.Result{}, fmt.Errorf("%d calls are in progress; wait for some to end", maxCalls)
 	}
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.running <- struct{}{}:
+		defer func() { <-s.running }()
 	case <-ctx.Done():
 	}
 	if ctx.Err() != nil {

@@ -26,7 +26,8 @@ func (e ScriptError) Error() string { return string(e) }
 
 // Failure returns a sandbox's own words as an error, bounded and plain.
 func Failure(text string) ScriptError {
-	if text = strings.TrimSpace(plain.Text(plain.Head(text, maxFailure))); text == "" {
+	text = strings.TrimSpace(plain.Text(plain.Head(text, maxFailure)))
+	if text == "" {
 		return ErrUnusable
 	}
 	return ScriptError(text)

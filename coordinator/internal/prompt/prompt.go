@@ -3,10 +3,12 @@ package prompt
 
 import (
 	"embed"
+	_ "embed"
 	"slices"
 	"strings"
 	"sync"
 	"text/template"
+	"time"
 
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
@@ -96,7 +98,7 @@ func Manual(helpers []*helper.Decl) string { return render("manual.md", Settings
 func render(name string, settings Settings) string {
 	var b strings.Builder
 	if err := templates().ExecuteTemplate(&b, name, settings); err != nil {
-		panic(err) // the templates are fixed, and can't fail on any settings
+		panic(err) // The templates are fixed, and can't fail on any settings.
 	}
 	return b.String()
 }
@@ -117,4 +119,29 @@ func Tool() provider.Tool {
 		Description: "Runs JavaScript in the sandbox, and gives its console output and returned value.",
 		Parameters:  toolParameters,
 	}
+}
+
+var (
+	//go:embed lost.md
+	lostText string
+	lost     = sync.OnceValue(func() *template.Template { return template.Must(template.New("lost").Parse(lostText)) })
+)
+
+// A Loss is what went with a node.
+type Loss struct {
+	Snapshot bool      // there was one
+	Time     time.Time // of the snapshot
+
+	// Scripts and Uploads have a line each, and More counts the rest.
+	Scripts, Uploads []string
+	More             int
+}
+
+// Lost tells the model of a loss.
+func Lost(loss Loss) string {
+	var b strings.Builder
+	if err := lost().Execute(&b, loss); err != nil {
+		panic(err) // The template is fixed, and can't fail on any loss.
+	}
+	return strings.TrimSpace(b.String())
 }

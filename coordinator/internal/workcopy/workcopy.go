@@ -47,7 +47,8 @@ func Diff(ctx context.Context, e execution.Executor, w io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("read the patch: %w", err)
 		}
-		if total += len(chunk); total > maxPatch {
+		total += len(chunk)
+		if total > maxPatch {
 			return errTooLarge
 		}
 		if _, err := w.Write(chunk); err != nil || len(chunk) < chunkSize {

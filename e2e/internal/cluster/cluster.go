@@ -21,8 +21,8 @@ import (
 	"github.com/berth/berth/internal/testbed"
 )
 
-// patience bounds a wait for a condition. Only a failure takes all of it.
-const patience = 2 * time.Minute
+// waitTimeout bounds a wait for a condition. Only a failure takes all of it.
+const waitTimeout = 2 * time.Minute
 
 // Options describe a cluster.
 type Options struct {
@@ -194,7 +194,7 @@ func (c *Cluster) Close() error {
 
 // Await polls until done reports true or fails, for two minutes at most.
 func Await(ctx context.Context, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	for {
 		if ok, err := done(); ok || err != nil {

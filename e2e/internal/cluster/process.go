@@ -107,7 +107,7 @@ func (p *Process) Terminate() (exitCode int) {
 	r := p.signal(syscall.SIGTERM)
 	select {
 	case <-r.exited:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		p.Kill()
 	}
 	return r.cmd.ProcessState.ExitCode()
