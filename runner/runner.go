@@ -8,14 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/runner/internal/courier"
-	"github.com/berth/berth/runner/internal/finder"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/job"
@@ -41,7 +45,7 @@ func Main(args []string) error {
 		return worker.Main()
 	}
 	if len(args) == 1 && args[0] == ipc.SearchArg && os.Getppid() == 1 {
-		return finder.Main()
+		return worker.SearchMain()
 	}
 	if len(args) == 2 && args[0] == transfer.Arg {
 		return transfer.Main(args[1])
@@ -56,16 +60,16 @@ func Main(args []string) error {
 	if len(args) != 3 || args[0] != "serve" || os.Getpid() != 1 {
 		return errUsage
 	}
-	patience, err := time.ParseDuration(args[2])
+	nodeTimeout, err := time.ParseDuration(args[2])
 	if err != nil {
 		return errUsage
 	}
-	return serve(protocol.SandboxID(args[1]), patience)
+	return serve(protocol.SandboxID(args[1]), nodeTimeout)
 }
 
 // serve takes jobs until the node has been away for longer than patience.
 // Returning ends the container, and every process in it.
-func serve(id protocol.SandboxID, patience time.Duration) error {
+func serve(id protocol.SandboxID, nodeTimeout time.Duration) error {
 	procs, err := proc.NewTable()
 	if err != nil {
 		return err
@@ -86,7 +90,7 @@ func serve(id protocol.SandboxID, patience time.Duration) error {
 		nats.SetCustomDialer(unixsock.Dialer(protocol.SocketPath)), nats.SkipHostLookup(),
 		nats.Token(rand.Text()), // after a break, it shows the node that no command has taken this place
 		nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(0, 0),
-		nats.MaxReconnects(int(patience/reconnectWait)),
+		nats.MaxReconnects(int(nodeTimeout/reconnectWait)),
 		nats.ReconnectBufSize(-1), // results are asked for again, and the rest is stale
 		nats.ConnectHandler(announce), nats.ReconnectHandler(announce),
 		nats.ClosedHandler(func(*nats.Conn) { close(lost) }))
@@ -96,23 +100,67 @@ func serve(id protocol.SandboxID, patience time.Duration) error {
 	defer conn.Close()
 
 	s := newServer(procs, job.NewPool(procs))
-	way, err := gateway.Listen(gateway.Address, protocol.EgressSocketPath, s.refused)
+	proxy, err := gateway.Listen(gateway.Address, protocol.EgressSocketPath, s.refused)
 	if err != nil {
 		return err
 	}
-	defer way.Close()
+	defer proxy.Close()
 	if err := courier.Serve(conn, id, procs); err != nil {
 		return err
 	}
-	if s.link, err = protocol.LinkToCoordinator(conn, id, s.receive); err != nil {
+	s.link, err = protocol.LinkToCoordinator(conn, id, s.receive)
+	if err != nil {
 		return err
 	}
 	for {
 		select {
 		case <-connected:
-			s.greet()
+			s.sendHello()
 		case <-lost:
-			return fmt.Errorf("the node has been away for %s", patience)
+			return fmt.Errorf("the node has been away for %s", nodeTimeout)
 		}
 	}
+}
+
+const (
+	// The runner only moves bytes. On one processor it does so with fewer
+	// wake-ups, and its threads stay few on a large host.
+	maxProcs     = 1
+	spareThreads = 10
+)
+
+// harden protects the runner from the commands that it starts, which run as
+// the same user.
+func harden() error {
+	// A command must not trace the runner, or take its socket through /proc.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("become non-dumpable: %w", err)
+	}
+
+	// The kernel shields PID 1 only from signals that it has no handler for,
+	// and Go handles nearly all. Ignoring these would be inherited by commands,
+	// so they are caught and dropped.
+	signal.Notify(make(chan os.Signal, 1),
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGILL, syscall.SIGTRAP, syscall.SIGABRT,
+		syscall.SIGBUS, syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGTERM, syscall.SIGSTKFLT, syscall.SIGSYS)
+
+	runtime.GOMAXPROCS(maxProcs)
+	reserveThreads(spareThreads)
+	return nil
+}
+
+// reserveThreads has Go start n threads, which it keeps. Go dies if it needs a
+// thread when a fork bomb has used up the sandbox's processes.
+func reserveThreads(n int) {
+	var locked, done sync.WaitGroup
+	locked.Add(n)
+	for range n {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/job"
 	"github.com/berth/berth/runner/internal/kernel"
-	"github.com/berth/berth/runner/internal/mcpclient"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
 	"github.com/berth/berth/runner/internal/transfer"
@@ -26,7 +25,7 @@ type server struct {
 	env      job.Env
 	owner    string
 	running  map[string]runningJob
-	finished ledger
+	finished resultCache
 }
 
 type runningJob struct {
@@ -40,8 +39,8 @@ func newServer(procs *proc.Table, workers *job.Pool) *server {
 	return s
 }
 
-// greet opens a new connection.
-func (s *server) greet() {
+// sendHello opens a new connection.
+func (s *server) sendHello() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.env.Send = s.link.Send
@@ -82,7 +81,7 @@ func (s *server) configure(settings protocol.Settings) {
 	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
 	if s.env.Kernel == nil { // later settings keep what is running
 		s.env.Kernel = kernel.New(s.env.Procs, sh, s.env.Limits.KernelIdleTime)
-		s.env.MCP = mcpclient.New(s.env.Procs, sh)
+		s.env.MCP = job.NewMCPServers(s.env.Procs, sh)
 	}
 	if settings.Owner != s.owner {
 		s.owner = settings.Owner
@@ -162,3 +161,55 @@ func (s *server) finish(result protocol.Result) {
 
 // send drops a message that can't be sent, since the coordinator asks again.
 func (s *server) send(msg protocol.Up) { _ = s.link.Send(msg) }
+
+// A coordinator asks again only for jobs that it has not recorded, and it has
+// few of those at a time. So keeping the newest results does the work of an
+// acknowledgement, without a message for each job.
+const (
+	keptResults = 64
+	keptIDs     = 16384
+
+	// keptImages is how many results keep their images, which are large, and
+	// which the output names as artifacts anyway.
+	keptImages = 2
+)
+
+// A resultCache remembers finished jobs, so that none runs twice. The zero value is
+// ready to use.
+type resultCache struct {
+	results map[string]*protocol.Result // nil once only the id is kept
+	order   []string                    // oldest first
+
+	withImages []*protocol.Result // those that have images, oldest first
+}
+
+func (c *resultCache) add(result protocol.Result) {
+	if c.results == nil {
+		c.results = map[string]*protocol.Result{}
+	}
+	result.Live = ""
+	c.results[result.Job] = &result
+	c.order = append(c.order, result.Job)
+	if len(result.Images) > 0 {
+		c.withImages = append(c.withImages, &result)
+	}
+	if len(c.withImages) > keptImages {
+		c.withImages[0].Images = nil
+		c.withImages = c.withImages[1:]
+	}
+	if n := len(c.order); n > keptResults {
+		c.results[c.order[n-keptResults-1]] = nil
+	}
+	if len(c.order) > keptIDs {
+		delete(c.results, c.order[0])
+		c.order = c.order[1:]
+	}
+}
+
+func (c *resultCache) find(jobID string) (protocol.Result, bool) {
+	result, ok := c.results[jobID]
+	if result == nil {
+		return protocol.Result{Job: jobID, Status: execution.StatusInterrupted, Output: "[The script ran, but its result is no longer kept.]\n"}, ok
+	}
+	return *result, true
+}

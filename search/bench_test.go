@@ -53,7 +53,8 @@ func BenchmarkGoSource(b *testing.B) {
 		for b.Loop() {
 			p.must(p.index.Close())
 			var err error
-			if p.index, err = search.Open(b.Context(), p.root, p.file); err != nil {
+			p.index, err = search.Open(b.Context(), p.root, p.file)
+			if err != nil {
 				b.Fatal(err)
 			}
 		}

@@ -76,7 +76,7 @@ func TestNeverStale(t *testing.T) {
 					".git/HEAD", "", "../spare/"+file, "thread")
 				p.must(os.Mkdir(p.path("empty"), 0o755))
 				if settled {
-					p.index.Settle()
+					p.index.TrustStamps()
 					p.tick()
 				}
 				p.want("needle", file)
@@ -135,7 +135,7 @@ func TestKeptIndexAnswersAsAFreshOne(t *testing.T) {
 				}
 			}
 			if settled {
-				p.index.Settle()
+				p.index.TrustStamps()
 				p.tick()
 			}
 			var e search.Embedder

@@ -17,10 +17,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/search/internal/catalog"
 	"github.com/berth/berth/search/internal/chunk"
+	"github.com/berth/berth/search/internal/index"
 	"github.com/berth/berth/search/internal/store"
-	"github.com/berth/berth/search/internal/tree"
 )
 
 // version changes whenever the same chunks would be stored differently: the
@@ -31,11 +30,11 @@ const version = 2
 // use, and serves one call at a time.
 type Index struct {
 	file string
-	turn chan struct{} // full while a call uses what follows
+	lock chan struct{} // full while a call uses what follows
 
-	tree    *tree.Tree
+	tree    *index.Tree
 	store   *store.Store // nil after Close, or after a rebuild that failed
-	catalog *catalog.Catalog
+	catalog *index.Catalog
 	closed  bool
 }
 
@@ -44,16 +43,17 @@ type Index struct {
 // never a folder with something in it. The root is not read until the first
 // search. Only one Index can have a file open.
 func Open(ctx context.Context, root, file string) (*Index, error) {
-	x, err := newIndex(root, file)
+	ix, err := newIndex(root, file)
 	if err == nil {
-		if err = x.load(ctx); errors.Is(err, store.ErrDamaged) {
-			err = x.rebuild(ctx)
+		err = ix.load(ctx)
+		if errors.Is(err, store.ErrDamaged) {
+			err = ix.rebuild(ctx)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open search index %s: %w", file, err)
 	}
-	return x, nil
+	return ix, nil
 }
 
 func newIndex(root, file string) (*Index, error) {
@@ -66,7 +66,8 @@ func newIndex(root, file string) (*Index, error) {
 	} else if !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a folder", root)
 	}
-	if file, err = filepath.Abs(file); err != nil {
+	file, err = filepath.Abs(file)
+	if err != nil {
 		return nil, err
 	}
 	// An index inside its own folder must not index itself.
@@ -74,46 +75,46 @@ func newIndex(root, file string) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Index{file: file, turn: make(chan struct{}, 1), tree: tree.New(root, self, self+store.JournalSuffix)}, nil
+	return &Index{file: file, lock: make(chan struct{}, 1), tree: index.NewTree(root, self, self+store.JournalSuffix)}, nil
 }
 
-func (x *Index) load(ctx context.Context) error {
-	if err := os.MkdirAll(filepath.Dir(x.file), 0o700); err != nil {
+func (ix *Index) load(ctx context.Context) error {
+	if err := os.MkdirAll(filepath.Dir(ix.file), 0o700); err != nil {
 		return err
 	}
-	s, err := store.Open(x.file, fmt.Sprintf("%d.%d", version, chunk.Version))
+	s, err := store.Open(ix.file, fmt.Sprintf("%d.%d", version, chunk.Version))
 	if err != nil {
 		return err
 	}
-	c, err := catalog.Load(ctx, s)
+	c, err := index.LoadCatalog(ctx, s)
 	if err != nil {
 		return errors.Join(err, s.Close())
 	}
-	x.store, x.catalog = s, c
+	ix.store, ix.catalog = s, c
 	return nil
 }
 
 // rebuild replaces the file with an empty one.
-func (x *Index) rebuild(ctx context.Context) error {
-	if err := errors.Join(x.release(), store.Remove(x.file)); err != nil {
+func (ix *Index) rebuild(ctx context.Context) error {
+	if err := errors.Join(ix.release(), store.Remove(ix.file)); err != nil {
 		return err
 	}
-	return x.load(ctx)
+	return ix.load(ctx)
 }
 
-func (x *Index) release() error {
-	s := x.store
+func (ix *Index) release() error {
+	s := ix.store
 	if s == nil {
 		return nil
 	}
-	x.store, x.catalog = nil, nil
+	ix.store, ix.catalog = nil, nil
 	return s.Close()
 }
 
 // Close waits for a search that is under way, and releases the file. It can be called twice.
-func (x *Index) Close() error {
-	x.turn <- struct{}{}
-	defer func() { <-x.turn }()
-	x.closed = true
-	return x.release()
+func (ix *Index) Close() error {
+	ix.lock <- struct{}{}
+	defer func() { <-ix.lock }()
+	ix.closed = true
+	return ix.release()
 }

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
+	"time"
 
-	"github.com/berth/berth/search/internal/embedding"
-	"github.com/berth/berth/search/internal/indexer"
+	"github.com/berth/berth/search/internal/index"
 	"github.com/berth/berth/search/internal/store"
 )
 
@@ -62,7 +62,7 @@ type Hit struct {
 // change made before the call. An embedder that fails is no error: the result
 // has a note, and the next search tries it again. Indexing that was done before
 // a cancellation, or before the process died, is kept.
-func (x *Index) Search(ctx context.Context, q Query) (Result, error) {
+func (ix *Index) Search(ctx context.Context, q Query) (Result, error) {
 	q.Text = strings.TrimSpace(q.Text)
 	q.Text = strings.ToValidUTF8(q.Text[:min(len(q.Text), maxQuery)], " ")
 	if q.Text == "" {
@@ -72,20 +72,21 @@ func (x *Index) Search(ctx context.Context, q Query) (Result, error) {
 		return Result{}, fmt.Errorf("search: the limit %d is negative", q.Limit)
 	}
 	select {
-	case x.turn <- struct{}{}:
-		defer func() { <-x.turn }()
+	case ix.lock <- struct{}{}:
+		defer func() { <-ix.lock }()
 	case <-ctx.Done():
 		return Result{}, fmt.Errorf("search: %w", ctx.Err())
 	}
-	if x.closed {
+	if ix.closed {
 		return Result{}, fmt.Errorf("search: %w", fs.ErrClosed)
 	}
 	p := progress(q.Progress)
-	result, err := x.search(ctx, q, p)
+	result, err := ix.search(ctx, q, p)
 	if errors.Is(err, store.ErrDamaged) {
-		p.say("Rebuilding the damaged index")
-		if err = x.rebuild(ctx); err == nil {
-			result, err = x.search(ctx, q, p)
+		p.report("Rebuilding the damaged index")
+		err = ix.rebuild(ctx)
+		if err == nil {
+			result, err = ix.search(ctx, q, p)
 		}
 	}
 	if err != nil {
@@ -94,23 +95,23 @@ func (x *Index) Search(ctx context.Context, q Query) (Result, error) {
 	return result, nil
 }
 
-func (x *Index) search(ctx context.Context, q Query, p progress) (Result, error) {
-	if x.store == nil {
-		if err := x.load(ctx); err != nil {
+func (ix *Index) search(ctx context.Context, q Query, p progress) (Result, error) {
+	if ix.store == nil {
+		if err := ix.load(ctx); err != nil {
 			return Result{}, err
 		}
 	}
-	embedded, note, err := x.prepare(ctx, q, p)
+	embedded, note, err := ix.prepare(ctx, q, p)
 	if err != nil {
 		return Result{}, err
 	}
-	refs, err := x.catalog.Find(q.Text, embedded, cmp.Or(q.Limit, defaultLimit))
+	refs, err := ix.catalog.Find(q.Text, embedded, cmp.Or(q.Limit, defaultLimit))
 	if err != nil {
 		return Result{}, err
 	}
 	result := Result{Note: note}
 	for _, ref := range refs {
-		found, err := x.catalog.Passage(ref)
+		found, err := ix.catalog.Passage(ref)
 		if err != nil {
 			return Result{}, err
 		}
@@ -121,31 +122,33 @@ func (x *Index) search(ctx context.Context, q Query, p progress) (Result, error)
 
 // prepare brings the index up to date. It returns the query's vector, or else a
 // note on why there is none.
-func (x *Index) prepare(ctx context.Context, q Query, p progress) (vector []float32, note string, err error) {
-	var embedded *embedding.Query
+func (ix *Index) prepare(ctx context.Context, q Query, p progress) (vector []float32, note string, err error) {
+	var embedded *index.EmbeddedQuery
 	unusable := errors.New("no embedding model is set")
 	if q.Embedder != nil {
-		embedded, unusable = embedding.NewQuery(ctx, q.Embedder.Embed, q.Text)
+		embedded, unusable = index.EmbedQuery(ctx, q.Embedder.Embed, q.Text)
 	}
-	files := indexer.Indexer{Tree: x.tree, Store: x.store, Catalog: x.catalog}
+	files := index.Indexer{Tree: ix.tree, Store: ix.store, Catalog: ix.catalog}
 	renewed := false
 	// Files can change during any work, so the last pass is one that found none to do.
 	for pass, worked := 0, true; worked && pass < maxPasses; pass++ {
-		if worked, err = files.Update(ctx, p.counter("Indexing", "files")); err != nil {
+		worked, err = files.Update(ctx, p.counter("Indexing", "files"))
+		if err != nil {
 			return nil, "", err
 		}
 		if unusable != nil {
 			continue
 		}
-		n, err := embedded.Cover(ctx, x.catalog, p.counter("Embedding", "chunks"))
-		if errors.Is(err, embedding.ErrChanged) && !renewed {
+		n, err := embedded.EmbedChunks(ctx, ix.catalog, p.counter("Embedding", "chunks"))
+		if errors.Is(err, index.ErrModelChanged) && !renewed {
 			// The query's vector may have come from a cache that has only now seen the change.
 			renewed = true
-			if embedded, err = embedding.NewQuery(ctx, q.Embedder.Embed, q.Text); err == nil {
-				n, err = embedded.Cover(ctx, x.catalog, p.counter("Embedding", "chunks"))
+			embedded, err = index.EmbedQuery(ctx, q.Embedder.Embed, q.Text)
+			if err == nil {
+				n, err = embedded.EmbedChunks(ctx, ix.catalog, p.counter("Embedding", "chunks"))
 			}
 		}
-		if errors.Is(err, embedding.ErrFailed) {
+		if errors.Is(err, index.ErrEmbedding) {
 			unusable = err
 		} else if err != nil {
 			return nil, "", err
@@ -156,4 +159,29 @@ func (x *Index) prepare(ctx context.Context, q Query, p progress) (vector []floa
 		return nil, keywordsOnly + unusable.Error(), ctx.Err()
 	}
 	return embedded.Vector, "", nil
+}
+
+const (
+	progressInterval = time.Second
+	longWork         = 100 // so many files or chunks are announced at once
+)
+
+// progress words the work of one search, and keeps the lines few. It may be nil.
+type progress func(string)
+
+func (p progress) report(line string) {
+	if p != nil {
+		p(line)
+	}
+}
+
+// counter returns the function that one stage of the work reports to.
+func (p progress) counter(verb, things string) func(done, total int) {
+	last := time.Now()
+	return func(done, total int) {
+		if done == 0 && total >= longWork || time.Since(last) >= progressInterval {
+			p.report(fmt.Sprintf("%s: %d of %d %s", verb, done, total, things))
+			last = time.Now()
+		}
+	}
 }

@@ -6,14 +6,25 @@
 package grep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
+
+	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/berth/berth/internal/charset"
 	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/ignore"
+	"github.com/berth/berth/internal/plain"
 )
 
 // Files are searched in batches, which fit on a command line.
@@ -59,7 +70,8 @@ func searchWith(ctx context.Context, program, root string, args helper.RgArgs) (
 	}
 	s := search{args: args, program: program, out: newOutput(args.MaxLines)}
 	var err error
-	if s.pattern, err = compile(args.Pattern); err != nil && !s.ripgrepAccepts(ctx) {
+	s.pattern, err = compile(args.Pattern)
+	if err != nil && !s.ripgrepAccepts(ctx) {
 		return "", errors.Join(ctx.Err(), err)
 	}
 	if strings.ContainsRune(args.Pattern, 0) {
@@ -106,4 +118,155 @@ func (s *search) flush(ctx context.Context) error {
 		s.program = ""
 	}
 	return s.scan(ctx, batch)
+}
+
+const (
+	defaultMaxLines = 500
+	maxOutputBytes  = 16 << 20 // whatever maxLines says
+)
+
+// errFull ends a search that has found more than it may return.
+var errFull = errors.New("the output is full")
+
+// An output collects the lines of a result.
+type output struct {
+	strings.Builder
+	lines, maxLines uint
+}
+
+func newOutput(maxLines uint) *output {
+	return &output{maxLines: cmp.Or(maxLines, defaultMaxLines)}
+}
+
+func (o *output) addFile(f file) error { return o.add(showPath(f.shown)) }
+
+func (o *output) addMatch(f file, number int, text string) error {
+	// A carriage return would hide the text before it, which may be the match.
+	text = plain.Text(strings.ReplaceAll(text, "\r", " "))
+	return o.add(showPath(f.shown) + ":" + strconv.Itoa(number) + ":" + text)
+}
+
+func (o *output) add(line string) error {
+	switch {
+	case o.lines == o.maxLines:
+		fmt.Fprintf(o, "[cut at %d lines; to see more, raise maxLines or narrow the pattern, path or glob]\n", o.lines)
+		return errFull
+	case o.Len() > maxOutputBytes:
+		fmt.Fprintf(o, "[cut at %d MiB; to see more, narrow the pattern, path or glob]\n", maxOutputBytes>>20)
+		return errFull
+	}
+	o.lines++
+	o.WriteString(line)
+	o.WriteByte('\n')
+	return nil
+}
+
+// showPath quotes a path that is not one line of plain text.
+func showPath(path string) string {
+	if plain.Line(path) != path {
+		return strconv.Quote(path)
+	}
+	return path
+}
+
+// eachFile visits the files that args select, in order of path.
+func eachFile(ctx context.Context, root string, args helper.RgArgs, visit func(file) error) error {
+	if !doublestar.ValidatePattern(args.Glob) {
+		return fmt.Errorf("glob %s is not valid; close each [ and {, or put a backslash before it", args.Glob)
+	}
+	given := cmp.Or(args.Path, ".")
+	start := filepath.Clean(given)
+	if !filepath.IsAbs(start) {
+		start = filepath.Join(root, start)
+	}
+	head := make([]byte, charset.HeadSize)
+	info, err := os.Stat(start)
+	switch {
+	case err != nil:
+		return pathError(given, err)
+	case info.Mode().IsRegular():
+		enc, _, err := sniff(start, head)
+		if err != nil {
+			return pathError(given, err)
+		}
+		return visit(file{abs: start, shown: filepath.Clean(given), enc: enc})
+	case !info.IsDir():
+		return fmt.Errorf("%s is neither a regular file nor a directory; use grep in bash, with a timeout", given)
+	}
+
+	dir, err := filepath.Rel(root, start)
+	if err != nil || !filepath.IsLocal(dir) {
+		root, dir = start, "."
+	}
+	err = ignore.Walk(ctx, root, dir, func(e ignore.Entry) error {
+		below := strings.TrimPrefix(e.Path, dir+"/")
+		f := file{abs: filepath.Join(start, below), shown: filepath.Join(given, below)}
+		if !e.Type().IsRegular() || !selects(args.Glob, e.Path, below, f.abs) {
+			return nil
+		}
+		if enc, isText, err := sniff(f.abs, head); err == nil && isText {
+			f.enc = enc
+			return visit(f)
+		}
+		return nil
+	})
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathError(given, err)
+	}
+	return err
+}
+
+func pathError(given string, err error) error {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err
+	}
+	return fmt.Errorf("%s: %w; path takes one readable file or directory, and glob takes wildcards", given, err)
+}
+
+// selects applies a glob to a file that goes by any of paths. A glob with no
+// slash matches names at any depth. One that starts with "!" selects all but the
+// files and directories it matches.
+func selects(glob string, paths ...string) bool {
+	if glob == "" {
+		return true
+	}
+	glob, negated := strings.CutPrefix(glob, "!")
+	glob, isDir := strings.CutSuffix(glob, "/")
+	if !strings.Contains(glob, "/") {
+		glob = "**/" + glob
+	}
+	glob = strings.TrimPrefix(glob, "./")
+	for _, path := range paths {
+		if filepath.IsAbs(path) != filepath.IsAbs(glob) {
+			continue
+		}
+		if !isDir && doublestar.MatchUnvalidated(glob, path) ||
+			(isDir || negated) && doublestar.MatchUnvalidated(glob+"/**/*", path) {
+			return !negated
+		}
+	}
+	return negated
+}
+
+// sniff judges a file by its head. All that needs no conversion counts as UTF-8.
+func sniff(path string, head []byte) (enc charset.Encoding, isText bool, err error) {
+	f, err := open(path)
+	if err != nil {
+		return charset.UTF8, false, err
+	}
+	defer f.Close()
+	n, err := f.Read(head)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return charset.UTF8, false, err
+	}
+	enc, isText = charset.Sniff(head[:n])
+	if !isText || enc == charset.MostlyUTF8 {
+		enc = charset.UTF8
+	}
+	return enc, isText, nil
+}
+
+// open does not block, should the file have become a FIFO since it was listed.
+func open(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }

@@ -19,14 +19,12 @@ import (
 	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/message"
 	"github.com/berth/berth/internal/protocol"
-	"github.com/berth/berth/runner/internal/critical"
 	"github.com/berth/berth/runner/internal/gateway"
 	"github.com/berth/berth/runner/internal/ipc"
 	"github.com/berth/berth/runner/internal/kernel"
-	"github.com/berth/berth/runner/internal/mcpclient"
-	"github.com/berth/berth/runner/internal/output"
 	"github.com/berth/berth/runner/internal/proc"
 	"github.com/berth/berth/runner/internal/shell"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // rawFactor is how many times the result's size a job holds in memory. Colours
@@ -41,7 +39,7 @@ type Env struct {
 	Workers *Pool
 	Shell   *shell.Shell
 	Kernel  *kernel.Kernel
-	MCP     *mcpclient.Servers
+	MCP     *MCPServers
 	Search  *Searcher
 	Limits  bus.Limits
 
@@ -54,17 +52,17 @@ type Job struct {
 	env  Env
 	spec protocol.Job
 
-	clock   *countdown.Timer
-	live    *output.Live
-	console io.Writer      // the script's own source of live output
-	calls   sync.WaitGroup // helper calls in progress
-	large   chan struct{}  // the slots of [room]
+	clock       *countdown.Timer
+	live        *liveOutput
+	console     io.Writer      // the script's own source of live output
+	calls       sync.WaitGroup // helper calls in progress
+	outputSlots chan struct{}  // the slots of [slot]
 
-	hints  hints
-	upward upward
+	hints     hints
+	forwarded callTable
 
 	mu       sync.Mutex
-	spool    *output.Spool
+	spool    *outputSpool
 	midLine  bool
 	commands int             // commands started
 	stored   []string        // what commands left in artifacts
@@ -73,9 +71,9 @@ type Job struct {
 
 // New prepares a job.
 func New(env Env, spec protocol.Job) *Job {
-	j := &Job{env: env, spec: spec, large: make(chan struct{}, maxLarge)}
-	j.spool = output.NewSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
-	j.live = output.NewLive(env.Limits.Live, func(text string) {
+	j := &Job{env: env, spec: spec, outputSlots: make(chan struct{}, maxLargeOutputs)}
+	j.spool = newOutputSpool(rawFactor*int(env.Limits.Result), j.artifactPath(""), env.Limits.Artifact)
+	j.live = newLiveOutput(env.Limits.Live, func(text string) {
 		_ = env.Send(protocol.Up{Output: &protocol.Output{Job: spec.ID, Text: text}}) // live output may be lost
 	})
 	j.console = j.live.Source()
@@ -88,7 +86,7 @@ func (j *Job) Run(ctx context.Context) protocol.Result {
 	ctx, stopCalls := context.WithCancelCause(ctx)
 	j.clock = countdown.Start(j.env.Limits.ScriptTime, func() { stopCalls(errScriptTime) })
 	defer j.clock.Stop()
-	j.relieve()
+	j.killLeftovers()
 	end := j.runScript(ctx)
 
 	stopCalls(nil)
@@ -102,36 +100,36 @@ func (j *Job) Run(ctx context.Context) protocol.Result {
 	return protocol.Result{
 		Job: j.spec.ID, Status: end.status, Live: live, Images: j.images,
 		Output: text.Text, Truncated: text.Truncated, Artifact: text.Artifact,
-		Completion: j.upward.completed(), DurationMS: time.Since(start).Milliseconds(),
+		Completion: j.forwarded.completed(), DurationMS: time.Since(start).Milliseconds(),
 	}
 }
 
-// An ending is a job's status, and what the script could not say itself.
-type ending struct {
+// An outcome is a job's status, and what the script could not say itself.
+type outcome struct {
 	status execution.Status
 	why    string
 }
 
 // runScript has a worker run the script. Afterwards the worker is idle or dead.
-func (j *Job) runScript(ctx context.Context) ending {
+func (j *Job) runScript(ctx context.Context) outcome {
 	w, err := j.env.Workers.get()
 	if err != nil {
-		return ending{execution.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
+		return outcome{execution.StatusError, fmt.Sprintf("The script did not start: %v.", err)}
 	}
 	outOfMemory := j.env.Procs.WatchMemory()
 	killed := make(chan struct{})
-	keep := context.AfterFunc(ctx, func() {
+	stopKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
-		critical.Between(w.process.Kill)
+		workspace.BetweenEdits(w.process.Kill)
 		// What it printed is still read, unless a stray holder keeps the pipe open.
 		_ = w.stdout.SetReadDeadline(time.Now().Add(time.Second))
 	})
-	done, err := j.converse(ctx, w)
-	spared := keep()
-	if !spared {
+	done, err := j.serveWorker(ctx, w)
+	alive := stopKill()
+	if !alive {
 		<-killed
 	}
-	if spared && err == nil && !done.Retire {
+	if alive && err == nil && !done.Retire {
 		j.env.Workers.put(w)
 	} else {
 		defer w.close()
@@ -141,17 +139,17 @@ func (j *Job) runScript(ctx context.Context) ending {
 	case err == nil && done.Status == execution.StatusTimeout:
 		return j.outOfComputeTime()
 	case err == nil:
-		return ending{status: done.Status}
+		return outcome{status: done.Status}
 	case errors.Is(context.Cause(ctx), errScriptTime):
-		return ending{execution.StatusTimeout, fmt.Sprintf("The script timed out after %s (--script-timeout).", j.env.Limits.ScriptTime)}
+		return outcome{execution.StatusTimeout, fmt.Sprintf("The script timed out after %s (--script-timeout).", j.env.Limits.ScriptTime)}
 	case ctx.Err() != nil:
-		return ending{execution.StatusCancelled, "The script was cancelled."}
+		return outcome{execution.StatusCancelled, "The script was cancelled."}
 	}
-	return j.postMortem(w, outOfMemory)
+	return j.explainExit(w, outOfMemory)
 }
 
-// converse serves the worker until its script is done, or it stops answering.
-func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
+// serveWorker serves the worker until its script is done, or it stops answering.
+func (j *Job) serveWorker(ctx context.Context, w *worker) (ipc.Done, error) {
 	start := ipc.Start{Job: j.spec, Limits: j.env.Limits, Roots: j.env.Shell.Getenv(gateway.RootsVariable)}
 	if err := w.Send(ipc.Message{Start: &start}); err != nil {
 		return ipc.Done{}, err
@@ -171,32 +169,32 @@ func (j *Job) converse(ctx context.Context, w *worker) (ipc.Done, error) {
 	}
 }
 
-// postMortem explains a worker that went away by itself.
-func (j *Job) postMortem(w *worker, outOfMemory func() bool) ending {
+// explainExit explains a worker that went away by itself.
+func (j *Job) explainExit(w *worker, outOfMemory func() bool) outcome {
 	switch code, ended := w.exitCode(); {
 	case !ended:
-		return ending{execution.StatusError, "The script's process stopped making sense, and was killed."}
+		return outcome{execution.StatusError, "The script's process stopped making sense, and was killed."}
 	case code == ipc.ExitStuck:
 		return j.outOfComputeTime()
 	case code == proc.ExitKilled && outOfMemory():
-		return ending{execution.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
+		return outcome{execution.StatusError, "The script ran out of memory (--memory). Work on less data at a time."}
 	case w.crash() != "":
-		return ending{execution.StatusError, "The script crashed its process: " + w.crash()}
+		return outcome{execution.StatusError, "The script crashed its process: " + w.crash()}
 	default:
-		return ending{execution.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
+		return outcome{execution.StatusError, fmt.Sprintf("The script's process was killed (exit code %d), perhaps by one of its commands.", code)}
 	}
 }
 
-func (j *Job) outOfComputeTime() ending {
-	return ending{execution.StatusTimeout, fmt.Sprintf(
+func (j *Job) outOfComputeTime() outcome {
+	return outcome{execution.StatusTimeout, fmt.Sprintf(
 		"The script timed out after %s of its own computing (--compute-timeout). "+
 			"Look for an endless loop or a slow regular expression, or move heavy work to a command.",
 		j.env.Limits.ComputeTime)}
 }
 
-// relieve frees a sandbox that earlier commands have filled with processes.
-func (j *Job) relieve() {
-	if killed := j.env.Procs.Relieve(); killed > 0 {
+// killLeftovers frees a sandbox that earlier commands have filled with processes.
+func (j *Job) killLeftovers() {
+	if killed := j.env.Procs.KillLeftovers(); killed > 0 {
 		j.note(fmt.Sprintf("The sandbox was running out of processes (--pids), so %d that an earlier command left behind were killed.", killed))
 	}
 }

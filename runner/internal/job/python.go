@@ -29,45 +29,45 @@ var modelImageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/we
 
 // python takes a place in the kernel's line at once, which keeps cells in
 // order, and returns a function that runs the cell.
-func (j *Job) python(ctx context.Context, call ipc.Call, room *room) func() answer {
+func (j *Job) python(ctx context.Context, call ipc.Call, slot *outputSlot) func() callResult {
 	args, err := helper.Python.Parse(call.Args)
 	if err == nil && args.Code == "" && !args.Reset {
 		err = errors.New("give code to run, or reset: true")
 	}
 	if err != nil {
-		return func() answer { return failure(err) }
+		return func() callResult { return failure(err) }
 	}
-	turn := j.env.Kernel.Queue()
-	return func() answer {
-		defer turn.End()
-		if err := turn.Wait(ctx); err != nil {
+	ticket := j.env.Kernel.Queue()
+	return func() callResult {
+		defer ticket.End()
+		if err := ticket.Wait(ctx); err != nil {
 			return failure(err)
 		}
 		if args.Reset {
-			turn.Reset()
+			ticket.Reset()
 		}
-		if err := turn.Start(ctx, j.note); err != nil {
+		if err := ticket.Start(ctx, j.note); err != nil {
 			return failure(err)
 		}
-		return j.cell(ctx, turn, args, room)
+		return j.cell(ctx, ticket, args, slot)
 	}
 }
 
-func (j *Job) cell(jobCtx context.Context, turn *kernel.Turn, args helper.PythonArgs, room *room) answer {
+func (j *Job) cell(jobCtx context.Context, ticket *kernel.Ticket, args helper.PythonArgs, slot *outputSlot) callResult {
 	timeout, advice := j.commandTime(args.TimeoutMS)
-	images := gallery{job: j}
-	out, err := j.command(jobCtx, timeout, room, func(ctx context.Context, out io.Writer) error {
-		return turn.Run(ctx, kernel.Cell{Code: args.Code, Out: out, Show: images.add})
+	images := cellImages{job: j}
+	out, err := j.command(jobCtx, timeout, slot, func(ctx context.Context, out io.Writer) error {
+		return ticket.Run(ctx, kernel.Cell{Code: args.Code, Out: out, Show: images.add})
 	})
 
-	a := answer{Reply: ipc.Reply{Text: true}, body: out}
+	a := callResult{Reply: ipc.Reply{Text: true}, body: out}
 	switch {
 	case errors.Is(err, errCommandTime):
-		fate := "was interrupted, with its variables kept"
+		effect := "was interrupted, with its variables kept"
 		if errors.Is(err, kernel.ErrKilled) {
-			fate = "ignored the interrupt, so the kernel was killed and its state is lost"
+			effect = "ignored the interrupt, so the kernel was killed and its state is lost"
 		}
-		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the cell timed out after %s and %s; %s split the work", timeout, fate, advice)
+		a.ExitCode, a.Error = exitTimedOut, fmt.Sprintf("the cell timed out after %s and %s; %s split the work", timeout, effect, advice)
 	case errors.Is(err, kernel.ErrKilled):
 		j.note("A Python cell ignored the interrupt, so the kernel was killed and its state is lost.")
 		return failure(err)
@@ -77,30 +77,31 @@ func (j *Job) cell(jobCtx context.Context, turn *kernel.Turn, args helper.Python
 	return a
 }
 
-// A gallery stores the images of one cell, which together count as one artifact.
-type gallery struct {
+// A cellImages stores the images of one cell, which together count as one artifact.
+type cellImages struct {
 	job    *Job
 	stored int64
 }
 
 // add saves an image and offers it to the model. It returns the line that
 // stands for the image in the cell's text.
-func (g *gallery) add(image bundle.Image) string {
+func (c *cellImages) add(image bundle.Image) string {
 	line := "[Image "
-	if path, err := g.save(image); err != nil {
+	if path, err := c.save(image); err != nil {
 		line += fmt.Sprintf("not saved: %v.", err)
 	} else {
 		line += "saved as " + path + "."
 	}
-	if err := g.job.attach(image); err != nil {
+	if err := c.job.attach(image); err != nil {
 		line += fmt.Sprintf(" It is not shown: %v.", err)
 	}
 	return line + "]"
 }
 
-func (g *gallery) save(image bundle.Image) (path string, err error) {
-	j := g.job
-	if g.stored += int64(len(image.Data)); g.stored > j.env.Limits.Artifact {
+func (c *cellImages) save(image bundle.Image) (path string, err error) {
+	j := c.job
+	c.stored += int64(len(image.Data))
+	if c.stored > j.env.Limits.Artifact {
 		return "", fmt.Errorf("the cell's images are over %s (--artifact-limit)", size.Format(j.env.Limits.Artifact))
 	}
 	j.mu.Lock()

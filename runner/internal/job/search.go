@@ -32,32 +32,33 @@ const (
 type Searcher struct {
 	procs *proc.Table
 
-	turn   chan struct{} // full while a search has the worker
+	lock   chan struct{} // full while a search has the worker
 	worker *worker       // nil until it is needed
 }
 
 // NewSearcher returns a searcher that has no process yet.
 func NewSearcher(procs *proc.Table) *Searcher {
-	return &Searcher{procs: procs, turn: make(chan struct{}, 1)}
+	return &Searcher{procs: procs, lock: make(chan struct{}, 1)}
 }
 
 // search waits for its turn, and answers with the hits.
-func (j *Job) search(ctx context.Context, call ipc.Call) answer {
+func (j *Job) search(ctx context.Context, call ipc.Call) callResult {
 	request, err := j.searchRequest(call)
 	if err != nil {
 		return failure(err)
 	}
 	s := j.env.Search
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
 	case <-ctx.Done():
 		return failure(ctx.Err())
 	}
 
 	for range searchTries {
-		var a answer
-		if a, err = s.try(ctx, j, request); err == nil {
+		var a callResult
+		a, err = s.try(ctx, j, request)
+		if err == nil {
 			return a
 		}
 	}
@@ -84,58 +85,59 @@ func (j *Job) searchRequest(call ipc.Call) (ipc.Search, error) {
 
 // try has the worker search for j, which has the turn. An error means that
 // there was no answer. If ctx ends meanwhile, the worker is killed.
-func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a answer, err error) {
+func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a callResult, err error) {
 	if ctx.Err() != nil {
-		return answer{}, ctx.Err()
+		return callResult{}, ctx.Err()
 	}
 	if s.worker == nil {
-		if s.worker, err = startWorker(s.procs, ipc.SearchArg); err != nil {
-			return answer{}, err
+		s.worker, err = startWorker(s.procs, ipc.SearchArg)
+		if err != nil {
+			return callResult{}, err
 		}
 	}
 	w, outOfMemory := s.worker, s.procs.WatchMemory()
 	killed := make(chan struct{})
-	keep := context.AfterFunc(ctx, func() {
+	stopKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
 		w.process.Kill()
 		_ = w.stdout.SetReadDeadline(time.Now()) // a stray holder may keep the pipe open
 	})
-	a, err = j.converseSearch(ctx, w, request)
+	a, err = j.serveSearch(ctx, w, request)
 	switch {
-	case !keep():
+	case !stopKill():
 		<-killed
 		err = ctx.Err()
 	case err == nil:
 		return a, nil
 	default:
-		err = fmt.Errorf("%s; use rg instead", searchDeath(w, outOfMemory))
+		err = fmt.Errorf("%s; use rg instead", explainSearchExit(w, outOfMemory))
 	}
 	w.close()
 	s.worker = nil
-	return answer{}, err
+	return callResult{}, err
 }
 
-// converseSearch serves the worker until it answers. What it prints is
+// serveSearch serves the worker until it answers. What it prints is
 // progress, which is for the user and not for the model.
-func (j *Job) converseSearch(ctx context.Context, w *worker, request ipc.Search) (answer, error) {
+func (j *Job) serveSearch(ctx context.Context, w *worker, request ipc.Search) (callResult, error) {
 	if err := w.Send(ipc.Message{Search: &request}); err != nil {
-		return answer{}, err
+		return callResult{}, err
 	}
 	live := j.live.Source()
 	for {
 		m, err := w.Receive()
 		switch {
 		case err != nil:
-			return answer{}, err
+			return callResult{}, err
 		case m.Reply != nil:
-			return answer{Reply: *m.Reply, body: m.Body}, nil
+			return callResult{Reply: *m.Reply, body: m.Body}, nil
 		case m.Call != nil:
-			a := j.callUp(ctx, ipc.Call{Helper: helper.Embed.Name, Args: m.Call.Args})()
+			a := j.callCoordinator(ctx, ipc.Call{Helper: helper.Embed.Name, Args: m.Call.Args})()
 			if ctx.Err() != nil { // the worker is being killed, and must not go on without its vectors
-				return answer{}, ctx.Err()
+				return callResult{}, ctx.Err()
 			}
 			if err := w.Send(ipc.Message{Reply: &a.Reply}); err != nil {
-				return answer{}, err
+				return callResult{}, err
 			}
 		default:
 			_, _ = live.Write(m.Body) // live output may be lost
@@ -143,8 +145,8 @@ func (j *Job) converseSearch(ctx context.Context, w *worker, request ipc.Search)
 	}
 }
 
-// searchDeath explains a worker that went away by itself.
-func searchDeath(w *worker, outOfMemory func() bool) string {
+// explainSearchExit explains a worker that went away by itself.
+func explainSearchExit(w *worker, outOfMemory func() bool) string {
 	switch code, ended := w.exitCode(); {
 	case !ended:
 		return "its process stopped making sense, and was killed"

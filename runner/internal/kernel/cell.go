@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	// grace is how long a cell has to heed an interrupt.
-	grace = 2 * time.Second
+	// interruptGrace is how long a cell has to heed an interrupt.
+	interruptGrace = 2 * time.Second
 
 	// An interrupt is repeated, since Python and IPython drop one that lands in
 	// their own hooks. This leaves a cell time to clean up after the first.
-	interruptAgain = grace / 2
+	interruptAgain = interruptGrace / 2
 
-	aftermath = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
+	stateLost = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
 )
 
 // ErrKilled says that a cell ignored its interrupt, and cost the kernel its life.
@@ -44,7 +44,7 @@ type Cell struct {
 // Run runs a cell on the started kernel. It fails if the cell raises or the
 // kernel dies. If ctx ends first, it interrupts the cell and returns the
 // context's cause, together with [ErrKilled] if that was not enough.
-func (t *Turn) Run(ctx context.Context, cell Cell) error {
+func (t *Ticket) Run(ctx context.Context, cell Cell) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -71,11 +71,11 @@ func (t *Turn) Run(ctx context.Context, cell Cell) error {
 	case ctx.Err() != nil:
 		return errors.Join(context.Cause(ctx), ErrKilled)
 	case !in.awaitExit():
-		return fmt.Errorf("the kernel stopped making sense (%w) and was killed; %s", err, aftermath)
+		return fmt.Errorf("the kernel stopped making sense (%w) and was killed; %s", err, stateLost)
 	case in.process.ExitCode() == proc.ExitKilled && outOfMemory():
-		return errors.New("the kernel ran out of memory (--memory) and died; " + aftermath)
+		return errors.New("the kernel ran out of memory (--memory) and died; " + stateLost)
 	}
-	return fmt.Errorf("the kernel died with exit code %d; %s", in.process.ExitCode(), aftermath)
+	return fmt.Errorf("the kernel died with exit code %d; %s", in.process.ExitCode(), stateLost)
 }
 
 // An execution is a cell in progress.
@@ -130,7 +130,7 @@ func (e *execution) run(ctx context.Context, code string) error {
 				return err
 			}
 		case <-stop:
-			stop, overdue = nil, time.After(grace)
+			stop, overdue = nil, time.After(interruptGrace)
 		case <-again:
 			e.process.Interrupt()
 		case <-overdue:

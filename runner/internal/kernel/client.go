@@ -1,10 +1,12 @@
 package kernel
 
 import (
+	"bufio"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -18,6 +20,8 @@ import (
 
 	"github.com/go-zeromq/zmq4"
 	"github.com/go-zeromq/zmq4/security/null"
+
+	"github.com/berth/berth/internal/size"
 )
 
 const (
@@ -31,8 +35,8 @@ const (
 	// These go unused, but a kernel left to choose would take the two above.
 	stdinPort, controlPort, heartbeatPort = 3, 4, 5
 
-	dialInterval  = 10 * time.Millisecond
-	greetInterval = 100 * time.Millisecond
+	dialInterval = 10 * time.Millisecond
+	infoInterval = 100 * time.Millisecond
 )
 
 type header struct {
@@ -59,18 +63,18 @@ type client struct {
 
 	shell    *zmq4.Conn
 	messages chan message // from both sockets
-	life     context.Context
+	lifetime context.Context
 	end      context.CancelFunc
 	readers  sync.WaitGroup
 }
 
 func newClient() *client {
-	life, end := context.WithCancel(context.Background())
-	return &client{key: rand.Text(), session: rand.Text(), messages: make(chan message), life: life, end: end}
+	lifetime, end := context.WithCancel(context.Background())
+	return &client{key: rand.Text(), session: rand.Text(), messages: make(chan message), lifetime: lifetime, end: end}
 }
 
-// describe writes the connection file, which puts the sockets beside itself.
-func (c *client) describe(path string) error {
+// writeConnectionFile writes the connection file, which puts the sockets beside itself.
+func (c *client) writeConnectionFile(path string) error {
 	c.prefix = filepath.Join(filepath.Dir(path), "socket")
 	data, err := json.Marshal(struct {
 		Transport string `json:"transport"`
@@ -93,7 +97,8 @@ func (c *client) describe(path string) error {
 // subscription it drops them, so it is asked again and again.
 func (c *client) connect(ctx context.Context, exited <-chan struct{}) (err error) {
 	defer context.AfterFunc(ctx, c.end)() // unblocks a handshake
-	if c.shell, err = c.dial(ctx, exited, shellPort, zmq4.Dealer); err != nil {
+	c.shell, err = c.dial(ctx, exited, shellPort, zmq4.Dealer)
+	if err != nil {
 		return err
 	}
 	iopub, err := c.dial(ctx, exited, iopubPort, zmq4.Sub)
@@ -112,7 +117,7 @@ func (c *client) connect(ctx context.Context, exited <-chan struct{}) (err error
 			if m.err != nil || m.Type == "status" && m.parent != "" {
 				return m.err
 			}
-		case <-time.After(greetInterval):
+		case <-time.After(infoInterval):
 		case <-exited:
 			return errExited
 		case <-ctx.Done():
@@ -125,8 +130,8 @@ func (c *client) connect(ctx context.Context, exited <-chan struct{}) (err error
 func (c *client) dial(ctx context.Context, exited <-chan struct{}, port int, kind zmq4.SocketType) (*zmq4.Conn, error) {
 	for {
 		if socket, err := net.Dial("unix", fmt.Sprintf("%s-%d", c.prefix, port)); err == nil {
-			context.AfterFunc(c.life, func() { socket.Close() })
-			conn, err := zmq4.Open(bound(socket), null.Security(), kind, zmq4.SocketIdentity(c.session), false, nil)
+			context.AfterFunc(c.lifetime, func() { socket.Close() })
+			conn, err := zmq4.Open(newBoundedConn(socket), null.Security(), kind, zmq4.SocketIdentity(c.session), false, nil)
 			if err == nil {
 				c.readers.Go(func() { c.read(conn) })
 			}
@@ -167,7 +172,7 @@ func (c *client) read(conn *zmq4.Conn) {
 		m.err = err
 		select {
 		case c.messages <- m:
-		case <-c.life.Done():
+		case <-c.lifetime.Done():
 			return
 		}
 		if err != nil {
@@ -198,4 +203,65 @@ func (c *client) sign(parts [][]byte) []byte {
 		mac.Write(part)
 	}
 	return hex.AppendEncode(nil, mac.Sum(nil))
+}
+
+// maxMessage leaves room for headers around the largest content that launch.py sends.
+const maxMessage = 17 * size.MiB
+
+// The framing of ZMTP 3.
+const (
+	greetingSize = 64
+	flagMore     = 1
+	flagLong     = 2
+)
+
+var errTooLarge = fmt.Errorf("a message is over %s", size.Format(maxMessage))
+
+// A boundedConn fails at the header of a frame that would take its message over
+// maxMessage. zmq4 has no such limit, and allocates whatever a header names.
+type boundedConn struct {
+	net.Conn
+	in      *bufio.Reader
+	left    int // bytes before the next header
+	message int // bytes in the message's frames so far
+}
+
+func newBoundedConn(conn net.Conn) *boundedConn {
+	return &boundedConn{Conn: conn, in: bufio.NewReader(conn), left: greetingSize}
+}
+
+func (c *boundedConn) Read(p []byte) (int, error) {
+	if c.left == 0 {
+		if err := c.admitFrame(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := c.in.Read(p[:min(len(p), c.left)])
+	c.left -= n
+	return n, err
+}
+
+func (c *boundedConn) admitFrame() error {
+	head, err := c.in.Peek(2)
+	if err != nil {
+		return err
+	}
+	body := uint64(head[1])
+	if head[0]&flagLong != 0 {
+		head, err = c.in.Peek(9)
+		if err != nil {
+			return err
+		}
+		body = binary.BigEndian.Uint64(head[1:])
+	}
+	frame := len(head) + int(min(body, maxMessage))
+	c.message += frame
+	if c.message > maxMessage {
+		return errTooLarge
+	}
+	c.left = frame
+	if head[0]&flagMore == 0 {
+		c.message = 0
+	}
+	return nil
 }

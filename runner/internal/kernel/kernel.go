@@ -26,7 +26,7 @@ type Kernel struct {
 	idle  time.Duration
 
 	mu    sync.Mutex
-	line  []*Turn     // the first has the kernel
+	queue []*Ticket   // the first has the kernel
 	timer *time.Timer // runs while the line is empty
 
 	// These belong to the first in line.
@@ -39,23 +39,24 @@ func New(procs *proc.Table, shell *shell.Shell, idle time.Duration) *Kernel {
 	return &Kernel{procs: procs, shell: shell, idle: idle}
 }
 
-// A Turn is a place in the line. Reset, Start and Run may be called between a
+// A Ticket is a place in the line. Reset, Start and Run may be called between a
 // successful Wait and End.
-type Turn struct {
+type Ticket struct {
 	kernel *Kernel
 	first  chan struct{}
 }
 
 // Queue takes the last place in the line. The caller must End the turn.
-func (k *Kernel) Queue() *Turn {
+func (k *Kernel) Queue() *Ticket {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.join()
+	return k.enqueue()
 }
 
-func (k *Kernel) join() *Turn {
-	t := &Turn{kernel: k, first: make(chan struct{})}
-	if k.line = append(k.line, t); len(k.line) == 1 {
+func (k *Kernel) enqueue() *Ticket {
+	t := &Ticket{kernel: k, first: make(chan struct{})}
+	k.queue = append(k.queue, t)
+	if len(k.queue) == 1 {
 		close(t.first)
 	}
 	if k.timer != nil {
@@ -66,7 +67,7 @@ func (k *Kernel) join() *Turn {
 }
 
 // Wait returns when the turn has come, or ctx has ended.
-func (t *Turn) Wait(ctx context.Context) error {
+func (t *Ticket) Wait(ctx context.Context) error {
 	select {
 	case <-t.first:
 	case <-ctx.Done():
@@ -75,32 +76,32 @@ func (t *Turn) Wait(ctx context.Context) error {
 }
 
 // End leaves the line, whether or not the turn has come.
-func (t *Turn) End() {
+func (t *Ticket) End() {
 	k := t.kernel
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	place := slices.Index(k.line, t)
-	k.line = slices.Delete(k.line, place, place+1)
+	position := slices.Index(k.queue, t)
+	k.queue = slices.Delete(k.queue, position, position+1)
 	switch {
-	case place > 0:
-	case len(k.line) > 0:
-		close(k.line[0].first)
+	case position > 0:
+	case len(k.queue) > 0:
+		close(k.queue[0].first)
 	case k.running != nil:
-		k.timer = time.AfterFunc(k.idle, k.retire)
+		k.timer = time.AfterFunc(k.idle, k.stopIfIdle)
 	}
 }
 
-// retire shuts the kernel down, unless a caller has just come.
-func (k *Kernel) retire() {
+// stopIfIdle shuts the kernel down, unless a caller has just come.
+func (k *Kernel) stopIfIdle() {
 	k.mu.Lock()
-	if len(k.line) > 0 {
+	if len(k.queue) > 0 {
 		k.mu.Unlock()
 		return
 	}
-	turn := k.join()
+	ticket := k.enqueue()
 	k.mu.Unlock()
 
-	defer turn.End()
+	defer ticket.End()
 	k.stop(fmt.Sprintf("was shut down after %s idle", k.idle))
 }
 
@@ -114,11 +115,11 @@ func (k *Kernel) stop(how string) {
 }
 
 // Reset kills the kernel, and all that its cells started.
-func (t *Turn) Reset() { t.kernel.stop("") }
+func (t *Ticket) Reset() { t.kernel.stop("") }
 
 // Start starts the kernel, unless it is running. It passes note what the caller
 // wouldn't expect: that state was lost, or that a virtualenv is not used.
-func (t *Turn) Start(ctx context.Context, note func(string)) (err error) {
+func (t *Ticket) Start(ctx context.Context, note func(string)) (err error) {
 	k := t.kernel
 	if k.running != nil && k.running.exited() {
 		k.stop(fmt.Sprintf("died between cells (exit code %d)", k.running.process.ExitCode()))

@@ -16,26 +16,26 @@ import (
 	"github.com/berth/berth/internal/proptest"
 )
 
-func TestOnlyTheOldestTurnHasTheKernel(t *testing.T) {
+func TestOnlyTheOldestTicketHasTheKernel(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		k := New(nil, nil, time.Hour)
-		var turns []*Turn
+		var tickets []*Ticket
 		for _, n := range rapid.SliceOf(rapid.IntRange(0, 5)).Draw(t, "steps") {
-			if n < len(turns) {
-				turns[n].End()
-				turns = slices.Delete(turns, n, n+1)
+			if n < len(tickets) {
+				tickets[n].End()
+				tickets = slices.Delete(tickets, n, n+1)
 			} else {
-				turns = append(turns, k.Queue())
+				tickets = append(tickets, k.Queue())
 			}
-			for i, turn := range turns {
+			for i, ticket := range tickets {
 				has := false
 				select {
-				case <-turn.first:
+				case <-ticket.first:
 					has = true
 				default:
 				}
 				if has != (i == 0) {
-					t.Fatalf("turn %d of %d has the kernel: %v", i, len(turns), has)
+					t.Fatalf("turn %d of %d has the kernel: %v", i, len(tickets), has)
 				}
 			}
 		}

@@ -33,7 +33,7 @@ func samples(t *testing.T) map[string]string {
 func TestSamplesRead(t *testing.T) {
 	noise := regexp.MustCompile(`\x1b|[A-Za-z0-9+/]{70}`)
 	for file, text := range samples(t) {
-		got, err := Read(workspace(t, text), t.Context(), helper.PathArgs{Path: name})
+		got, err := Read(newWorkspace(t, text), t.Context(), helper.PathArgs{Path: name})
 		if err != nil || noise.MatchString(got) || strings.Count(got, "\n--- cell ") != strings.Count(text, `"cell_type"`) {
 			t.Errorf("%s: got %s\nerror %v", file, got, err)
 		}

@@ -11,13 +11,13 @@ import (
 
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/plain"
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // Edit changes, inserts or deletes one cell, and says what it did. Inserting at
 // index 0 of a missing file creates a notebook. After an error, the file is as
 // it was. The caller must keep two edits of one file from overlapping.
-func Edit(ws files.Workspace, ctx context.Context, args helper.EditNotebookArgs) (string, error) { //nolint:revive // shaped like a Workspace method, as the worker binds those
+func Edit(ws workspace.Workspace, ctx context.Context, args helper.EditNotebookArgs) (string, error) { //nolint:revive // shaped like a Workspace method, as the worker binds those
 	decoded := false
 	ws.Note = func(string) { decoded = true } // a read's only note is on its encoding
 	text, err := ws.Read(ctx, helper.ReadFileArgs{Path: args.Path})

@@ -12,14 +12,14 @@ import (
 
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/proptest"
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 const name = "n.ipynb"
 
-func workspace(t *testing.T, text string) files.Workspace {
+func newWorkspace(t *testing.T, text string) workspace.Workspace {
 	t.Helper()
-	ws := files.Workspace{Root: t.TempDir()}
+	ws := workspace.Workspace{Root: t.TempDir()}
 	if err := os.WriteFile(ws.Abs(name), []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -79,7 +79,7 @@ func TestEdit(t *testing.T) {
 		},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			ws := workspace(t, holding(tt.cells))
+			ws := newWorkspace(t, holding(tt.cells))
 			report, err := Edit(ws, t.Context(), tt.args)
 			if got := content(t, ws.Abs(name)); err != nil || got != holding(tt.want) || !strings.Contains(report, tt.report) {
 				t.Errorf("got  %s\nwant %s\nreport %q, error %v", got, holding(tt.want), report, err)
@@ -113,7 +113,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{one, call("edit", 0, nil, "sql"), "unknown cellType"},
 		{one, call("move", 0, nil, ""), "unknown action"},
 	} {
-		ws := workspace(t, tt.text)
+		ws := newWorkspace(t, tt.text)
 		if _, err := Edit(ws, t.Context(), tt.args); err == nil || !strings.Contains(err.Error(), tt.want) {
 			t.Errorf("got %v, want %q", err, tt.want)
 		}
@@ -126,12 +126,12 @@ func TestRefusalsChangeNothing(t *testing.T) {
 var madeUpID = regexp.MustCompile(`("id": ?)"[0-9a-f]{8}"`)
 
 func TestInsertCreates(t *testing.T) {
-	absent := files.Workspace{Root: t.TempDir()}
+	absent := workspace.Workspace{Root: t.TempDir()}
 	if _, err := Edit(absent, t.Context(), call("insert", 1, nil, "")); err == nil || !strings.Contains(err.Error(), "does not exist") {
 		t.Errorf("got %v, want a missing file", err)
 	}
 	want := model{Cells: []modelCell{{Type: "raw", ID: "new", Source: []string{"a"}}}, Major: 4, Minor: 5}.dump(" ")
-	for _, ws := range []files.Workspace{absent, workspace(t, "")} {
+	for _, ws := range []workspace.Workspace{absent, newWorkspace(t, "")} {
 		if _, err := Edit(ws, t.Context(), call("insert", 0, new("a"), "raw")); err != nil {
 			t.Fatal(err)
 		}
@@ -209,7 +209,8 @@ func TestSplicingEqualsRewriting(t *testing.T) {
 				m.Cells = slices.Delete(m.Cells, i, i+1)
 			}
 			edited, _, err := splice(text, args)
-			if text = madeUpID.ReplaceAllString(edited, `$1"new"`); err != nil || text != saved() {
+			text = madeUpID.ReplaceAllString(edited, `$1"new"`)
+			if err != nil || text != saved() {
 				t.Fatalf("got  %q\nwant %q\nerror %v", text, saved(), err)
 			}
 		}

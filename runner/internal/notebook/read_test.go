@@ -47,7 +47,7 @@ func TestRead(t *testing.T) {
 			"2 cells, format 3.0\n\n--- cell 0 (heading) ---\na\n\n--- cell 1 (code, execution count 1) ---\nb\n--- output ---\n*c*\n[image/png, 3 bytes]\n",
 		},
 	} {
-		got, err := Read(workspace(t, tt.text), t.Context(), helper.PathArgs{Path: name})
+		got, err := Read(newWorkspace(t, tt.text), t.Context(), helper.PathArgs{Path: name})
 		if want := name + ": " + tt.want; err != nil || got != want {
 			t.Errorf("%s: got  %q\nwant %q\nerror %v", tt.name, got, want, err)
 		}
@@ -55,7 +55,7 @@ func TestRead(t *testing.T) {
 }
 
 func TestReadErrors(t *testing.T) {
-	ws := workspace(t, "print(1)")
+	ws := newWorkspace(t, "print(1)")
 	for path, want := range map[string]string{name: "not a valid notebook", "other.ipynb": "does not exist", ".": "is a directory"} {
 		if _, err := Read(ws, t.Context(), helper.PathArgs{Path: path}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)

@@ -41,22 +41,22 @@ func newTree(t failer, dir string) Tree {
 
 func (t Tree) path(name string) string { return filepath.Join(t.Roots[0].Dir, name) }
 
-// A shelf is a sink that has every chunk it was ever given.
-type shelf struct {
+// A memorySink is a sink that has every chunk it was ever given.
+type memorySink struct {
 	chunks map[Hash][]byte
 	last   []Hash // the latest snapshot
 	added  int    // its new bytes
 	onAdd  func()
 }
 
-func (s *shelf) Has(hash Hash) bool { return s.chunks[hash] != nil }
+func (s *memorySink) Has(hash Hash) bool { return s.chunks[hash] != nil }
 
-func (s *shelf) Reuse(hash Hash) error {
+func (s *memorySink) Reuse(hash Hash) error {
 	s.last = append(s.last, hash)
 	return nil
 }
 
-func (s *shelf) Add(chunk []byte) error {
+func (s *memorySink) Add(chunk []byte) error {
 	if s.onAdd != nil {
 		s.onAdd()
 	}
@@ -65,22 +65,22 @@ func (s *shelf) Add(chunk []byte) error {
 	return s.Reuse(hash)
 }
 
-func newShelf() *shelf { return &shelf{chunks: map[Hash][]byte{}} }
+func newMemorySink() *memorySink { return &memorySink{chunks: map[Hash][]byte{}} }
 
-func (s *shelf) take(t failer, tree Tree) {
+func (s *memorySink) take(t failer, tree Tree) {
 	t.Helper()
 	s.last, s.added = nil, 0
 	must(t, tree.Pack(context.Background(), s))
 }
 
-func (s *shelf) latest() (chunks [][]byte) {
+func (s *memorySink) latest() (chunks [][]byte) {
 	for _, hash := range s.last {
 		chunks = append(chunks, s.chunks[hash])
 	}
 	return chunks
 }
 
-func (s *shelf) restore(t failer, dir string) Tree {
+func (s *memorySink) restore(t failer, dir string) Tree {
 	t.Helper()
 	tree := newTree(t, dir)
 	must(t, tree.Unpack(feed(s.latest())))
@@ -128,8 +128,8 @@ func noise(seed, n int) []byte {
 	return data
 }
 
-// awaitQuiet returns once the cache may trust every file of the tree.
-func awaitQuiet(t failer, tree Tree) {
+// awaitTrusted returns once the cache may trust every file of the tree.
+func awaitTrusted(t failer, tree Tree) {
 	t.Helper()
 	must(t, filepath.Walk(tree.path(""), func(_ string, info fs.FileInfo, err error) error {
 		if err != nil {

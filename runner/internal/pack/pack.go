@@ -3,9 +3,12 @@ package pack
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
+	"errors"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/snapwire"
 )
@@ -26,12 +29,12 @@ type packer struct {
 	encoder *zstd.Encoder
 	chunk   []byte
 
-	known, learnt cache
-	quiet         quiet
+	oldCache, newCache cache
+	quiet              quiet
 
-	scale scale
-	index []byte
-	items []item
+	grouper grouper
+	index   []byte
+	items   []item
 
 	at      cursor // follows the walk, an index behind it
 	window  []byte // on the file that is being read
@@ -47,7 +50,7 @@ func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	if err != nil {
 		return err
 	}
-	p := &packer{sink: sink, encoder: encoder, known: loadCache(t.Cache), learnt: cache{}, quiet: newQuiet()}
+	p := &packer{sink: sink, encoder: encoder, oldCache: loadCache(t.Cache), newCache: cache{}, quiet: newQuiet()}
 	for _, root := range t.Roots {
 		err := walk(ctx, root, func(folder string, it item) error { return p.visit(ctx, folder, it) })
 		if err != nil {
@@ -59,22 +62,22 @@ func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	if err := p.flush(ctx); err != nil {
 		return err
 	}
-	if !p.learnt.equal(p.known) {
-		p.learnt.save(t.Cache)
+	if !p.newCache.equal(p.oldCache) {
+		p.newCache.save(t.Cache)
 	}
 	return nil
 }
 
 func (p *packer) visit(ctx context.Context, folder string, it item) error {
-	if (it.kind == entryRoot || it.stamp.size >= largeFile) && p.scale.weight > 0 {
-		p.scale = scale{}
+	if (it.kind == entryRoot || it.stamp.size >= largeFile) && p.grouper.weight > 0 {
+		p.grouper = grouper{}
 		p.list(item{entry: entry{kind: entryCut}})
 	}
 	p.list(it)
 	if it.kind == entryRoot {
 		return nil
 	}
-	group, index := p.scale.add(folder, it.entry, it.stamp.size)
+	group, index := p.grouper.add(folder, it.entry, it.stamp.size)
 	if !group {
 		return nil
 	}
@@ -119,7 +122,7 @@ func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 		}
 	}
 	key := stamps.key()
-	chunks, cached := p.known[key]
+	chunks, cached := p.oldCache[key]
 	cached = cached && !slices.ContainsFunc(chunks, func(h Hash) bool { return !p.sink.Has(h) })
 
 	p.group = nil
@@ -138,12 +141,13 @@ func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 		}
 	}
 	if !cached {
-		if err = p.sendContent(); settled && len(p.group) > 0 {
-			p.learnt[key] = p.group
+		err = p.sendContent()
+		if settled && len(p.group) > 0 {
+			p.newCache[key] = p.group
 		}
 		return err
 	}
-	p.learnt[key] = chunks
+	p.newCache[key] = chunks
 	for _, hash := range chunks {
 		if err := p.sink.Reuse(hash); err != nil {
 			return err
@@ -168,4 +172,152 @@ func (p *packer) send(kind byte, payload []byte) (Hash, error) {
 		return hash, p.sink.Reuse(hash)
 	}
 	return hash, p.sink.Add(p.chunk)
+}
+
+const (
+	// readFlags can't block on a FIFO that has taken a file's place.
+	readFlags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
+	fileRead  = 0o400
+
+	blockSize = 512 // of Stat_t.Blocks
+)
+
+// errLinkLost reports the one change that a snapshot can't pass over: entries
+// that are already sent would get another file's content, or none.
+var errLinkLost = errors.New("it has several names, and was replaced while the snapshot was taken")
+
+// read adds a file to the content, and reports whether it is the one that was listed.
+func (p *packer) read(ctx context.Context, it item) (same bool, err error) {
+	fd, stat, err := p.open(it.name)
+	if err == nil {
+		defer unix.Close(fd)
+	} else if !vanished(err) {
+		return false, err
+	}
+	if it.linked != nil && (err != nil || stat.Ino != it.stamp.inode) {
+		it.linked.lost = true
+		if it.linked.used {
+			return false, errLinkLost
+		}
+	}
+	if err != nil {
+		return false, p.record(recordGone, 0, nil)
+	}
+
+	for offset := int64(0); offset < stat.Size; {
+		start, end := offset, stat.Size
+		if stat.Blocks*blockSize < stat.Size {
+			start, end = nextExtent(fd, offset, stat.Size)
+		}
+		if start > offset {
+			if err := p.record(recordHole, start-offset, nil); err != nil {
+				return false, err
+			}
+		}
+		offset, err = p.readExtent(ctx, fd, start, end)
+		if err != nil {
+			return false, err
+		} else if offset < end { // it has shrunk
+			break
+		}
+	}
+	return stampOf(&stat) == it.stamp, p.record(recordEnd, 0, nil)
+}
+
+// open opens a regular file at the packer's place, whatever its mode.
+func (p *packer) open(name string) (fd int, stat unix.Stat_t, err error) {
+	folder, err := p.at.folder()
+	if err != nil {
+		return closed, stat, err
+	}
+	fd, err = unix.Openat(folder, name, readFlags|unix.O_NOFOLLOW, 0)
+	if errors.Is(err, unix.EACCES) {
+		fd, err = openUnreadable(folder, name)
+	}
+	if err != nil {
+		return closed, stat, err
+	}
+	err = unix.Fstat(fd, &stat)
+	if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = unix.ENOENT
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return fd, stat, err
+}
+
+func openUnreadable(folder int, name string) (int, error) {
+	handle, stat, err := openHandle(folder, name, 0)
+	if err != nil {
+		return closed, err
+	}
+	defer unix.Close(handle)
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return closed, unix.ENOENT
+	}
+	mode := stat.Mode & modeBits
+	if err := chmod(handle, mode|fileRead); err != nil {
+		return closed, err
+	}
+	defer restoreMode(handle, mode, fileRead)
+	return unix.Open(handlePath(handle), readFlags, 0)
+}
+
+// nextExtent returns the first stretch from offset on that is no hole. It is
+// empty, and at size, if there is none.
+func nextExtent(fd int, offset, size int64) (start, end int64) {
+	start, err := unix.Seek(fd, offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) || start >= size {
+		return size, size
+	} else if err != nil { // the file system doesn't say
+		return offset, size
+	}
+	end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
+	if err != nil || end <= start {
+		return start, size
+	}
+	return start, min(end, size)
+}
+
+// readExtent adds a stretch of a file, piece by piece, and returns where it ended.
+func (p *packer) readExtent(ctx context.Context, fd int, offset, end int64) (int64, error) {
+	if p.window == nil {
+		p.window = make([]byte, maxPiece)
+	}
+	for held := 0; ctx.Err() == nil; {
+		for held < maxPiece && offset < end {
+			n, err := unix.Pread(fd, p.window[held:min(maxPiece, int64(held)+end-offset)], offset)
+			if err != nil {
+				return offset, err
+			} else if n == 0 {
+				end = offset
+			}
+			held, offset = held+n, offset+int64(n)
+		}
+		if held == 0 {
+			return offset, nil
+		}
+		n := firstPiece(p.window[:held])
+		if err := p.record(recordData, int64(n), p.window[:n]); err != nil {
+			return offset, err
+		}
+		held = copy(p.window, p.window[n:held])
+		if held > 0 || offset < end {
+			if err := p.sendContent(); err != nil {
+				return offset, err
+			}
+		}
+	}
+	return offset, context.Cause(ctx)
+}
+
+func (p *packer) record(kind byte, n int64, data []byte) error {
+	if len(p.content)+1+binary.MaxVarintLen64+len(data) > maxPayload {
+		if err := p.sendContent(); err != nil {
+			return err
+		}
+	}
+	p.content = append(binary.AppendUvarint(append(p.content, kind), uint64(n)), data...)
+	return nil
 }

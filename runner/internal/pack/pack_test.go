@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -73,7 +74,7 @@ func TestAnyTreeComesBackAsItWas(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		must(t, os.Mkdir(dir, 0o700))
 		defer os.RemoveAll(dir)
-		tree, s := newTree(t, dir), newShelf()
+		tree, s := newTree(t, dir), newMemorySink()
 		for range 2 { // the second time from a restored tree, with its cache
 			for range rapid.IntRange(0, 16).Draw(t, "changes") {
 				change(t, tree)
@@ -101,14 +102,15 @@ func repository(t *testing.T) Tree {
 
 func TestASmallChangeStoresLittle(t *testing.T) {
 	t.Parallel()
-	tree, s := repository(t), newShelf()
+	tree, s := repository(t), newMemorySink()
 	s.take(t, tree)
 	if len(s.last) > 100 {
 		t.Errorf("13 MB in 601 files make %d chunks", len(s.last))
 	}
 	first := s.last
 	must(t, os.Remove(tree.path("../cache")))
-	if s.take(t, tree); !slices.Equal(s.last, first) {
+	s.take(t, tree)
+	if !slices.Equal(s.last, first) {
 		t.Error("the same tree gives other chunks")
 	}
 
@@ -123,23 +125,26 @@ func TestASmallChangeStoresLittle(t *testing.T) {
 		{"an insertion", "large", slices.Insert(large, size.MiB, []byte("one line\n")...)},
 	} {
 		must(t, os.WriteFile(tree.path(c.name), c.data, 0o644))
-		if s.take(t, tree); s.added == 0 || s.added > size.MiB {
+		s.take(t, tree)
+		if s.added == 0 || s.added > size.MiB {
 			t.Errorf("%s stores %d bytes", c.change, s.added)
 		}
 	}
-	if s.take(t, repository(t)); s.added > 20*size.KiB {
+	s.take(t, repository(t))
+	if s.added > 20*size.KiB {
 		t.Errorf("the same files with other times store %d bytes", s.added)
 	}
 }
 
 func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 	t.Parallel()
-	original, s := repository(t), newShelf()
-	awaitQuiet(t, original)
+	original, s := repository(t), newMemorySink()
+	awaitTrusted(t, original)
 	s.take(t, original)
 	for what, tree := range map[string]Tree{"snapshot": original, "restore": s.restore(t, t.TempDir())} {
 		opened := watchOpens(t, tree.path(""))
-		if s.take(t, tree); s.added > 0 || len(opened()) > 0 {
+		s.take(t, tree)
+		if s.added > 0 || len(opened()) > 0 {
 			t.Errorf("after a %s, an unchanged tree is read, or stores %d bytes", what, s.added)
 		}
 		must(t, os.WriteFile(tree.path("file300"), nil, 0o644))
@@ -149,7 +154,7 @@ func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 		}
 
 		// A cache is of no use without its chunks.
-		other := newShelf()
+		other := newMemorySink()
 		other.take(t, tree)
 		if describe(t, other.restore(t, t.TempDir())) != describe(t, tree) {
 			t.Errorf("after a %s, a snapshot without a parent differs", what)
@@ -160,7 +165,7 @@ func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 func TestNoChangeHidesBehindItsTime(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	tree, s, then := newTree(t, dir), newShelf(), time.Unix(1e9, 0)
+	tree, s, then := newTree(t, dir), newMemorySink(), time.Unix(1e9, 0)
 	check := func(want []byte) {
 		t.Helper()
 		s.take(t, tree)
@@ -172,7 +177,7 @@ func TestNoChangeHidesBehindItsTime(t *testing.T) {
 		content := []byte{byte('a' + i)}
 		must(t, errors.Join(os.WriteFile(tree.path("file"), content, 0o644), os.Chtimes(tree.path("file"), then, then)))
 		if i%4 == 0 {
-			awaitQuiet(t, tree)
+			awaitTrusted(t, tree)
 		}
 		check(content)
 		if i%5 == 0 {
@@ -190,14 +195,14 @@ func TestNoChangeHidesBehindItsTime(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, unix.Munmap(memory)) }()
 	for _, memory[0] = range []byte("12") { // only the first write gives it a new time
-		awaitQuiet(t, tree)
+		awaitTrusted(t, tree)
 		check(memory)
 	}
 }
 
 func TestFilesMayChangeMeanwhile(t *testing.T) {
 	t.Parallel()
-	tree, s := newTree(t, t.TempDir()), newShelf()
+	tree, s := newTree(t, t.TempDir()), newMemorySink()
 	must(t, os.Mkdir(tree.path("folder"), 0o755))
 	for _, name := range []string{"fifo", "folder/file", "gone", "grown", "kept", "link", "shrunk"} {
 		must(t, os.WriteFile(tree.path(name), []byte("before"), 0o644))
@@ -222,4 +227,30 @@ func TestFilesMayChangeMeanwhile(t *testing.T) {
 	if got, want := describe(t, s.restore(t, t.TempDir())), describe(t, tree); got != want {
 		t.Errorf("the next snapshot has\n%swant\n%s", got, want)
 	}
+}
+
+// BenchmarkTree packs and unpacks Go's own sources.
+func BenchmarkTree(b *testing.B) {
+	goroot, err := exec.Command("go", "env", "GOROOT").Output()
+	must(b, err)
+	tree, s := newTree(b, b.TempDir()), newMemorySink()
+	tree.Roots[0].Dir = filepath.Join(strings.TrimSpace(string(goroot)), "src")
+	b.Run("first", func(b *testing.B) {
+		for b.Loop() {
+			s = newMemorySink()
+			s.take(b, tree)
+		}
+		b.ReportMetric(float64(s.added)/1e6, "MB")
+		b.ReportMetric(float64(len(s.last)), "chunks")
+	})
+	b.Run("unchanged", func(b *testing.B) {
+		for b.Loop() {
+			s.take(b, tree)
+		}
+	})
+	b.Run("unpack", func(b *testing.B) {
+		for b.Loop() {
+			s.restore(b, b.TempDir())
+		}
+	})
 }

@@ -6,9 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/snapwire"
 )
@@ -25,11 +29,11 @@ type unpacker struct {
 	buffer  []byte
 	content scanner // what is left of buffer
 
-	learnt cache
-	stamps stamps // of the group so far
-	group  []Hash
-	holed  bool      // the group lacks a file
-	latest time.Time // until which a file could change unnoticed
+	newCache   cache
+	stamps     stamps // of the group so far
+	group      []Hash
+	incomplete bool      // the group lacks a file
+	latest     time.Time // until which a file could change unnoticed
 }
 
 // Unpack fills the tree, which must be empty and have no other writer, from the
@@ -41,15 +45,17 @@ func (t Tree) Unpack(next func() ([]byte, error)) error {
 		return err
 	}
 	defer decoder.Close()
-	u := &unpacker{next: next, decoder: decoder, roots: t.Roots, learnt: cache{}}
+	u := &unpacker{next: next, decoder: decoder, roots: t.Roots, newCache: cache{}}
 	defer u.at.release()
 
 	var index []byte
 	for done := false; !done; {
-		if index, _, err = u.receive(indexChunk, index); err != nil {
+		index, _, err = u.receive(indexChunk, index)
+		if err != nil {
 			return err
 		}
-		if done, err = u.follow(scanner{rest: index}); err != nil {
+		done, err = u.follow(scanner{rest: index})
+		if err != nil {
 			return err
 		}
 	}
@@ -63,7 +69,7 @@ func (t Tree) Unpack(next func() ([]byte, error)) error {
 			return nil
 		}
 	}
-	u.learnt.save(t.Cache)
+	u.newCache.save(t.Cache)
 	return nil
 }
 
@@ -80,7 +86,8 @@ func (u *unpacker) receive(kind byte, buffer []byte) (payload []byte, _ Hash, _ 
 	case len(chunk) < 2 || chunk[0] != format || chunk[1] != kind:
 		return nil, Hash{}, fmt.Errorf("%w: a chunk is out of place", errDamaged)
 	}
-	if payload, err = u.decoder.DecodeAll(chunk[2:], buffer[:0]); err != nil {
+	payload, err = u.decoder.DecodeAll(chunk[2:], buffer[:0])
+	if err != nil {
 		return nil, Hash{}, fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	return payload, sha256.Sum256(chunk), nil
@@ -114,26 +121,140 @@ func (u *unpacker) follow(index scanner) (last bool, err error) {
 }
 
 func (u *unpacker) endGroup() {
-	if len(u.group) > 0 && !u.holed {
-		u.learnt[u.stamps.key()] = u.group
+	if len(u.group) > 0 && !u.incomplete {
+		u.newCache[u.stamps.key()] = u.group
 	}
-	u.stamps, u.group, u.holed = u.stamps[:0], nil, false
+	u.stamps, u.group, u.incomplete = u.stamps[:0], nil, false
 }
 
 // record returns the next record of the content, with its data if it has any.
 func (u *unpacker) record() (kind byte, n uint64, data []byte, err error) {
 	if len(u.content.rest) == 0 {
 		var hash Hash
-		if u.buffer, hash, err = u.receive(contentChunk, u.buffer); err != nil {
+		u.buffer, hash, err = u.receive(contentChunk, u.buffer)
+		if err != nil {
 			return 0, 0, nil, err
 		}
 		u.content, u.group = scanner{rest: u.buffer}, append(u.group, hash)
 	}
-	if kind, n = u.content.kind(), u.content.number(); kind == recordData {
+	kind, n = u.content.kind(), u.content.number()
+	if kind == recordData {
 		data = u.content.bytes(n)
 	}
 	if u.content.failed {
 		return 0, 0, nil, fmt.Errorf("%w: a file's content is cut off", errDamaged)
 	}
 	return kind, n, data, nil
+}
+
+// create makes an entry at the unpacker's place. It replaces nothing.
+func (u *unpacker) create(e entry) error {
+	folder, err := u.at.folder()
+	if err != nil {
+		return err
+	}
+	switch e.kind {
+	case entryFolder:
+		err = unix.Mkdirat(folder, e.name, 0o700)
+		if err == nil {
+			u.at.enter(e.name)
+			u.folders = append(u.folders, e)
+		}
+		return err
+	case entrySymlink:
+		if err := unix.Symlinkat(e.target, folder, e.name); err != nil {
+			return err
+		}
+		return setTime(folder, e)
+	case entryLink:
+		return u.link(folder, e)
+	}
+	return u.write(folder, e)
+}
+
+// leave gives a folder its mode and its time, now that it is full.
+func (u *unpacker) leave() error {
+	u.at.leave()
+	if len(u.folders) == 0 {
+		return nil
+	}
+	e := u.folders[len(u.folders)-1]
+	u.folders = u.folders[:len(u.folders)-1]
+	parent, err := u.at.folder()
+	if err == nil {
+		err = cmp.Or(setTime(parent, e), unix.Fchmodat(parent, e.name, e.mode, 0))
+	}
+	return u.at.explain(e.name, err)
+}
+
+func (u *unpacker) link(folder int, e entry) error {
+	names := strings.Split(e.target, "/")
+	if slices.ContainsFunc(names, func(name string) bool { return !validName(name) }) {
+		return fmt.Errorf("%w: a link leads out of its root", errDamaged)
+	}
+	last := len(names) - 1
+	first := cursor{path: append([]string{u.at.path[0]}, names[:last]...)}
+	defer first.release()
+	from, err := first.folder()
+	if err != nil {
+		return err
+	}
+	return unix.Linkat(from, names[last], folder, e.name, 0)
+}
+
+func (u *unpacker) write(folder int, e entry) error {
+	fd, err := unix.Openat(folder, e.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if gone, err := u.fill(fd); err != nil {
+		return err
+	} else if gone {
+		u.incomplete = true
+		return unix.Unlinkat(folder, e.name, 0)
+	}
+	var stat unix.Stat_t
+	if err := cmp.Or(unix.Fchmod(fd, e.mode), setTime(folder, e), unix.Fstat(fd, &stat)); err != nil {
+		return err
+	}
+	stamp := stampOf(&stat)
+	u.stamps.add(stamp)
+	if stamp.lasts().After(u.latest) {
+		u.latest = stamp.lasts()
+	}
+	return nil
+}
+
+// fill writes the next file's content, or reports that there is no such file.
+func (u *unpacker) fill(fd int) (gone bool, err error) {
+	for offset, written := int64(0), int64(0); ; {
+		kind, n, data, err := u.record()
+		switch {
+		case err != nil:
+			return false, err
+		case kind == recordGone:
+			return true, nil
+		case kind == recordEnd && offset > written:
+			return false, unix.Ftruncate(fd, offset)
+		case kind == recordEnd:
+			return false, nil
+		case kind == recordHole && n <= uint64(math.MaxInt64-offset):
+			offset += int64(n)
+		case kind != recordData:
+			return false, fmt.Errorf("%w: a record is out of place", errDamaged)
+		}
+		for len(data) > 0 {
+			n, err := unix.Pwrite(fd, data, offset)
+			if err != nil {
+				return false, err
+			}
+			data, offset = data[n:], offset+int64(n)
+			written = offset
+		}
+	}
+}
+
+func setTime(folder int, e entry) error {
+	return unix.UtimesNanoAt(folder, e.name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, e.mtime}, unix.AT_SYMLINK_NOFOLLOW)
 }

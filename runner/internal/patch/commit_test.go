@@ -47,7 +47,8 @@ func TestKeepsOwnerModeAndLinks(t *testing.T) {
 		_, err := Apply(ws, update(move+"-a\n+b\n"))
 		must(t, err)
 		layout{name: "b\n", "twin": "b\n"}.check(t, ws.Root, name)
-		if must(t, syscall.Stat(ws.Abs(name), &now)); now.Mode != old.Mode || now.Uid != old.Uid || now.Gid != old.Gid {
+		must(t, syscall.Stat(ws.Abs(name), &now))
+		if now.Mode != old.Mode || now.Uid != old.Uid || now.Gid != old.Gid {
 			t.Errorf("%s is %+v, was %+v", name, now, old)
 		}
 	}

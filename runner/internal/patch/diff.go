@@ -8,12 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // diff returns the plan as git diff --binary would.
@@ -30,14 +31,14 @@ func (p *plan) diff() (string, error) {
 	for _, f := range p.order {
 		before := f.Before
 		if before.Mode.IsDir() {
-			before = files.State{}
+			before = workspace.State{}
 		}
 		switch from := sources[f]; {
 		case from != nil:
 			errs = append(errs, writeDiff(&b, from.Path, f.Path, from.Before, f.After))
 		case renamed[f], gitMode(before) == gitMode(f.After) && before.Content == f.After.Content:
 		case before.Exists && f.After.Exists && before.IsLink() != f.After.IsLink():
-			errs = append(errs, writeDiff(&b, f.Path, f.Path, before, files.State{}), writeDiff(&b, f.Path, f.Path, files.State{}, f.After))
+			errs = append(errs, writeDiff(&b, f.Path, f.Path, before, workspace.State{}), writeDiff(&b, f.Path, f.Path, workspace.State{}, f.After))
 		default:
 			errs = append(errs, writeDiff(&b, f.Path, f.Path, before, f.After))
 		}
@@ -45,7 +46,7 @@ func (p *plan) diff() (string, error) {
 	return b.String(), errors.Join(errs...)
 }
 
-func writeDiff(b *strings.Builder, from, to string, before, after files.State) error {
+func writeDiff(b *strings.Builder, from, to string, before, after workspace.State) error {
 	oldLabel, newLabel := quote("a/"+from), quote("b/"+to)
 	fmt.Fprintf(b, "diff --git %s %s\n", oldLabel, newLabel)
 	var sameMode string
@@ -80,7 +81,7 @@ func writeDiff(b *strings.Builder, from, to string, before, after files.State) e
 	return err
 }
 
-func gitMode(s files.State) string {
+func gitMode(s workspace.State) string {
 	switch {
 	case !s.Exists:
 		return ""
@@ -93,7 +94,7 @@ func gitMode(s files.State) string {
 	}
 }
 
-func blobID(s files.State) (id [sha1.Size]byte) {
+func blobID(s workspace.State) (id [sha1.Size]byte) {
 	if s.Exists {
 		id = sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(s.Content), s.Content))
 	}
@@ -161,4 +162,74 @@ func writeBinary(b *strings.Builder, content string) error {
 	}
 	b.WriteByte('\n')
 	return nil
+}
+
+// lineEdits returns the edits that turn before into after. udiff gives up on
+// being brief after 100 differences, so it gets only the stretches between
+// lines that plainly stayed.
+func lineEdits(before, after string) []udiff.Edit {
+	var edits []udiff.Edit
+	var last fixedLine
+	for _, next := range append(fixedLines(before, after), fixedLine{len(before), len(after)}) {
+		if a, b := before[last.before:next.before], after[last.after:next.after]; a != b {
+			for _, e := range udiff.Lines(a, b) {
+				edits = append(edits, udiff.Edit{Start: last.before + e.Start, End: last.before + e.End, New: e.New})
+			}
+		}
+		last = next
+	}
+	return edits
+}
+
+// A fixedLine is where one line starts in each of two texts.
+type fixedLine struct{ before, after int }
+
+// fixedLines returns the longest run of lines that are once in each text, and
+// in the same order.
+func fixedLines(before, after string) []fixedLine {
+	inBefore, inAfter := uniqueLines(before), uniqueLines(after)
+	type link struct {
+		fixedLine
+		previous *link
+	}
+	var tails []*link // of the best run of each length
+	for line := range strings.Lines(before) {
+		at, ok := inAfter[line]
+		if !ok || at < 0 || inBefore[line] < 0 {
+			continue
+		}
+		l := &link{fixedLine: fixedLine{inBefore[line], at}}
+		n := sort.Search(len(tails), func(i int) bool { return tails[i].after > at })
+		if n > 0 {
+			l.previous = tails[n-1]
+		}
+		if n == len(tails) {
+			tails = append(tails, nil)
+		}
+		tails[n] = l
+	}
+	if len(tails) == 0 {
+		return nil
+	}
+	var run []fixedLine
+	for l := tails[len(tails)-1]; l != nil; l = l.previous {
+		run = append(run, l.fixedLine)
+	}
+	slices.Reverse(run)
+	return run
+}
+
+// uniqueLines maps each line to its offset, or to -1 if it is there twice.
+func uniqueLines(text string) map[string]int {
+	offsets := map[string]int{}
+	offset := 0
+	for line := range strings.Lines(text) {
+		if _, seen := offsets[line]; seen {
+			offsets[line] = -1
+		} else {
+			offsets[line] = offset
+		}
+		offset += len(line)
+	}
+	return offsets
 }

@@ -88,7 +88,8 @@ func large(line func(int) string, numbered bool) (before, hunks, after string) {
 			continue
 		}
 		a.WriteString("changed\n")
-		if h.WriteString("@@"); numbered {
+		h.WriteString("@@")
+		if numbered {
 			fmt.Fprintf(&h, " -%d,3 +%[1]d,3 @@", i)
 		}
 		fmt.Fprintf(&h, "\n %s-%s+changed\n %s", line(i-1), line(i), line(i+1))
@@ -99,7 +100,8 @@ func large(line func(int) string, numbered bool) (before, hunks, after string) {
 func TestLargeFile(t *testing.T) {
 	before, hunks, after := large(func(i int) string { return fmt.Sprintln("line", i) }, false)
 	diff, _, err := Preview(layout{"f": before}.write(t, t.TempDir()), update(hunks))
-	if must(t, err); strings.Count(diff, "\n-line") != 100 {
+	must(t, err)
+	if strings.Count(diff, "\n-line") != 100 {
 		t.Errorf("the preview removes %d lines, want 100", strings.Count(diff, "\n-line"))
 	}
 	roundTrip(t, t.TempDir(), update(hunks), layout{"f": before}, layout{"f": after})

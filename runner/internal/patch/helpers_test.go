@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // A layout maps paths to contents. A content that starts with executable or
@@ -30,7 +30,7 @@ func must(t failer, err error) {
 	}
 }
 
-func (l layout) write(t failer, dir string) files.Workspace {
+func (l layout) write(t failer, dir string) workspace.Workspace {
 	t.Helper()
 	must(t, os.MkdirAll(dir, 0o755))
 	for name, content := range l {
@@ -44,7 +44,7 @@ func (l layout) write(t failer, dir string) files.Workspace {
 			must(t, os.WriteFile(path, []byte(content), 0o644))
 		}
 	}
-	return files.Workspace{Root: dir}
+	return workspace.Workspace{Root: dir}
 }
 
 func readLayout(t failer, dir string) layout {
@@ -60,7 +60,8 @@ func readLayout(t failer, dir string) layout {
 			return nil
 		}
 		content, err := os.ReadFile(path)
-		if l[name] = string(content); info.Mode()&0o100 != 0 {
+		l[name] = string(content)
+		if info.Mode()&0o100 != 0 {
 			l[name] = executable + l[name]
 		}
 		return err

@@ -12,14 +12,17 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/berth/berth/internal/helper"
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // Apply carries out a patch, and returns a line for each file that it changed.
-func Apply(ws files.Workspace, text string) (summary string, err error) {
+func Apply(ws workspace.Workspace, text string) (summary string, err error) {
 	p, err := newPlan(ws, text)
 	if err != nil {
 		return "", err
@@ -44,13 +47,13 @@ type recordedFile struct {
 	Hash string `json:"hash"`
 }
 
-func hash(s files.State) string {
+func hash(s workspace.State) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%t %o\n%s", s.Exists, uint32(s.Mode), s.Content)))
 }
 
 // Preview returns what Apply would change, as a diff for git apply, and what
 // ApplyPreview needs to do so later. It writes nothing.
-func Preview(ws files.Workspace, text string) (diff string, preview helper.Preview, err error) {
+func Preview(ws workspace.Workspace, text string) (diff string, preview helper.Preview, err error) {
 	p, err := newPlan(ws, text)
 	if err != nil {
 		return "", helper.Preview{}, err
@@ -63,7 +66,8 @@ func Preview(ws files.Workspace, text string) (diff string, preview helper.Previ
 	if err != nil {
 		return "", helper.Preview{}, err
 	}
-	if diff, err = p.diff(); err != nil {
+	diff, err = p.diff()
+	if err != nil {
 		return "", helper.Preview{}, err
 	}
 	return diff, helper.Preview{Label: p.label(), Data: string(data)}, nil
@@ -71,7 +75,7 @@ func Preview(ws files.Workspace, text string) (diff string, preview helper.Previ
 
 // ApplyPreview carries out a preview, unless one of its files has changed,
 // appeared or vanished since.
-func ApplyPreview(ws files.Workspace, preview helper.Preview) (summary string, err error) {
+func ApplyPreview(ws workspace.Workspace, preview helper.Preview) (summary string, err error) {
 	var r record
 	if err := json.Unmarshal([]byte(preview.Data), &r); err != nil || r.Version != recordVersion {
 		return "", errors.New("the preview is damaged, or from a newer version of Berth; discard it, and preview the patch again")
@@ -104,4 +108,69 @@ func ApplyPreview(ws files.Workspace, preview helper.Preview) (summary string, e
 
 func stale(paths string) error {
 	return fmt.Errorf("%s changed since the preview, so nothing was applied; discard it, read the file again, and make a new patch", paths)
+}
+
+const maxLabel = 80 // characters
+
+// summary returns a line for each file. There is at least one.
+func (p *plan) summary() []string {
+	moved := map[string]bool{}
+	for _, f := range p.order {
+		moved[f.Origin] = true
+	}
+	var lines []string
+	for _, f := range p.order {
+		name := display(f.Path)
+		var line string
+		switch {
+		case !f.After.Exists && (!f.Before.Exists || moved[f.Path]):
+			continue
+		case !f.After.Exists:
+			line = "Deleted " + name
+		case f.Origin != "" && f.Origin != f.Path:
+			line = "Moved " + display(f.Origin) + " to " + name
+		case f.copyOf != "":
+			line = "Copied " + display(f.copyOf) + " to " + name
+		case f.replaced, !f.Before.Exists, f.Before.Mode.IsDir():
+			line = "Added " + name
+		case f.Before == f.After:
+			continue
+		default:
+			line = "Updated " + name
+		}
+		if f.replaced && f.Before.Exists && f.After.Exists {
+			line += " (replaced the existing file)"
+		}
+		lines = append(lines, line)
+	}
+	if len(lines) == 0 {
+		return []string{"Nothing changed: the patch leaves every file as it is"}
+	}
+	return lines
+}
+
+// label returns one short line that tells a pending patch from others.
+func (p *plan) label() string {
+	var names []string
+	for _, f := range p.order {
+		if f.Before != f.After {
+			names = append(names, display(f.Path))
+		}
+	}
+	switch len(names) {
+	case 0:
+		return "patch that changes nothing"
+	case 1:
+		return fmt.Sprintf("patch to %.*s", maxLabel, names[0])
+	default:
+		return fmt.Sprintf("patch to %.*s and %d more", maxLabel, names[0], len(names)-1)
+	}
+}
+
+// display quotes a name that would not stay one line of text.
+func display(name string) string {
+	if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return strconv.Quote(name)
+	}
+	return name
 }

@@ -7,9 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/runner/internal/files"
-	"github.com/berth/berth/runner/internal/patch/edit"
-	"github.com/berth/berth/runner/internal/patch/syntax"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // newFileMode is what a new file gets, less the umask.
@@ -18,7 +16,7 @@ const newFileMode = 0o666
 // A plan is a patch that has been carried out in memory.
 type plan struct{ tree }
 
-func newPlan(ws files.Workspace, text string) (*plan, error) {
+func newPlan(ws workspace.Workspace, text string) (*plan, error) {
 	p := &plan{newTree(ws)}
 	if err := p.build(text); err != nil {
 		return nil, fmt.Errorf("%w\nNo file was changed", err)
@@ -27,7 +25,7 @@ func newPlan(ws files.Workspace, text string) (*plan, error) {
 }
 
 func (p *plan) build(text string) error {
-	sections, err := syntax.Parse(text)
+	sections, err := Parse(text)
 	if err != nil {
 		return err
 	}
@@ -44,21 +42,22 @@ func (p *plan) build(text string) error {
 	return p.check()
 }
 
-func (p *plan) apply(s syntax.Section) (err error) {
+func (p *plan) apply(s Section) (err error) {
 	for _, name := range []string{s.Path, s.To} {
 		if strings.HasSuffix(name, "/") {
 			return fmt.Errorf("%s names a directory; give the whole path of a file", name)
 		}
 	}
-	if s.Path, err = p.choose(s); err != nil {
+	s.Path, err = p.choose(s)
+	if err != nil {
 		return err
 	}
 	switch s.Op {
-	case syntax.Add:
+	case Add:
 		return p.add(s)
-	case syntax.Delete:
+	case Delete:
 		return p.remove(s)
-	case syntax.Move, syntax.Copy:
+	case Move, Copy:
 		return p.transfer(s)
 	default:
 		return p.update(s)
@@ -66,7 +65,7 @@ func (p *plan) apply(s syntax.Section) (err error) {
 }
 
 // choose returns the one of a section's names that exists.
-func (p *plan) choose(s syntax.Section) (string, error) {
+func (p *plan) choose(s Section) (string, error) {
 	if len(s.Aliases) == 0 {
 		return s.Path, nil
 	}
@@ -87,13 +86,13 @@ func (p *plan) choose(s syntax.Section) (string, error) {
 	return append(found, s.Path)[0], nil
 }
 
-func (p *plan) add(s syntax.Section) error {
+func (p *plan) add(s Section) error {
 	f, err := p.open(s.Path)
 	if err != nil {
 		return err
 	}
-	state := files.State{Exists: true, Mode: newFileMode}
-	if s.Mode == syntax.Symlink {
+	state := workspace.State{Exists: true, Mode: newFileMode}
+	if s.Mode == Symlink {
 		state.Mode = fs.ModeSymlink | fs.ModePerm
 	}
 	// A file that is written anew keeps its mode, owner and links.
@@ -103,7 +102,8 @@ func (p *plan) add(s syntax.Section) error {
 	} else if f.Before.Exists && f.Before.Mode.IsRegular() && !state.IsLink() && !p.isCarriedOff(f) {
 		state.Mode, origin = f.Before.Mode, f.Path
 	}
-	if state, err = change(state, s); err != nil {
+	state, err = change(state, s)
+	if err != nil {
 		return err
 	}
 	f.overwrite(state, origin, s.Git)
@@ -117,7 +117,7 @@ func (p *plan) isCarriedOff(f *file) bool {
 
 // overwrite puts another file at f. If displace is set, a later section that moves
 // f means the file that was there, as in a swap.
-func (f *file) overwrite(state files.State, origin string, displace bool) {
+func (f *file) overwrite(state workspace.State, origin string, displace bool) {
 	if f.After.Exists && !f.After.Mode.IsDir() {
 		if displace && !f.displaced && f.base.Exists && f.Origin == f.baseOrigin {
 			f.displaced = true
@@ -127,7 +127,7 @@ func (f *file) overwrite(state files.State, origin string, displace bool) {
 	f.After, f.Origin, f.copyOf = state, origin, ""
 }
 
-func (p *plan) update(s syntax.Section) error {
+func (p *plan) update(s Section) error {
 	open := p.follow
 	if s.Link {
 		open = p.open
@@ -137,19 +137,20 @@ func (p *plan) update(s syntax.Section) error {
 		return err
 	}
 	if h := s.Hunks; !f.After.Exists && len(h) == 1 && h[0].Numbered && h[0].Start == 0 &&
-		!slices.ContainsFunc(h[0].Lines, func(l syntax.Line) bool { return l.Kind != syntax.Added }) {
+		!slices.ContainsFunc(h[0].Lines, func(l Line) bool { return l.Kind != Added }) {
 		return p.add(s) // "@@ -0,0" with the name on both sides
 	}
 	if err := mustBeFile(s.Path, f.After); err != nil {
 		return err
 	}
-	if f.After, err = change(f.After, s); f.After.IsLink() {
+	f.After, err = change(f.After, s)
+	if f.After.IsLink() {
 		f.Origin = "" // a link can only be made anew
 	}
 	return err
 }
 
-func (p *plan) remove(s syntax.Section) error {
+func (p *plan) remove(s Section) error {
 	f, err := p.open(s.Path)
 	if err != nil {
 		return err
@@ -158,18 +159,18 @@ func (p *plan) remove(s syntax.Section) error {
 		return err
 	}
 	if len(s.Hunks) > 0 {
-		if left, err := edit.Apply(f.After.Content, s.Hunks); err != nil {
+		if left, err := applyHunks(f.After.Content, s.Hunks); err != nil {
 			return fmt.Errorf("%s: %w", s.Path, err)
 		} else if strings.Trim(left, "\ufeff\r\n") != "" {
 			return fmt.Errorf(`%s has more lines than the patch deletes; read it again, or use "*** Delete File: %[1]s"`, s.Path)
 		}
 	}
-	f.After, f.Origin = files.State{}, ""
+	f.After, f.Origin = workspace.State{}, ""
 	return nil
 }
 
 // transfer moves or copies a file.
-func (p *plan) transfer(s syntax.Section) error {
+func (p *plan) transfer(s Section) error {
 	from, err := p.open(s.Path)
 	if err != nil {
 		return err
@@ -183,7 +184,7 @@ func (p *plan) transfer(s syntax.Section) error {
 	}
 	// In one commit, git names each source as it was before the commit.
 	state, origin := from.After, from.Origin
-	if from.displaced || s.Op == syntax.Copy && from.base.Exists {
+	if from.displaced || s.Op == Copy && from.base.Exists {
 		state, origin = from.base, from.baseOrigin
 	}
 	if err := mustBeFile(s.Path, state); err != nil {
@@ -192,27 +193,29 @@ func (p *plan) transfer(s syntax.Section) error {
 	if target, err := p.resolve(s.Path, p.ws.Abs(s.Path)); err == nil && !s.Git && target == p.ws.Abs(to.Path) {
 		return fmt.Errorf("%s is a link to %s, which it can't replace; update that file and delete the link", s.Path, s.To)
 	}
-	if state, err = change(state, s); err != nil {
+	state, err = change(state, s)
+	if err != nil {
 		return err
 	}
-	if s.Op == syntax.Copy || state.IsLink() && len(s.Hunks) > 0 {
+	if s.Op == Copy || state.IsLink() && len(s.Hunks) > 0 {
 		origin = ""
 	}
 	to.overwrite(state, origin, true)
 	switch {
-	case s.Op == syntax.Copy:
+	case s.Op == Copy:
 		to.copyOf = from.Path
 	case from.displaced:
-		if from.displaced, from.replaced = false, false; from.Origin == origin {
+		from.displaced, from.replaced = false, false
+		if from.Origin == origin {
 			from.Origin = ""
 		}
 	default:
-		from.After, from.Origin = files.State{}, ""
+		from.After, from.Origin = workspace.State{}, ""
 	}
 	return nil
 }
 
-func mustBeFile(name string, s files.State) error {
+func mustBeFile(name string, s workspace.State) error {
 	if !s.Exists {
 		return fmt.Errorf(`%s: no such file; find the right name with ls or glob, or make it with "*** Add File:" or "--- /dev/null"`, name)
 	} else if s.Mode.IsDir() {
@@ -222,14 +225,15 @@ func mustBeFile(name string, s files.State) error {
 }
 
 // change returns a state with a section's hunks and mode applied.
-func change(state files.State, s syntax.Section) (files.State, error) {
-	if edits := len(s.Hunks) > 0 || s.Mode != syntax.Unstated; edits && state.IsLink() && !s.Link {
+func change(state workspace.State, s Section) (workspace.State, error) {
+	if edits := len(s.Hunks) > 0 || s.Mode != Unstated; edits && state.IsLink() && !s.Link {
 		return state, fmt.Errorf("%s is a symbolic link to %s; change that file in a section of its own", s.Path, state.Content)
 	} else if edits && !state.IsLink() && s.Link {
 		return state, fmt.Errorf("%s is not a symbolic link; to make it one, delete it and add it with mode 120000", s.Path)
 	}
 	var err error
-	if state.Content, err = edit.Apply(state.Content, s.Hunks); err != nil {
+	state.Content, err = applyHunks(state.Content, s.Hunks)
+	if err != nil {
 		return state, fmt.Errorf("%s: %w", s.Path, err)
 	}
 	switch {
@@ -240,16 +244,16 @@ func change(state files.State, s syntax.Section) (files.State, error) {
 		if state.Content == "" {
 			return state, fmt.Errorf("%s: the link has no target; give it as a + line", s.Path)
 		}
-	case s.Mode == syntax.Regular:
+	case s.Mode == Regular:
 		state.Mode &^= 0o111
-	case s.Mode == syntax.Executable && state.Mode&0o100 == 0:
+	case s.Mode == Executable && state.Mode&0o100 == 0:
 		state.Mode |= 0o100 | state.Mode&0o044>>2 // whoever may read it
 	}
 	return state, nil
 }
 
 func (p *plan) commit() (summary string, err error) {
-	changes := make([]files.Change, len(p.order))
+	changes := make([]workspace.Change, len(p.order))
 	for i, f := range p.order {
 		changes[i] = f.Change
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/runner/internal/files"
+	"github.com/berth/berth/runner/internal/workspace"
 )
 
 // maxLinks is how many symbolic links Linux follows in one path.
@@ -18,24 +18,24 @@ const maxLinks = 40
 // A tree is the workspace as the sections so far have left it. Only the files
 // that they touched are in memory, each under the one path that has no link in it.
 type tree struct {
-	ws    files.Workspace
+	ws    workspace.Workspace
 	files map[string]*file // by absolute path
 	order []*file          // as first touched
 }
 
 // A file is one path of a tree.
 type file struct {
-	files.Change
+	workspace.Change
 
 	// base and baseOrigin are After and Origin as the current commit found them.
-	base       files.State
+	base       workspace.State
 	baseOrigin string
 	displaced  bool // base was overwritten, but a later rename may still carry it off
 	replaced   bool // a section put another file in its place
 	copyOf     string
 }
 
-func newTree(ws files.Workspace) tree {
+func newTree(ws workspace.Workspace) tree {
 	if root, err := filepath.EvalSymlinks(ws.Root); err == nil {
 		ws.Root = root
 	}
@@ -73,10 +73,12 @@ func (t *tree) resolve(name, path string) (string, error) {
 			done = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", fmt.Errorf("%s: %w; check them with ls -l in bash", name, syscall.ELOOP)
 		}
-		if path = target + "/" + path; filepath.IsAbs(target) {
+		path = target + "/" + path
+		if filepath.IsAbs(target) {
 			done = "/"
 		}
 	}
@@ -127,11 +129,13 @@ func (t *tree) load(path string) (*file, error) {
 	}
 	if !t.wasUnderFile(path) {
 		var err error
-		if f.Before, err = t.ws.Load(f.Path); err != nil {
+		f.Before, err = t.ws.Load(f.Path)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if f.After = f.Before; f.Before.Exists {
+	f.After = f.Before
+	if f.Before.Exists {
 		f.Origin = f.Path
 	}
 	f.base, f.baseOrigin = f.After, f.Origin

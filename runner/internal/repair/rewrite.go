@@ -31,9 +31,9 @@ type content struct {
 	lex    *lexer
 	bound  map[string]binding // see boundIn; nil until needed
 
-	unpaired bool // it has an odd number of backticks
-	foreign  int  // the offset of the first ${…} that is text, though no backslash escapes it
-	shaky    int  // the offset of a substitution that holds only if none is foreign
+	unpaired  bool // it has an odd number of backticks
+	foreign   int  // the offset of the first ${…} that is text, though no backslash escapes it
+	tentative int  // the offset of a substitution that holds only if none is foreign
 }
 
 // rewrite returns the text of a broken literal as JavaScript needs it, and the
@@ -48,8 +48,8 @@ func rewrite(source string, l literal, s scope) (string, int, error) {
 	if err != nil {
 		return "", 0, err
 	}
-	if c.foreign > 0 && c.shaky > 0 {
-		return "", 0, c.doubtSubstitution(c.shaky)
+	if c.foreign > 0 && c.tentative > 0 {
+		return "", 0, c.doubtSubstitution(c.tentative)
 	}
 	cooked, err := c.cooked(pieces)
 	if err != nil {
@@ -108,7 +108,7 @@ func (c *content) split() ([]piece, error) {
 			case meaning == unclear || !e.valid:
 				return nil, c.doubtSubstitution(p.at)
 			case meaning == likelyValue:
-				c.shaky = p.at
+				c.tentative = p.at
 				fallthrough
 			default:
 				p.kind, end = substitution, i+len(e.text)
@@ -167,5 +167,92 @@ func (p *position) backtick(text string, start, at int) {
 	case n == 1:
 		p.span, p.fresh = !p.span, true
 		p.nested = p.span && start == at && hasSuffix(text[:start], "= ", "(", "return ")
+	}
+}
+
+// evidence is what a literal's backslashes show about the way it was written.
+// An offset is that of one example, or 0.
+type evidence struct {
+	verbatim bool // a backslash is no use as an escape (\d), or is the text's own ("\n")
+	escaping bool // a backtick or ${ is escaped
+	doubled  int  // \\
+	bare     int  // \n and the like, in the open
+	unicode  int  // \u2014, in the open
+	either   int  // "\$" or "\u2014", which source code and escaped prose both have
+	broken   bool // the literal holds something that a parser rejects
+}
+
+// cooked reports whether the backslashes of a literal are JavaScript's escapes,
+// rather than part of the text.
+func (c *content) cooked(pieces []piece) (bool, error) {
+	text := c.source[c.start:c.end]
+	multiline := strings.Contains(text, "\n")
+	var e evidence
+	for _, p := range pieces {
+		switch p.kind {
+		case mark:
+			if p.nested && p.text[0] == '\\' {
+				return false, ambiguous(c.source, p.at, "whether the backslash in "+p.text+" is text or an escape")
+			}
+			e.escaping = e.escaping || p.text[0] == '\\'
+			e.broken = e.broken || p.text == "`" || p.text == "\\\\`" || foreignSubstitution.MatchString(head(c.source[p.at:]))
+		case backslashes:
+			c.weigh(&e, p, multiline)
+		case plain, substitution:
+		}
+	}
+
+	doubt := 0
+	switch {
+	case !e.broken:
+		return false, ErrNoRepair
+	case c.raw:
+		return false, nil
+	case e.unicode > 0 && e.verbatim:
+		doubt = e.unicode
+	case e.bare > 0 && e.verbatim != multiline:
+		doubt = e.bare
+	case e.bare > 0 && !multiline:
+		return true, nil // \n is the only way that it has to break a line
+	case !e.verbatim && !e.escaping:
+		doubt = cmp.Or(e.doubled, e.either)
+	case e.verbatim && e.escaping:
+		doubt = e.doubled
+	}
+	if doubt > 0 {
+		return false, ambiguous(c.source, doubt, "whether its backslashes are text or escapes")
+	}
+	return !e.verbatim, nil
+}
+
+// weigh adds a piece of backslashes to the evidence.
+func (c *content) weigh(e *evidence, p piece, multiline bool) {
+	if len(p.text) > 1 {
+		e.doubled = p.at
+	}
+	if len(p.text)%2 == 0 {
+		// As an escape, this would leave '\' in source code.
+		e.verbatim = e.verbatim || hasPrefix(c.source[p.at-1:], `'\\'`, `"\\"`)
+		return
+	}
+	escape := c.source[p.at+len(p.text)-1 : c.end]
+	before := tail(c.source[c.start:p.at])
+	word := before[strings.LastIndexAny(before, space)+1:]
+	inPath := strings.Contains(word, `:\`) && wordLength(head(escape[1:])) > 1
+	inPattern := multiline && strings.Contains(word, "/") && strings.Contains(head(escape), "/")
+	invalid := invalidEscape(escape)
+	e.broken = e.broken || invalid
+	dollar, codePoint := hasPrefix(escape, `\$`), !invalid && hasPrefix(escape, `\u`)
+	if codePoint && !p.quoted {
+		e.unicode = p.at
+	}
+	switch {
+	case (dollar || codePoint) && (p.quoted || inPattern):
+		e.either = p.at
+	case dollar: // people escape a $ whether or not a brace follows
+	case invalid || p.quoted || inPath || inPattern || !startsWithAny(escape[1:], `nrtbfv0xu'"`):
+		e.verbatim = true
+	default:
+		e.bare = p.at
 	}
 }

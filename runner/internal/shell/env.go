@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/protocol"
-	"github.com/berth/berth/runner/internal/toolenv"
 )
 
 // An environment is a set of variables. It is never changed once made.
@@ -42,7 +41,7 @@ func imageEnv() environment {
 	}
 	env["HOME"] = protocol.HomeDir
 	env["PATH"] = cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin")
-	return toolenv.Prepare(env)
+	return prepareTools(env)
 }
 
 // completed returns e with the variables that depend on the rest.

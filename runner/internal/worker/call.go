@@ -4,14 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
+	"github.com/dop251/goja/file"
 
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/ipc"
-	"github.com/berth/berth/runner/internal/script"
+	"github.com/berth/berth/runner/internal/jsenv"
 )
 
 const (
@@ -141,7 +143,7 @@ func (c *call) newError(message string) *goja.Object {
 	headline, _, _ := strings.Cut(message, "\n")
 	stack := "Error: " + headline + "\n"
 	if at, ok := innermost(c.caller); ok {
-		stack += fmt.Sprintf("\tat %s:%d:%d(0)\n", script.Name, at.Line, at.Column)
+		stack += fmt.Sprintf("\tat %s:%d:%d(0)\n", jsenv.ScriptName, at.Line, at.Column)
 	}
 	check(err.DefineDataProperty("stack", c.calls.vm.ToValue(stack), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_FALSE))
 	return err
@@ -232,4 +234,43 @@ func (cs *calls) fromJSON(data json.RawMessage) goja.Value {
 		return goja.Undefined()
 	}
 	return must(cs.parse(goja.Undefined(), cs.vm.ToValue(string(data))))
+}
+
+var promiseType = reflect.TypeFor[*goja.Promise]()
+
+// check rethrows an error from the runtime, which is how a native function
+// passes on an exception or an interruption.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// must is check for a call that also has a value.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func isArray(v goja.Value) bool {
+	object, ok := v.(*goja.Object)
+	return ok && object.ClassName() == "Array"
+}
+
+func isPromise(v goja.Value) bool { return v != nil && v.ExportType() == promiseType }
+
+// holdsPromise reports whether v or one of its fields is a promise.
+func holdsPromise(v goja.Value) bool {
+	object, ok := v.(*goja.Object)
+	return ok && (isPromise(v) || slices.ContainsFunc(object.Keys(), func(key string) bool { return isPromise(object.Get(key)) }))
+}
+
+// innermost returns the script's innermost position in stack.
+func innermost(stack []goja.StackFrame) (file.Position, bool) {
+	for _, frame := range stack {
+		if frame.SrcName() == jsenv.ScriptName {
+			return frame.Position(), true
+		}
+	}
+	return file.Position{}, false
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/berth/berth/internal/execution"
 	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/runner/internal/jsenv"
 	"github.com/berth/berth/runner/internal/repair"
-	"github.com/berth/berth/runner/internal/script"
 )
 
 // maxReported bounds the repairs, and the failures of unawaited promises, that a result lists.
@@ -100,14 +100,14 @@ func (r *run) report(out *strings.Builder, thrown []goja.Value) execution.Status
 // at names the script's innermost line in stack.
 func at(stack []goja.StackFrame) string {
 	if position, ok := innermost(stack); ok {
-		return fmt.Sprintf("    at %s:%d\n", script.Name, position.Line)
+		return fmt.Sprintf("    at %s:%d\n", jsenv.ScriptName, position.Line)
 	}
 	return ""
 }
 
 func describeSyntaxError(err error, source string) string {
 	text := line(err.Error())
-	if syntax, ok := errors.AsType[*script.SyntaxError](err); ok && syntax.Module {
+	if syntax, ok := errors.AsType[*jsenv.SyntaxError](err); ok && syntax.Module {
 		return text + line(notNode())
 	}
 	if strings.Contains(source, "`") {

@@ -45,7 +45,8 @@ func Main() error {
 		defer close(inbox)
 		for readErr == nil {
 			var m ipc.Message
-			if m, readErr = conn.Receive(); readErr == nil {
+			m, readErr = conn.Receive()
+			if readErr == nil {
 				inbox <- m
 			}
 		}
@@ -68,8 +69,8 @@ func Main() error {
 	}
 }
 
-// bloated reports whether the process has grown large.
-func bloated() bool {
+// usesTooMuchMemory reports whether the process has grown large.
+func usesTooMuchMemory() bool {
 	sample := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64() > retireAbove

@@ -85,14 +85,14 @@ func (s *Splitter) Split(ctx context.Context, path string, data []byte) []Chunk 
 func (s *Splitter) outline(ctx context.Context, lang *language, f *file) []span {
 	if len(f.text) > largeText {
 		select {
-		case largeTurn <- struct{}{}:
+		case largeParseLock <- struct{}{}:
 		case <-ctx.Done():
 			return nil
 		}
 		defer func() {
 			s.parser.close() // it keeps what it grew to
 			trimHeap()
-			<-largeTurn
+			<-largeParseLock
 		}()
 	}
 	tree, ok := s.parser.parse(ctx, lang.grammar, f.text)

@@ -12,9 +12,9 @@ import "C"
 // largeText is the size above which a file is parsed only while no other such file is.
 const largeText = 64 << 10
 
-// largeTurn is full while a large file is parsed. Like the memory that it
+// largeParseLock is full while a large file is parsed. Like the memory that it
 // guards, it belongs to the whole process.
-var largeTurn = make(chan struct{}, 1)
+var largeParseLock = make(chan struct{}, 1)
 
 // trimHeap gives freed C memory back to the system. glibc would keep it, and
 // for each thread apart.

@@ -32,9 +32,9 @@ func TestALargeParseGivesItsMemoryBack(t *testing.T) {
 	}
 }
 
-func TestOnlyLargeFilesTakeTurns(t *testing.T) {
-	largeTurn <- struct{}{}
-	defer func() { <-largeTurn }()
+func TestOnlyLargeFilesAreParsedOneAtATime(t *testing.T) {
+	largeParseLock <- struct{}{}
+	defer func() { <-largeParseLock }()
 	const code = "def f(): pass\n"
 	s := NewSplitter()
 	defer s.Close()

@@ -116,15 +116,15 @@ func (o *outliner) merge(run []span, scope string) []span {
 	if len(run) < 2 {
 		return run
 	}
-	seams := make([]seam, 0, len(run))
+	boundaries := make([]boundary, 0, len(run))
 	for _, s := range run[1:] {
 		key := s.name // outlasts a change of value
 		if key == scope {
 			key = o.text[o.starts[s.from]:o.starts[s.to]]
 		}
-		seams = append(seams, seam{line: s.from, rank: hash(key)})
+		boundaries = append(boundaries, boundary{line: s.from, rank: hash(key)})
 	}
-	return o.cut(span{from: run[0].from, to: run[len(run)-1].to, name: scope}, seams, looseText)
+	return o.cut(span{from: run[0].from, to: run[len(run)-1].to, name: scope}, boundaries, looseText)
 }
 
 // members returns the children of parent, with groups replaced by their members.

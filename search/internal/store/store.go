@@ -8,12 +8,17 @@ package store
 import (
 	"database/sql"
 	_ "embed"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"net/url"
 	"os"
 	"strings"
+	"syscall"
+
+	"github.com/mattn/go-sqlite3"
 )
 
 var (
@@ -64,7 +69,8 @@ func (s *Store) start(format string) error {
 	}
 	err := s.write(func(w *writer) {
 		var tables int
-		if w.err = w.tx.QueryRow(texts["tables"]).Scan(&tables); w.err == nil && tables == 0 {
+		w.err = w.tx.QueryRow(texts["tables"]).Scan(&tables)
+		if w.err == nil && tables == 0 {
 			_, w.err = w.tx.Exec(schema+texts["setFormat"], format)
 		}
 	})
@@ -72,7 +78,8 @@ func (s *Store) start(format string) error {
 		return err
 	}
 	for name, text := range texts {
-		if s.statements[name], err = s.db.Prepare(text); err != nil {
+		s.statements[name], err = s.db.Prepare(text)
+		if err != nil {
 			return err
 		}
 	}
@@ -115,7 +122,8 @@ func (w *writer) exec(name string, args ...any) (id int64) {
 		w.bound[name] = w.tx.Stmt(w.store.statements[name])
 	}
 	var result sql.Result
-	if result, w.err = w.bound[name].Exec(args...); w.err == nil {
+	result, w.err = w.bound[name].Exec(args...)
+	if w.err == nil {
 		id, w.err = result.LastInsertId()
 	}
 	return id
@@ -128,7 +136,8 @@ func (s *Store) write(do func(*writer)) error {
 		return explain(err)
 	}
 	w := writer{store: s, tx: tx, bound: map[string]*sql.Stmt{}}
-	if do(&w); w.err != nil {
+	do(&w)
+	if w.err != nil {
 		_ = tx.Rollback() // it fails if SQLite has rolled back already
 		return explain(w.err)
 	}
@@ -156,4 +165,43 @@ func (s *Store) rows(name string, visit func() error, into ...any) error {
 		}
 	}
 	return explain(rows.Err())
+}
+
+// ErrDamaged means that the file is of no use, and must be removed and made again.
+var ErrDamaged = errors.New("the index is damaged")
+
+// explain says what an error of SQLite's means for the index.
+func explain(err error) error {
+	e, ok := errors.AsType[sqlite3.Error](err)
+	switch {
+	case !ok || errors.Is(err, ErrDamaged):
+		return err
+	case e.Code == sqlite3.ErrFull, e.SystemErrno == syscall.ENOSPC, e.SystemErrno == syscall.EDQUOT, e.SystemErrno == syscall.EFBIG:
+		return fmt.Errorf("the disk has no room for the index: %w", syscall.ENOSPC)
+	case e.Code == sqlite3.ErrBusy:
+		return errors.New("the index is open elsewhere")
+	case e.Code == sqlite3.ErrCorrupt, e.Code == sqlite3.ErrNotADB,
+		// The statements are sound, so the schema or the rows are not.
+		e.Code == sqlite3.ErrError, e.Code == sqlite3.ErrConstraint, e.Code == sqlite3.ErrTooBig,
+		// The file was cut short or removed, or its header forbids writing.
+		e.ExtendedCode == sqlite3.ErrIoErrShortRead, e.Code == sqlite3.ErrReadonly:
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
+}
+
+// explainRead is explain for reading a row, where one that is missing or of the wrong types is damage.
+func explainRead(err error) error {
+	if err == nil || errors.As(err, new(sqlite3.Error)) {
+		return explain(err)
+	}
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
+}
+
+func checksum(a, b []byte, numbers ...int64) int64 {
+	var tail []byte
+	for _, n := range numbers {
+		tail = binary.LittleEndian.AppendUint64(tail, uint64(n))
+	}
+	return int64(crc32.Update(crc32.Update(crc32.ChecksumIEEE(a), crc32.IEEETable, b), crc32.IEEETable, tail))
 }

@@ -1,0 +1,250 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/berth/berth/internal/helper"
+)
+
+// A State is what is at a path. The zero value is nothing.
+type State struct {
+	Exists  bool
+	Mode    fs.FileMode
+	Content string // of a symbolic link, its target
+}
+
+// IsLink reports whether s is a symbolic link.
+func (s State) IsLink() bool { return s.Mode&fs.ModeSymlink != 0 }
+
+// Load returns the state of a file, link or directory. It follows no final link.
+func (w Workspace) Load(path string) (State, error) {
+	info, err := os.Lstat(w.Abs(path))
+	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) {
+		return State{}, nil
+	} else if err != nil {
+		return State{}, w.explain(path, err)
+	}
+	state := State{Exists: true, Mode: info.Mode()}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+	case fs.ModeSymlink:
+		state.Content, err = os.Readlink(w.Abs(path))
+	case 0:
+		state.Content, err = readRaw(w.Abs(path), info.Size(), cmp.Or(w.MaxRead, defaultMaxRead))
+	default:
+		return State{}, notRegular(path, info.Mode())
+	}
+	if errors.Is(err, errTooLarge) {
+		return State{}, fmt.Errorf("%s is %s, which is over the read limit (--read-limit); change it in bash",
+			path, units.BytesSize(float64(info.Size())))
+	} else if err != nil {
+		return State{}, w.explain(path, err)
+	}
+	return state, nil
+}
+
+func readRaw(path string, size, limit int64) (string, error) {
+	if size > limit {
+		return "", errTooLarge
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	var b strings.Builder
+	b.Grow(int(size))
+	n, err := io.Copy(&b, io.LimitReader(f, limit+1))
+	if n > limit {
+		return "", errTooLarge
+	}
+	return b.String(), err
+}
+
+// A Change takes one path from one state to another. Before may be a directory,
+// which then goes with all that is in it; After may not.
+type Change struct {
+	Path          string
+	Before, After State
+
+	// Origin is the file that becomes After, and brings its owner and hard links:
+	// Path itself, the Path of another change, or empty for a new file.
+	Origin string
+}
+
+// Commit makes all the changes or none: after a failure it undoes what it did.
+// It can't do so if it is killed.
+func (w Workspace) Commit(changes []Change) error {
+	t := transaction{Workspace: w, backups: map[string]backup{}}
+	if err := t.run(changes); err != nil {
+		var failures []error
+		for _, undo := range slices.Backward(t.undo) {
+			failures = append(failures, undo())
+		}
+		if failed := errors.Join(failures...); failed != nil {
+			return fmt.Errorf("%w\nEarlier changes could not all be undone, so check the files: %w", err, failed)
+		}
+		return fmt.Errorf("%w\nNo file was changed", err)
+	}
+	for path, old := range t.backups {
+		if err := os.RemoveAll(old.at); err != nil && w.Note != nil {
+			w.Note(fmt.Sprintf("the old %s is left at %s: %v", path, old.at, err))
+		}
+	}
+	return nil
+}
+
+// A transaction knows how to undo each step that it took.
+type transaction struct {
+	Workspace
+	backups map[string]backup // by former path
+	undo    []func() error
+}
+
+// A backup waits under a temporary name to be moved, removed or put back.
+type backup struct {
+	at    string
+	state State
+}
+
+func (t *transaction) run(changes []Change) error {
+	// What is in a directory is parked before the directory.
+	deepFirst := slices.SortedFunc(slices.Values(changes), func(a, b Change) int { return len(b.Path) - len(a.Path) })
+	for _, c := range deepFirst {
+		if c.Before.Exists && c.Origin != c.Path {
+			if err := t.moveAside(c); err != nil {
+				return t.explain(c.Path, err)
+			}
+		}
+	}
+	for _, c := range changes {
+		if !c.After.Exists {
+			continue
+		}
+		now := c.Before
+		if c.Origin != c.Path {
+			var err error
+			now, err = t.place(c)
+			if err != nil {
+				return t.explain(c.Path, err)
+			}
+		}
+		if err := t.rewrite(c.Path, now, c.After); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *transaction) moveAside(c Change) error {
+	path := t.Abs(c.Path)
+	temp := tempBeside(path)
+	if err := t.move(path, temp); err != nil {
+		return err
+	}
+	if c.Before.Mode.IsDir() {
+		for name, inner := range t.backups {
+			if rest, ok := strings.CutPrefix(inner.at, path+"/"); ok {
+				t.backups[name] = backup{filepath.Join(temp, rest), inner.state}
+			}
+		}
+	}
+	t.backups[c.Path] = backup{temp, c.Before}
+	return nil
+}
+
+func (t *transaction) move(from, to string) error {
+	err := os.Rename(from, to)
+	if err == nil {
+		t.undo = append(t.undo, func() error { return os.Rename(to, from) })
+	}
+	return err
+}
+
+// place puts a change's origin, or else a new file, at its vacant path, and
+// returns what is there now.
+func (t *transaction) place(c Change) (State, error) {
+	path := t.Abs(c.Path)
+	if err := t.makeDir(filepath.Dir(path)); err != nil {
+		return State{}, err
+	}
+	if origin, ok := t.backups[c.Origin]; ok {
+		if err := t.move(origin.at, path); !errors.Is(err, syscall.EXDEV) {
+			return origin.state, err
+		}
+	}
+	remove := func() error { return os.Remove(path) }
+	if c.After.IsLink() {
+		err := os.Symlink(c.After.Content, path)
+		if err == nil {
+			t.undo = append(t.undo, remove)
+		}
+		return c.After, err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, c.After.Mode.Perm())
+	if err != nil {
+		return State{}, err
+	}
+	t.undo = append(t.undo, remove)
+	_, err = f.WriteString(c.After.Content)
+	return c.After, errors.Join(err, f.Close())
+}
+
+func (t *transaction) makeDir(dir string) error {
+	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := t.makeDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	err := os.Mkdir(dir, 0o777)
+	if err == nil {
+		t.undo = append(t.undo, func() error { return os.Remove(dir) })
+	}
+	return err
+}
+
+// rewrite changes the content and mode of a regular file.
+func (t *transaction) rewrite(name string, from, to State) error {
+	path := t.Abs(name)
+	write := func(content string) error {
+		_, err := t.Write(context.Background(), helper.WriteFileArgs{Path: name, Content: content})
+		return err
+	}
+	if from.Content != to.Content {
+		old, err := os.Lstat(path)
+		if err != nil {
+			return t.explain(name, err)
+		}
+		if err := write(to.Content); err != nil {
+			return err
+		}
+		t.undo = append(t.undo, func() error {
+			err := write(from.Content)
+			if err == nil {
+				_ = os.Chtimes(path, time.Time{}, old.ModTime()) // only its owner may
+			}
+			return err
+		})
+	}
+	if from.Mode != to.Mode {
+		if err := os.Chmod(path, to.Mode); err != nil {
+			return t.explain(name, err)
+		}
+		t.undo = append(t.undo, func() error { return os.Chmod(path, from.Mode) })
+	}
+	return nil
+}

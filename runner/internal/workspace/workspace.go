@@ -1,0 +1,159 @@
+// Package workspace implements the helpers that read, write, move and list files,
+// and that report which files a task changed. It also has the lock that serializes
+// edits.
+//
+// Its errors are read by a model: they name paths as the script gave them, and say
+// what to do instead.
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/internal/ignore"
+)
+
+// A Workspace is where relative paths start. It confines nothing: the container
+// does. Its methods may be called concurrently.
+type Workspace struct {
+	Root    string
+	MaxRead int64        // the most bytes that one Read returns; 0 means 32 MiB
+	Note    func(string) // takes a line for the model; may be nil
+}
+
+var errNoPath = errors.New("the path is empty; give one such as \"src/main.go\"")
+
+// Abs returns the clean, absolute form of path.
+func (w Workspace) Abs(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(w.Root, path)
+}
+
+// List returns the sorted names in a directory, by default the root.
+func (w Workspace) List(_ context.Context, args helper.LsArgs) ([]string, error) {
+	path := args.Path
+	if path == "" {
+		path = "."
+	}
+	dir, err := os.OpenFile(w.Abs(path), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil, fmt.Errorf("%s is not a directory; read a file with readFile", path)
+	} else if err != nil {
+		return nil, w.explain(path, err)
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return nil, w.explain(path, err)
+	}
+	slices.Sort(names)
+	return append([]string{}, names...), nil
+}
+
+// explain restates a system error about path.
+func (w Workspace) explain(path string, err error) error {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	var advice string
+	switch errno {
+	case syscall.EROFS:
+		advice = "; write under /workspace, /tmp or $HOME instead"
+		if w.inGit(path) {
+			advice = "; .git can be changed only if the user runs with --git-write"
+		}
+	case syscall.ENOSPC, syscall.EDQUOT:
+		advice = "; remove files that are not needed, then try again"
+	case syscall.ENOENT:
+		advice = "; find the right name with ls or glob"
+	case syscall.ENOTDIR:
+		advice = "; one of its parents is a file"
+	case syscall.EACCES, syscall.EPERM:
+		advice = "; check its mode and owner, and its directory's, with ls -ld in bash"
+	case syscall.ENOTEMPTY:
+		advice = "; remove it and its contents with rm -r in bash"
+	case syscall.EINVAL:
+		if strings.ContainsRune(path, 0) {
+			return fmt.Errorf("%q: a path can't contain NUL", path)
+		}
+	}
+	return fmt.Errorf("%s: %w%s", path, errno, advice)
+}
+
+// inGit reports whether path is in one of the workspace's .git directories.
+func (w Workspace) inGit(path string) bool {
+	rel, err := filepath.Rel(w.Root, w.Abs(path))
+	return err == nil && filepath.IsLocal(rel) && slices.ContainsFunc(strings.Split(rel, "/"), ignore.IsGit)
+}
+
+// notRegular is the error for a path that had to be a regular file.
+func notRegular(path string, mode fs.FileMode) error {
+	kind := "a device"
+	switch {
+	case mode.IsDir():
+		return fmt.Errorf("%s is a directory; name a file in it, or list it with ls", path)
+	case mode&fs.ModeNamedPipe != 0:
+		kind = "a named pipe (FIFO)"
+	case mode&fs.ModeSocket != 0:
+		kind = "a socket"
+	}
+	return fmt.Errorf("%s is %s, not a regular file; use bash with a timeout for it", path, kind)
+}
+
+// contextReader ends a long read when its context does.
+type contextReader struct {
+	ctx  context.Context
+	file *os.File
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.file.Read(p)
+}
+
+const (
+	// editLockTimeout bounds how long a kill waits, since any process can hold the lock.
+	editLockTimeout = 3 * time.Second
+	editLockPoll    = time.Millisecond
+)
+
+// newEditLock returns a handle of its own, which excludes other goroutines too. The
+// root directory is there in every image, even when the disk is full.
+func newEditLock() *flock.Flock { return flock.New("/", flock.SetFlag(os.O_RDONLY)) }
+
+// WithEditLock runs edit in the critical section.
+func WithEditLock[T any](edit func() (T, error)) (T, error) {
+	l := newEditLock()
+	if err := l.Lock(); err != nil {
+		var none T
+		return none, err
+	}
+	defer l.Close()
+	return edit()
+}
+
+// BetweenEdits runs kill while no edit is under way, or after waiting a few seconds.
+func BetweenEdits(kill func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), editLockTimeout)
+	defer cancel()
+	l := newEditLock()
+	_, _ = l.TryLockContext(ctx, editLockPoll)
+	defer l.Close()
+	kill()
+}

@@ -1,0 +1,156 @@
+package index
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/ignore"
+)
+
+// A scannedFile is what a scan found at a path.
+type scannedFile struct {
+	Path        string // relative to the root
+	Size        int64
+	fingerprint fingerprint
+}
+
+// A Tree scans one folder. It is for one goroutine.
+type Tree struct {
+	// Now is the clock that the times of files are judged by.
+	Now func() time.Time
+
+	root    string
+	omit    []string
+	sources []scannedFile // the folders and ignore files that files was derived from
+	files   []scannedFile
+}
+
+// NewTree returns the tree at root, without the given relative paths.
+func NewTree(root string, omit ...string) *Tree {
+	return &Tree{root: root, omit: omit, Now: time.Now}
+}
+
+// Scan returns the regular files that are not ignored, in a fixed order. The
+// slice is valid until the next scan.
+func (t *Tree) Scan(ctx context.Context) ([]scannedFile, error) {
+	fd, err := unix.Open(t.root, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: t.root, Err: err}
+	}
+	defer unix.Close(fd)
+	s := stamper{root: fd, settled: t.Now().Add(-settling)}
+	if !t.listingHolds(s) {
+		if err := t.list(ctx, s); err != nil {
+			return nil, fmt.Errorf("list %s: %w", t.root, err)
+		}
+	}
+	s.stampAll(t.files)
+	return t.files, ctx.Err()
+}
+
+func (t *Tree) listingHolds(s stamper) bool {
+	current := slices.Clone(t.sources)
+	s.stampAll(current)
+	return len(current) > 0 && slices.EqualFunc(current, t.sources, func(a, b scannedFile) bool { return a.fingerprint.Same(b.fingerprint) })
+}
+
+func (t *Tree) list(ctx context.Context, s stamper) error {
+	var sources, files []scannedFile
+	consult := func(path string) { sources = append(sources, s.stamp(path)) }
+	err := ignore.Trace(ctx, t.root, consult, func(e ignore.Entry) error {
+		if e.Type().IsRegular() && !slices.Contains(t.omit, e.Path) {
+			files = append(files, scannedFile{Path: e.Path})
+		}
+		return nil
+	})
+	if err == nil {
+		t.sources, t.files = sources, files
+	}
+	return err
+}
+
+// stampAll brings files up to date, on all processors.
+func (s stamper) stampAll(files []scannedFile) {
+	var wg sync.WaitGroup
+	for share := range slices.Chunk(files, max(len(files)/runtime.GOMAXPROCS(0)+1, 256)) {
+		wg.Go(func() {
+			for i, f := range share {
+				share[i] = s.stamp(f.Path)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// settling outlasts the coarsest tick of a file system's clock. A file that
+// changed more lately than this could change again and keep its times.
+const settling = 2 * time.Second
+
+// A fingerprint stands for one state of a file. It includes the inode and its change
+// time, which no program can put back.
+type fingerprint int64
+
+const (
+	// untrusted is the stamp of a file whose next change might not show.
+	untrusted fingerprint = 0
+	absent    fingerprint = 2 // other stamps are odd
+)
+
+// Same reports whether the file has certainly not changed between two stamps.
+func (s fingerprint) Same(other fingerprint) bool { return s == other && s != untrusted }
+
+type stamper struct {
+	root    int
+	settled time.Time // a later change leaves a file Unsure
+}
+
+func (s stamper) stamp(path string) scannedFile {
+	var st unix.Stat_t
+	err := unix.Fstatat(s.root, path, &st, unix.AT_SYMLINK_NOFOLLOW)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
+		return scannedFile{Path: path, fingerprint: absent}
+	}
+	if err != nil || st.Ctim.Nano() >= s.settled.UnixNano() {
+		return scannedFile{Path: path, Size: st.Size, fingerprint: untrusted}
+	}
+	state := make([]byte, 0, 32)
+	for _, n := range [...]int64{int64(st.Ino), st.Size, st.Mtim.Nano(), st.Ctim.Nano()} {
+		state = binary.LittleEndian.AppendUint64(state, uint64(n))
+	}
+	h := fnv.New64a()
+	h.Write(state)
+	return scannedFile{Path: path, Size: st.Size, fingerprint: fingerprint(h.Sum64()<<1 | 1)}
+}
+
+// Read returns the content of a scanned file, up to the size it had then. If
+// it has grown, so that this is not all, the next scan gives it another stamp.
+// Any goroutine may call Read.
+func (t *Tree) Read(file scannedFile) ([]byte, error) {
+	// The flags matter if a link or a FIFO has taken the file's place since.
+	f, err := os.OpenFile(filepath.Join(t.root, file.Path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("read %s: not a regular file", file.Path)
+	}
+	data := make([]byte, file.Size)
+	_, err = io.ReadFull(f, data)
+	return data, err
+}
