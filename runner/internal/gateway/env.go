@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/protocol"
 )
 
@@ -60,7 +62,7 @@ func Environ(allowedHosts string) (map[string]string, error) {
 		env["NODE_USE_ENV_PROXY"] = "1"
 
 		// Node doesn't start without its preload, which a full disk has no room for.
-		err := replace(preloadPath, nodePreload)
+		err := fsutil.ReplaceFile(preloadPath, bytes.NewReader(nodePreload))
 		if err == nil {
 			env["NODE_OPTIONS"] = "--require=" + preloadPath
 		}
@@ -89,7 +91,8 @@ func writeBundle() (string, error) {
 		return "", fmt.Errorf("read the proxy's certificate: %w", err)
 	}
 	bundle := bundlePath
-	if replace(bundle, slices.Concat(imageRoots(), []byte("\n"), certificate)) != nil {
+	roots := slices.Concat(imageRoots(), []byte("\n"), certificate)
+	if fsutil.ReplaceFile(bundle, bytes.NewReader(roots)) != nil {
 		bundle = protocol.CAPath // a sandbox with a full disk must still start, to be cleared
 	}
 	return bundle, nil
@@ -103,18 +106,4 @@ func imageRoots() []byte {
 		}
 	}
 	return nil
-}
-
-// replace writes a file without opening what a command may have left at path.
-func replace(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".gateway-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }

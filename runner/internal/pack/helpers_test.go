@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/berth/berth/internal/fsutil"
 )
 
 // failer is what a test and a property have in common.
@@ -135,9 +137,9 @@ func awaitTrusted(t failer, tree Tree) {
 		if err != nil {
 			return err
 		}
-		s := stamp{size: info.Size()}
-		s.ctime.Sec, s.ctime.Nsec = info.Sys().(*syscall.Stat_t).Ctim.Unix()
-		for !(quiet{since: fileClock()}).covers(s) {
+		s := fsutil.Stamp{Size: info.Size()}
+		s.Ctime.Sec, s.Ctime.Nsec = info.Sys().(*syscall.Stat_t).Ctim.Unix()
+		for !fsutil.NewCheckpoint(fsutil.Now()).Settled(s) {
 			time.Sleep(time.Millisecond)
 		}
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/snapwire"
 )
 
@@ -30,7 +31,7 @@ type packer struct {
 	chunk   []byte
 
 	oldCache, newCache cache
-	quiet              quiet
+	checkpoint         fsutil.Checkpoint
 
 	grouper grouper
 	index   []byte
@@ -50,7 +51,10 @@ func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	if err != nil {
 		return err
 	}
-	p := &packer{sink: sink, encoder: encoder, oldCache: loadCache(t.Cache), newCache: cache{}, quiet: newQuiet()}
+	p := &packer{
+		sink: sink, encoder: encoder, oldCache: loadCache(t.Cache), newCache: cache{},
+		checkpoint: fsutil.NewCheckpoint(fsutil.Now()),
+	}
 	for _, root := range t.Roots {
 		err := walk(ctx, root, func(folder string, it item) error { return p.visit(ctx, folder, it) })
 		if err != nil {
@@ -69,7 +73,7 @@ func (t Tree) Pack(ctx context.Context, sink Sink) error {
 }
 
 func (p *packer) visit(ctx context.Context, folder string, it item) error {
-	if (it.kind == entryRoot || it.stamp.size >= largeFile) && p.grouper.weight > 0 {
+	if (it.kind == entryRoot || it.stamp.Size >= largeFile) && p.grouper.weight > 0 {
 		p.grouper = grouper{}
 		p.list(item{entry: entry{kind: entryCut}})
 	}
@@ -77,7 +81,7 @@ func (p *packer) visit(ctx context.Context, folder string, it item) error {
 	if it.kind == entryRoot {
 		return nil
 	}
-	group, index := p.grouper.add(folder, it.entry, it.stamp.size)
+	group, index := p.grouper.add(folder, it.entry, it.stamp.Size)
 	if !group {
 		return nil
 	}
@@ -114,11 +118,11 @@ func (p *packer) flush(ctx context.Context) error {
 // sendGroup sends the content of a group's files, and reads them only if it must.
 func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 	var stamps stamps
-	settled := true
+	cacheable := true
 	for _, it := range items {
 		if it.kind == entryFile {
 			stamps.add(it.stamp)
-			settled = settled && p.quiet.covers(it.stamp)
+			cacheable = cacheable && p.checkpoint.Trusts(it.stamp)
 		}
 	}
 	key := stamps.key()
@@ -137,12 +141,12 @@ func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 			if err != nil {
 				return p.at.explain(it.name, err)
 			}
-			settled = settled && same
+			cacheable = cacheable && same
 		}
 	}
 	if !cached {
 		err = p.sendContent()
-		if settled && len(p.group) > 0 {
+		if cacheable && len(p.group) > 0 {
 			p.newCache[key] = p.group
 		}
 		return err
@@ -194,7 +198,7 @@ func (p *packer) read(ctx context.Context, it item) (same bool, err error) {
 	} else if !vanished(err) {
 		return false, err
 	}
-	if it.linked != nil && (err != nil || stat.Ino != it.stamp.inode) {
+	if it.linked != nil && (err != nil || stat.Ino != it.stamp.Inode) {
 		it.linked.lost = true
 		if it.linked.used {
 			return false, errLinkLost
@@ -221,7 +225,7 @@ func (p *packer) read(ctx context.Context, it item) (same bool, err error) {
 			break
 		}
 	}
-	return stampOf(&stat) == it.stamp, p.record(recordEnd, 0, nil)
+	return fsutil.StampOf(&stat) == it.stamp, p.record(recordEnd, 0, nil)
 }
 
 // open opens a regular file at the packer's place, whatever its mode.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/size"
 )
@@ -184,8 +185,8 @@ func TestNoChangeHidesBehindItsTime(t *testing.T) {
 			tree = s.restore(t, dir)
 		}
 	}
-	if now := fileClock(); (quiet{since: now}).covers(stamp{ctime: unix.NsecToTimespec(now.UnixNano())}) {
-		t.Error("a file of this tick passes for quiet")
+	if now := fsutil.Now(); fsutil.NewCheckpoint(now).Trusts(fsutil.Stamp{Ctime: unix.NsecToTimespec(now.UnixNano())}) {
+		t.Error("a file of this tick is trusted")
 	}
 
 	f, err := os.OpenFile(tree.path("file"), os.O_RDWR, 0)

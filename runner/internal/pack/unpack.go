@@ -2,6 +2,7 @@ package pack
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/snapwire"
 )
 
@@ -64,12 +66,9 @@ func (t Tree) Unpack(next func() ([]byte, error)) error {
 	}
 
 	// Whoever comes next must not be able to change a file within its stamp's tick.
-	for limit := time.Now().Add(2 * coarsestTime); !fileClock().After(u.latest); time.Sleep(time.Millisecond) {
-		if time.Now().After(limit) { // the clock was set back
-			return nil
-		}
+	if fsutil.AwaitTick(context.Background(), u.latest, 2*fsutil.CoarsestTick) {
+		u.newCache.save(t.Cache)
 	}
-	u.newCache.save(t.Cache)
 	return nil
 }
 
@@ -218,10 +217,10 @@ func (u *unpacker) write(folder int, e entry) error {
 	if err := cmp.Or(unix.Fchmod(fd, e.mode), setTime(folder, e), unix.Fstat(fd, &stat)); err != nil {
 		return err
 	}
-	stamp := stampOf(&stat)
+	stamp := fsutil.StampOf(&stat)
 	u.stamps.add(stamp)
-	if stamp.lasts().After(u.latest) {
-		u.latest = stamp.lasts()
+	if stamp.TickEnd().After(u.latest) {
+		u.latest = stamp.TickEnd()
 	}
 	return nil
 }

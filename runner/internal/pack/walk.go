@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/fsutil"
 )
 
 // maxLinked bounds the files whose other names are still to come. Beyond it, a
@@ -20,8 +22,8 @@ const maxLinked = 1 << 16
 // An item is an entry, with what it takes to read it.
 type item struct {
 	entry
-	stamp  stamp   // of a file
-	linked *linked // of a file that has other names
+	stamp  fsutil.Stamp // of a file
+	linked *linked      // of a file that has other names
 }
 
 // linked is a file with several names.
@@ -37,11 +39,11 @@ type walker struct {
 	root   Root
 	visit  func(folder string, it item) error
 	at     cursor
-	linked map[stamp]*linked
+	linked map[fsutil.Stamp]*linked
 }
 
 func walk(ctx context.Context, root Root, visit func(folder string, it item) error) error {
-	w := walker{root: root, visit: visit, linked: map[stamp]*linked{}}
+	w := walker{root: root, visit: visit, linked: map[fsutil.Stamp]*linked{}}
 	defer w.at.release()
 	var todo [][]string // for each level, the names that are left
 	descend := func(name string) error {
@@ -126,7 +128,7 @@ func (w *walker) describe(name string) (it item, err error) {
 		it.kind, it.target = entrySymlink, string(target[:max(n, 0)])
 		return it, err
 	case unix.S_IFREG:
-		it.kind, it.stamp = entryFile, stampOf(&stat)
+		it.kind, it.stamp = entryFile, fsutil.StampOf(&stat)
 		if stat.Nlink > 1 {
 			w.link(&it, uint64(stat.Nlink)) //nolint:unconvert // it is narrower on arm64
 		}
@@ -137,7 +139,7 @@ func (w *walker) describe(name string) (it item, err error) {
 // link makes it another name for a file that came before, if there was one.
 func (w *walker) link(it *item, names uint64) {
 	key := it.stamp
-	key.ctime = unix.Timespec{} // reading may change it
+	key.Ctime = unix.Timespec{} // reading may change it
 	if first := w.linked[key]; first != nil && !first.lost {
 		*it = item{entry: entry{kind: entryLink, name: it.name, target: first.path}}
 		first.used = true

@@ -3,7 +3,6 @@ package shell
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/protocol"
 )
 
@@ -151,19 +151,7 @@ func copyFile(from, to string) error {
 		return err
 	}
 	defer source.Close()
-	temp, err := os.CreateTemp(filepath.Dir(to), ".berth-copy-")
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(temp, source)
-	err = errors.Join(err, temp.Close())
-	if err == nil {
-		err = os.Rename(temp.Name(), to)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
-	}
-	return nil
+	return fsutil.ReplaceFile(to, source)
 }
 
 // createFile writes a file and the folders above it, unless it exists.

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/gob"
@@ -19,6 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/internal/ignore"
 )
@@ -26,10 +28,14 @@ import (
 // maxListed bounds each list in a result.
 const maxListed = 1000
 
+// tickTimeout bounds how long Mark waits for the file clock to advance.
+const tickTimeout = 100 * time.Millisecond
+
 // Mark records the workspace at root in stateFile, replacing an earlier mark.
 func Mark(ctx context.Context, root, stateFile string) error {
 	m := mark{Time: time.Now().UnixNano(), Root: inode(root), Files: map[string]fileRecord{}, Unseen: pathSet{}, Git: map[string]digest{}}
 	budget := int64(hashBudget)
+	checkpoint := fsutil.NewCheckpoint(fsutil.Now())
 	err := ignore.WalkAll(ctx, root, func(e ignore.Entry) error {
 		abs := filepath.Join(root, e.Path)
 		if repo, ok := repositoryOf(root, e); ok {
@@ -49,6 +55,7 @@ func Mark(ctx context.Context, root, stateFile string) error {
 			}
 			if cost := max(r.Size, minHashCost); r.Size <= maxHashed && cost <= budget {
 				budget -= cost
+				r.Untrusted = !checkpoint.Trusts(r.stamp())
 				r.Sum = hashFile(abs, r.Mode)
 			}
 			m.Files[e.Path] = r
@@ -58,8 +65,9 @@ func Mark(ctx context.Context, root, stateFile string) error {
 	if err == nil {
 		err = m.save(stateFile)
 	}
-	if err == nil {
-		err = awaitFileClock(ctx, m.Time)
+	// File times lag by up to a kernel tick, within which a write would look older than the mark.
+	if err == nil && !fsutil.AwaitTick(ctx, time.Unix(0, m.Time), tickTimeout) {
+		err = ctx.Err()
 	}
 	if err != nil {
 		return fmt.Errorf("mark the workspace: %w", err)
@@ -188,6 +196,15 @@ type fileRecord struct {
 	Changed  int64 // ctime, which no program can set back
 	Target   string
 	Sum      digest
+	Inode    uint64 // 0 in a mark from an earlier version
+	// Untrusted says that the content could change without the stamp changing.
+	Untrusted bool
+}
+
+func (r fileRecord) stamp() fsutil.Stamp {
+	return fsutil.Stamp{
+		Inode: r.Inode, Size: r.Size, Mtime: unix.NsecToTimespec(r.Modified), Ctime: unix.NsecToTimespec(r.Changed),
+	}
 }
 
 // statFile describes path, but for its Sum.
@@ -201,6 +218,7 @@ func statFile(path string) (fileRecord, error) {
 		Size:     info.Size(),
 		Modified: info.ModTime().UnixNano(),
 		Changed:  info.Sys().(*syscall.Stat_t).Ctim.Nano(),
+		Inode:    info.Sys().(*syscall.Stat_t).Ino,
 	}
 	if r.Mode&fs.ModeSymlink != 0 {
 		r.Target, err = os.Readlink(path)
@@ -208,16 +226,22 @@ func statFile(path string) (fileRecord, error) {
 	return r, err
 }
 
-// differs reports whether the file at path, described by now, is no longer as
-// r recorded it. It reads the file only if its times alone have changed.
+// differs reports whether the file at path, described by now, is no longer as r
+// recorded it. It reads the file only if the metadata can't decide. A file that
+// was not hashed counts as changed exactly when its stamp has.
 func (r fileRecord) differs(now fileRecord, path string) bool {
+	r.Inode = cmp.Or(r.Inode, now.Inode)
 	switch {
 	case r.Mode != now.Mode || r.Size != now.Size || r.Target != now.Target:
 		return true
-	case !r.Mode.IsRegular() || r.Modified == now.Modified && r.Changed == now.Changed:
+	case !r.Mode.IsRegular():
+		return false
+	case r.Sum == "":
+		return r.stamp() != now.stamp()
+	case r.stamp() == now.stamp() && !r.Untrusted:
 		return false
 	}
-	return r.Sum == "" || r.Sum != hashFile(path, now.Mode)
+	return r.Sum != hashFile(path, now.Mode)
 }
 
 // hashFile returns "" for anything but a small, readable, regular file.
@@ -243,24 +267,6 @@ func readSmall(path string, mode fs.FileMode) ([]byte, bool) {
 	return data, err == nil && len(data) <= maxHashed
 }
 
-// awaitFileClock returns once files get times later than t. Their clock lags by
-// up to a kernel tick, within which a write would look older than the mark.
-func awaitFileClock(ctx context.Context, t int64) error {
-	const poll, maxPolls = 500 * time.Microsecond, 100 // bounded, should the clock be set back
-	for range maxPolls {
-		var now unix.Timespec
-		if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now); err != nil || now.Nano() > t {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(poll):
-		}
-	}
-	return nil
-}
-
 // A mark is the content of a state file. It is stored as a gob, which keeps
 // names that are not UTF-8, followed by the SHA-256 sum of that.
 type mark struct {
@@ -280,20 +286,10 @@ func (m mark) save(stateFile string) error {
 	sum := sha256.Sum256(buf.Bytes())
 	buf.Write(sum[:])
 
-	dir := filepath.Dir(stateFile)
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	if err := os.MkdirAll(filepath.Dir(stateFile), 0o777); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(dir, ".mark-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = buf.WriteTo(f)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), stateFile)
+	return fsutil.ReplaceFile(stateFile, &buf)
 }
 
 func loadMark(stateFile string) (mark, error) {

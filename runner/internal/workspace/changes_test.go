@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/berth/berth/internal/helper"
@@ -119,5 +120,20 @@ func TestMarkOfAnotherDirectory(t *testing.T) {
 	must(t, Mark(t.Context(), t.TempDir(), state))
 	if _, err := ChangesSince(t.Context(), t.TempDir(), state); err == nil || !strings.Contains(err.Error(), "another directory") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// Only the first write through a memory mapping changes a file's times.
+func TestAWriteThroughAMappingIsAChange(t *testing.T) {
+	root := treetest.New(t, tree{"a": "0"})
+	f, err := os.OpenFile(filepath.Join(root, "a"), os.O_RDWR, 0)
+	must(t, err)
+	defer f.Close()
+	memory, err := syscall.Mmap(int(f.Fd()), 0, 1, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+	must(t, err)
+	defer func() { must(t, syscall.Munmap(memory)) }()
+	memory[0] = '1'
+	if got := during(t, root, func() { memory[0] = '2' }); len(got.Files) != 1 {
+		t.Errorf("got %+v, want a to be modified", got)
 	}
 }

@@ -68,7 +68,7 @@ func (ix Indexer) compare(files []scannedFile) (jobs []pendingFile, removals []s
 			if !chunk.Wanted(f.Path, f.Size) {
 				continue
 			}
-			jobs = append(jobs, pendingFile{scannedFile: f, old: old, known: known})
+			jobs = append(jobs, pendingFile{scannedFile: ix.Tree.forReading(f), old: old, known: known})
 		}
 		if known {
 			kept = append(kept, f.Path)

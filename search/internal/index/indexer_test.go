@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -106,5 +107,23 @@ func TestCancelKeepsWhatIsParsed(t *testing.T) {
 	attempts, _ := ix.Store.Attempts()
 	if !errors.Is(err, context.Canceled) || ix.Catalog.Len() != batchFiles || len(attempts) > 0 {
 		t.Errorf("got %v, with %d files kept and %d noted", err, ix.Catalog.Len(), len(attempts))
+	}
+}
+
+// Only the first write through a memory mapping changes a file's times.
+func TestAWriteThroughAMappingIsIndexed(t *testing.T) {
+	root, file := project(t, 1)
+	f, err := os.OpenFile(filepath.Join(root, "000.py"), os.O_RDWR, 0)
+	must(t, err)
+	defer f.Close()
+	memory, err := syscall.Mmap(int(f.Fd()), 0, len("def w"), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+	must(t, err)
+	defer func() { must(t, syscall.Munmap(memory)) }()
+	ix := open(t, root, file)
+	for _, name := range []string{"fidget0", "midget0"} {
+		memory[len("def ")] = name[0]
+		if got := nameOf(t, ix, "pass"); got != name {
+			t.Errorf("got the name %q, want %q", got, name)
+		}
 	}
 }

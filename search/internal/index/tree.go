@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/ignore"
 )
 
@@ -24,6 +25,7 @@ import (
 type scannedFile struct {
 	Path        string // relative to the root
 	Size        int64
+	inode       uint64
 	fingerprint fingerprint
 }
 
@@ -36,6 +38,8 @@ type Tree struct {
 	omit    []string
 	sources []scannedFile // the folders and ignore files that files was derived from
 	files   []scannedFile
+
+	checkpoint fsutil.Checkpoint // of the latest scan
 }
 
 // NewTree returns the tree at root, without the given relative paths.
@@ -51,7 +55,8 @@ func (t *Tree) Scan(ctx context.Context) ([]scannedFile, error) {
 		return nil, &os.PathError{Op: "open", Path: t.root, Err: err}
 	}
 	defer unix.Close(fd)
-	s := stamper{root: fd, settled: t.Now().Add(-settling)}
+	t.checkpoint = fsutil.NewCheckpoint(t.Now().Add(-clockMargin))
+	s := stamper{root: fd, checkpoint: t.checkpoint}
 	if !t.listingHolds(s) {
 		if err := t.list(ctx, s); err != nil {
 			return nil, fmt.Errorf("list %s: %w", t.root, err)
@@ -59,6 +64,16 @@ func (t *Tree) Scan(ctx context.Context) ([]scannedFile, error) {
 	}
 	s.stampAll(t.files)
 	return t.files, ctx.Err()
+}
+
+// forReading returns f with the fingerprint to store for the content that is read
+// next. Looking for memory mappings only here keeps that cost out of a scan that
+// finds no change.
+func (t *Tree) forReading(f scannedFile) scannedFile {
+	if f.fingerprint != untrusted && t.checkpoint.Mapped(f.inode) {
+		f.fingerprint = untrusted
+	}
+	return f
 }
 
 func (t *Tree) listingHolds(s stamper) bool {
@@ -95,9 +110,9 @@ func (s stamper) stampAll(files []scannedFile) {
 	wg.Wait()
 }
 
-// settling outlasts the coarsest tick of a file system's clock. A file that
-// changed more lately than this could change again and keep its times.
-const settling = 2 * time.Second
+// clockMargin is how old a change must be for its stamp to be trusted. The folder
+// may be on a file system whose clock is coarser than the kernel's, or lags it.
+const clockMargin = fsutil.CoarsestTick
 
 // A fingerprint stands for one state of a file. It includes the inode and its change
 // time, which no program can put back.
@@ -113,8 +128,8 @@ const (
 func (s fingerprint) Same(other fingerprint) bool { return s == other && s != untrusted }
 
 type stamper struct {
-	root    int
-	settled time.Time // a later change leaves a file Unsure
+	root       int
+	checkpoint fsutil.Checkpoint
 }
 
 func (s stamper) stamp(path string) scannedFile {
@@ -123,16 +138,17 @@ func (s stamper) stamp(path string) scannedFile {
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
 		return scannedFile{Path: path, fingerprint: absent}
 	}
-	if err != nil || st.Ctim.Nano() >= s.settled.UnixNano() {
+	stamp := fsutil.StampOf(&st)
+	if err != nil || !s.checkpoint.Settled(stamp) {
 		return scannedFile{Path: path, Size: st.Size, fingerprint: untrusted}
 	}
 	state := make([]byte, 0, 32)
-	for _, n := range [...]int64{int64(st.Ino), st.Size, st.Mtim.Nano(), st.Ctim.Nano()} {
+	for _, n := range [...]int64{int64(stamp.Inode), stamp.Size, stamp.Mtime.Nano(), stamp.Ctime.Nano()} {
 		state = binary.LittleEndian.AppendUint64(state, uint64(n))
 	}
 	h := fnv.New64a()
 	h.Write(state)
-	return scannedFile{Path: path, Size: st.Size, fingerprint: fingerprint(h.Sum64()<<1 | 1)}
+	return scannedFile{Path: path, Size: st.Size, inode: st.Ino, fingerprint: fingerprint(h.Sum64()<<1 | 1)}
 }
 
 // Read returns the content of a scanned file, up to the size it had then. If
