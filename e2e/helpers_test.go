@@ -50,12 +50,18 @@ func TestRgWithAndWithoutRipgrep(t *testing.T) {
 			if hide {
 				opts.Shell, opts.Container.Image = []string{"/bin/bash"}, scriptImage(t, "PATH=/nowhere")
 			}
+			const value = `"a b/é.txt:2:--flag here\n"`
+			engineNote := scriptIs(value)
+			if hide {
+				engineNote = scriptHas("[The sandbox has no ripgrep", value)
+			}
 			scriptOpen(t, opts).table(t, []scriptCase{
 				{"is it there", `return await bash("type rg").then(() => false, () => true) == ` + strconv.FormatBool(hide), scriptIs("true")},
 				{"a hyphen first", `return rg("--flag")`, scriptHas("a b/é.txt:2:--flag here\nc.js:1:--flag")},
 				{"files only", `return rg({pattern: "flag", glob: "*.txt", filesOnly: true})`, scriptHas("a b/é.txt").without("c.js", ":2")},
 				{"few lines", `return rg("needle", {maxLines: 1})`, scriptHas("c.js:2:needle").without("c.js:3")},
 				{"no match", `return [await rg("absent")]`, scriptIs("[ '' ]")},
+				{"a note on the engine is not in the value", `return JSON.stringify(await rg("\\w+ here"))`, engineNote},
 				{"a bad pattern", `await rg("(")`, scriptFails("rg: ")},
 			})
 		})

@@ -1,8 +1,9 @@
 // Package grep implements the rg helper.
 //
 // The package itself chooses the files, detects their encodings and formats the
-// lines. Only the matching is left to ripgrep, or to Go's regexp where an image
-// lacks it, so both give the same output.
+// lines. Only the matching is left to an engine: ripgrep, or Go's regexp if the
+// image lacks ripgrep or ripgrep refuses the pattern. Both give output in the same
+// form.
 package grep
 
 import (
@@ -33,17 +34,31 @@ const (
 	maxBatchBytes = 96 << 10
 )
 
+// The notes that say that Go's regexp was used.
+const (
+	goSyntax = `rg used Go's regular expressions, in which \w, \d, \s and \b know only ASCII, ` +
+		`\< and \> are plain characters, and classes don't nest or combine`
+	noRipgrepNote = "The sandbox has no ripgrep, so " + goSyntax + "."
+	refusedNote   = goSyntax + ", because ripgrep could not run the pattern (%s)."
+
+	// maxReason bounds how much of ripgrep's error a note quotes.
+	maxReason = 200
+)
+
 // Search returns the lines that match as "path:line:text", in order of path, or
 // "" if there are none. Relative paths start at root.
 //
 // In a directory it searches hidden files, but not .git, links, or files that are
 // ignored, binary or unreadable. A file named by args.Path is always searched.
-func Search(ctx context.Context, root string, args helper.RgArgs) (string, error) {
+//
+// One engine matches all files of a call. If that is Go's regexp although ripgrep
+// is installed, or ripgrep could read the pattern differently, note is told.
+func Search(ctx context.Context, root string, args helper.RgArgs, note func(string)) (string, error) {
 	program, err := exec.LookPath("rg")
 	if err != nil {
 		program = ""
 	}
-	return searchWith(ctx, program, root, args)
+	return searchWith(ctx, program, root, args, note)
 }
 
 // A search is one call of [Search].
@@ -64,20 +79,15 @@ type file struct {
 	enc   charset.Encoding
 }
 
-func searchWith(ctx context.Context, program, root string, args helper.RgArgs) (string, error) {
+func searchWith(ctx context.Context, program, root string, args helper.RgArgs, note func(string)) (string, error) {
 	if args.Pattern == "" {
 		return "", errors.New("the pattern is empty; give a regular expression, or list files with glob")
 	}
 	s := search{args: args, program: program, out: newOutput(args.MaxLines)}
-	var err error
-	s.pattern, err = compile(args.Pattern)
-	if err != nil && !s.ripgrepAccepts(ctx) {
-		return "", errors.Join(ctx.Err(), err)
+	if err := s.chooseEngine(ctx, note); err != nil {
+		return "", err
 	}
-	if strings.ContainsRune(args.Pattern, 0) {
-		s.program = "" // no argument can hold a NUL
-	}
-	err = eachFile(ctx, root, args, func(f file) error { return s.add(ctx, f) })
+	err := eachFile(ctx, root, args, func(f file) error { return s.add(ctx, f) })
 	if err == nil {
 		err = s.flush(ctx)
 	}
@@ -85,6 +95,30 @@ func searchWith(ctx context.Context, program, root string, args helper.RgArgs) (
 		return "", err
 	}
 	return s.out.String(), nil
+}
+
+// chooseEngine decides, before any file is searched, whether ripgrep or Go's
+// regexp matches the pattern. It clears s.program to choose Go's.
+func (s *search) chooseEngine(ctx context.Context, note func(string)) error {
+	var compileErr error
+	s.pattern, compileErr = compile(s.args.Pattern)
+	if s.program == "" {
+		if compileErr == nil && dependsOnEngine(s.args.Pattern) {
+			note(noRipgrepNote)
+		}
+		return compileErr
+	}
+	// Go accepts patterns that some versions of ripgrep refuse, such as `a\/b` and `f() {`.
+	refusal := s.tryRipgrep(ctx)
+	switch {
+	case refusal == nil:
+		return nil
+	case ctx.Err() != nil || compileErr != nil:
+		return errors.Join(ctx.Err(), compileErr)
+	}
+	s.program = ""
+	note(fmt.Sprintf(refusedNote, plain.Head(refusal.Error(), maxReason)))
+	return nil
 }
 
 func (s *search) add(ctx context.Context, f file) error {
@@ -105,19 +139,14 @@ func (s *search) flush(ctx context.Context) error {
 	if len(batch) == 0 {
 		return nil
 	}
-	if s.program != "" {
-		before := s.out.lines
-		err := s.ripgrep(ctx, batch)
-		if !errors.Is(err, errRipgrep) {
-			return err
-		}
-		if s.pattern == nil || s.out.lines > before {
-			return fmt.Errorf("%w; try a simpler pattern or a narrower path", err)
-		}
-		// Go accepts patterns that some ripgreps refuse, such as `a\/b` and `f() {`.
-		s.program = ""
+	if s.program == "" {
+		return s.scan(ctx, batch)
 	}
-	return s.scan(ctx, batch)
+	err := s.ripgrep(ctx, batch)
+	if errors.Is(err, errRipgrep) {
+		return fmt.Errorf("%w; try a simpler pattern or a narrower path", err)
+	}
+	return err
 }
 
 const (

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,6 +42,8 @@ func ripgrepPath(t *testing.T) string {
 	}
 	return program
 }
+
+func ignoreNote(string) {}
 
 func onBoth(t *testing.T, test func(t *testing.T, program string)) {
 	t.Helper()
@@ -95,7 +98,7 @@ func TestSearch(t *testing.T) {
 	onBoth(t, func(t *testing.T, program string) {
 		t.Helper()
 		for _, tt := range tests {
-			got, err := searchWith(t.Context(), program, root, tt.args)
+			got, err := searchWith(t.Context(), program, root, tt.args, ignoreNote)
 			if err != nil && strings.HasPrefix("error: "+err.Error(), tt.want) && tt.want != "" {
 				continue
 			}
@@ -110,7 +113,7 @@ func TestSearch(t *testing.T) {
 func TestSearchUsesRipgrep(t *testing.T) {
 	t.Setenv("PATH", filepath.Dir(ripgrepPath(t)))
 	root := treetest.New(t, tree{"a": "ab\n", "b": "\x00a\x00b", "c": "a\x00b\x00", "d": "ab\xe9"})
-	got, err := Search(t.Context(), root, args{Pattern: "(?x) a b"})
+	got, err := Search(t.Context(), root, args{Pattern: "(?x) a b"}, ignoreNote)
 	if want := "a:1:ab\nb:1:ab\nc:1:ab\nd:1:abé\n"; err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
@@ -129,14 +132,14 @@ func TestManyFiles(t *testing.T) {
 	onBoth(t, func(t *testing.T, program string) {
 		t.Helper()
 		for maxLines, want := range map[uint]int{0: defaultMaxLines + 1, 5000: readable} {
-			got, err := searchWith(t.Context(), program, root, args{Pattern: "hit", MaxLines: maxLines})
+			got, err := searchWith(t.Context(), program, root, args{Pattern: "hit", MaxLines: maxLines}, ignoreNote)
 			if n := strings.Count(got, "\n"); err != nil || n != want {
 				t.Errorf("maxLines %d: got %d lines, %v; want %d", maxLines, n, err, want)
 			}
 		}
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		if _, err := searchWith(ctx, program, root, args{Pattern: "hit", Path: "0001"}); !errors.Is(err, context.Canceled) {
+		if _, err := searchWith(ctx, program, root, args{Pattern: "hit", Path: "0001"}, ignoreNote); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v, want cancellation", err)
 		}
 	})
@@ -152,10 +155,52 @@ func TestBackEndsAgree(t *testing.T) {
 		}
 		pattern := rapid.SampledFrom([]string{"", "^"}).Draw(t, "start") +
 			strings.Join(rapid.SliceOfN(atom, 1, 3).Draw(t, "atoms"), "") + rapid.SampledFrom([]string{"", "$"}).Draw(t, "end")
-		want, wantErr := searchWith(ctx, program, root, args{Pattern: pattern})
-		got, err := searchWith(ctx, "", root, args{Pattern: pattern})
+		want, wantErr := searchWith(ctx, program, root, args{Pattern: pattern}, ignoreNote)
+		got, err := searchWith(ctx, "", root, args{Pattern: pattern}, ignoreNote)
 		if err != nil || wantErr != nil || got != want {
 			t.Fatalf("%s: the fallback gave %q, %v; ripgrep %q, %v", pattern, got, err, want, wantErr)
 		}
 	})
+}
+
+func TestNotesWithoutRipgrep(t *testing.T) {
+	root := treetest.New(t, tree{"a": "word\n"})
+	for pattern, wantNote := range map[string]bool{
+		`word`: false, `^(a|b)+\.go$`: false, `[a-z]&&--`: false, `\\w`: false, `[[:alpha:]]`: false, `[]a]\[`: false,
+		`\w+`: true, `\bword`: true, `[\d]`: true, `\<word`: true, `[a-z&&b]`: true, `[a[bc]]`: true, `[^]a[]`: true,
+	} {
+		var notes []string
+		got, err := searchWith(t.Context(), "", root, args{Pattern: pattern}, func(note string) { notes = append(notes, note) })
+		if err != nil || got != "" && got != "a:1:word\n" || slices.Equal(notes, []string{noRipgrepNote}) != wantNote {
+			t.Errorf("%s: got %q, %v, and the notes %q", pattern, got, err, notes)
+		}
+	}
+}
+
+func TestOneEngineServesACall(t *testing.T) {
+	root := treetest.New(t, tree{"a": "hit\n", "b": "hit\xe9\n"}) // Two encodings make two batches.
+	for name, c := range map[string]struct{ script, pattern, want, wantErr, wantNote string }{
+		"ripgrep accepts": {script: "exit 1", pattern: `\w`},
+		"ripgrep refuses": {script: "echo bad syntax >&2; exit 2", pattern: "hit", want: "a:1:hit\nb:1:hité\n", wantNote: "bad syntax"},
+		"both refuse":     {script: "echo bad syntax >&2; exit 2", pattern: "(", wantErr: "missing closing )"},
+		"a NUL":           {script: "exit 1", pattern: "\x00|t$", want: "a:1:hit\n", wantNote: "NUL"},
+		"ripgrep fails later": {
+			script: `case "$*" in *windows-1252*) echo crash >&2; exit 2; esac; exit 1`, pattern: "hit", wantErr: "crash",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			program := filepath.Join(t.TempDir(), "rg")
+			if err := os.WriteFile(program, []byte("#!/bin/sh\n"+c.script), 0o755); err != nil {
+				t.Fatal(err)
+			}
+			var notes string
+			got, err := searchWith(t.Context(), program, root, args{Pattern: c.pattern}, func(note string) { notes += note })
+			if got != c.want || (err != nil) != (c.wantErr != "") || !strings.Contains(fmt.Sprint(err), c.wantErr) {
+				t.Errorf("got %q, %v; want %q, %q", got, err, c.want, c.wantErr)
+			}
+			if (notes != "") != (c.wantNote != "") || !strings.Contains(notes, c.wantNote) {
+				t.Errorf("got the notes %q, want %q", notes, c.wantNote)
+			}
+		})
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -40,6 +41,36 @@ func compile(expr string) (*pattern, error) {
 		return nil, err
 	}
 	return &p, nil
+}
+
+// dependsOnEngine reports whether a pattern that Go accepts uses syntax to which
+// ripgrep gives another meaning: Perl classes and word boundaries, which ripgrep
+// extends to Unicode, and nested classes and set operations, which Go takes literally.
+func dependsOnEngine(expr string) bool {
+	inClass := false
+	for i := 0; i < len(expr); i++ {
+		rest := expr[i:]
+		switch {
+		case rest[0] == '\\':
+			if len(rest) > 1 && strings.IndexByte("wWdDsSbB<>", rest[1]) >= 0 {
+				return true
+			}
+			i++
+		case !inClass && rest[0] == '[':
+			inClass = true
+			// A closing bracket that comes first is a member of the class.
+			members := strings.TrimPrefix(strings.TrimPrefix(rest[1:], "^"), "]")
+			i += len(rest) - len(members) - 1
+		case !inClass:
+		case strings.HasPrefix(rest, "[:") && strings.Contains(rest, ":]"): // Both engines know [:alpha:].
+			i += strings.Index(rest, ":]") + 1
+		case rest[0] == '[', strings.HasPrefix(rest, "&&"), strings.HasPrefix(rest, "--"), strings.HasPrefix(rest, "~~"):
+			return true
+		case rest[0] == ']':
+			inClass = false
+		}
+	}
+	return false
 }
 
 // forPiece returns the form for a piece that starts its line, ends it, or both.

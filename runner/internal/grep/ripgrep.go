@@ -28,9 +28,12 @@ var ripgrepEncodings = map[charset.Encoding]string{
 	charset.Windows1252: "windows-1252",
 }
 
-// ripgrepAccepts reports whether there is a ripgrep that understands the pattern.
-func (s *search) ripgrepAccepts(ctx context.Context) bool {
-	return s.program != "" && s.ripgrep(ctx, []file{{abs: os.DevNull}}) == nil
+// tryRipgrep runs ripgrep on an empty file, and returns why it can't run the pattern, if so.
+func (s *search) tryRipgrep(ctx context.Context) error {
+	if strings.ContainsRune(s.args.Pattern, 0) {
+		return errors.New("an argument can't hold a NUL")
+	}
+	return s.ripgrep(ctx, []file{{abs: os.DevNull}})
 }
 
 // ripgrep searches files that share an encoding. One thread keeps them in order.

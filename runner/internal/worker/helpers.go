@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/dop251/goja"
 
@@ -30,8 +31,13 @@ func (r *run) installHelpers() {
 	onFiles(r, helper.RenameFile, workspace.Workspace.Rename)
 	onFiles(r, helper.Ls, workspace.Workspace.List)
 	onFiles(r, helper.Glob, workspace.Workspace.Glob)
+	var rgNotes sync.Map // A script that searches in a loop gets each note once.
 	onFiles(r, helper.Rg, func(w workspace.Workspace, ctx context.Context, args helper.RgArgs) (string, error) {
-		return grep.Search(ctx, w.Root, args)
+		return grep.Search(ctx, w.Root, args, func(note string) {
+			if _, repeated := rgNotes.LoadOrStore(note, true); !repeated {
+				w.Note(note)
+			}
+		})
 	})
 	onFiles(r, helper.MarkWorkspace, func(w workspace.Workspace, ctx context.Context, _ helper.None) (helper.None, error) {
 		return helper.None{}, workspace.Mark(ctx, w.Root, markFile)
