@@ -1,6 +1,6 @@
-// Package runner owns all that happens inside a sandbox. It is PID 1 there: it
-// takes jobs from its node's socket, runs each script in a worker process that
-// it can kill, and starts the scripts' commands.
+// Package runner is the program that runs as PID 1 in a sandbox. It receives jobs
+// from its node's socket, runs each script in a worker process that it can kill,
+// and starts the scripts' commands.
 package runner
 
 import (
@@ -39,7 +39,7 @@ const (
 var errUsage = errors.New("this program runs inside Berth's containers, where the coordinator starts it")
 
 // Main runs the runner with the arguments that a node gives it: "serve", the
-// sandbox's id, and how long to outlive the node.
+// sandbox's id, and how long to keep reconnecting when the node is unreachable.
 func Main(args []string) error {
 	if len(args) == 1 && args[0] == ipc.WorkerArg {
 		return worker.Main()
@@ -56,7 +56,8 @@ func Main(args []string) error {
 	if len(args) > 0 && args[0] == workcopy.Arg && os.Args[0] == mountedAt {
 		return workcopy.Main(args[1:])
 	}
-	// Anywhere but in a container of its own, it would run scripts unconfined.
+	// Unless the runner is PID 1 of its own container, it would run scripts
+	// unconfined.
 	if len(args) != 3 || args[0] != "serve" || os.Getpid() != 1 {
 		return errUsage
 	}
@@ -67,7 +68,7 @@ func Main(args []string) error {
 	return serve(protocol.SandboxID(args[1]), nodeTimeout)
 }
 
-// serve takes jobs until the node has been away for longer than patience.
+// serve runs jobs until the node has been unreachable for longer than nodeTimeout.
 // Returning ends the container, and every process in it.
 func serve(id protocol.SandboxID, nodeTimeout time.Duration) error {
 	procs, err := proc.NewTable()
@@ -88,10 +89,14 @@ func serve(id protocol.SandboxID, nodeTimeout time.Duration) error {
 	}
 	conn, err := nats.Connect("",
 		nats.SetCustomDialer(unixsock.Dialer(protocol.SocketPath)), nats.SkipHostLookup(),
-		nats.Token(rand.Text()), // after a break, it shows the node that no command has taken this place
+		// On a reconnection, the token proves that the client is still the runner
+		// and not a command.
+		nats.Token(rand.Text()),
 		nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(0, 0),
 		nats.MaxReconnects(int(nodeTimeout/reconnectWait)),
-		nats.ReconnectBufSize(-1), // results are asked for again, and the rest is stale
+		// Buffer nothing: the coordinator asks for results again, and other
+		// messages go stale.
+		nats.ReconnectBufSize(-1),
 		nats.ConnectHandler(announce), nats.ReconnectHandler(announce),
 		nats.ClosedHandler(func(*nats.Conn) { close(lost) }))
 	if err != nil {
@@ -123,8 +128,8 @@ func serve(id protocol.SandboxID, nodeTimeout time.Duration) error {
 }
 
 const (
-	// The runner only moves bytes. On one processor it does so with fewer
-	// wake-ups, and its threads stay few on a large host.
+	// The runner mostly copies bytes. One processor means fewer wake-ups, and few
+	// threads even on a large host.
 	maxProcs     = 1
 	spareThreads = 10
 )

@@ -18,7 +18,7 @@ import (
 
 // A server answers the coordinator's messages.
 type server struct {
-	link      *protocol.Link[protocol.Up] // set before the first greeting
+	link      *protocol.Link[protocol.Up] // set before the first Hello
 	transfers *transfer.Table
 
 	mu       sync.Mutex
@@ -39,7 +39,8 @@ func newServer(procs *proc.Table, workers *job.Pool) *server {
 	return s
 }
 
-// sendHello opens a new connection.
+// sendHello announces the runner on a new connection, and pauses the jobs' calls
+// until a coordinator asks for them.
 func (s *server) sendHello() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,7 +55,7 @@ func (s *server) receive(msg protocol.Down) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.env.Send == nil: // the first greeting is still to come, and asks again
+	case s.env.Send == nil: // The first Hello is still to be sent, and makes the coordinator repeat this.
 	case msg.Configure != nil:
 		s.configure(*msg.Configure)
 	case msg.Run != nil:
@@ -79,7 +80,7 @@ func (s *server) configure(settings protocol.Settings) {
 		return
 	}
 	s.env.Shell, s.env.Limits = sh, settings.Limits.WithDefaults()
-	if s.env.Kernel == nil { // later settings keep what is running
+	if s.env.Kernel == nil { // Reconfiguring keeps the running kernel and MCP servers.
 		s.env.Kernel = kernel.New(s.env.Procs, sh, s.env.Limits.KernelIdleTime)
 		s.env.MCP = job.NewMCPServers(s.env.Procs, sh)
 	}
@@ -100,7 +101,8 @@ func (s *server) newShell(settings protocol.Settings) (*shell.Shell, error) {
 	return shell.New(s.env.Procs, settings, network)
 }
 
-// refused tells every running job, since a connection doesn't say whose it is.
+// refused reports a proxy refusal to every running job, since a connection doesn't
+// identify its job.
 func (s *server) refused(line string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -109,7 +111,8 @@ func (s *server) refused(line string) {
 	}
 }
 
-// run starts a job, unless it is known.
+// run starts a job, unless it is running or has finished. For a finished job it
+// resends the result.
 func (s *server) run(spec protocol.Job) {
 	if _, ok := s.running[spec.ID]; ok || s.env.Shell == nil || !id.Valid(spec.ID) {
 		return
@@ -131,7 +134,8 @@ func (s *server) run(spec protocol.Job) {
 	}()
 }
 
-// cancel stops a job. One that never arrived is finished, so that it never starts.
+// cancel stops a job. An unknown job is recorded as cancelled, so that it can't
+// start if it arrives later.
 func (s *server) cancel(jobID string) {
 	if j, ok := s.running[jobID]; ok {
 		j.cancel()
@@ -142,7 +146,8 @@ func (s *server) cancel(jobID string) {
 	}
 }
 
-// check says again whatever the coordinator may have missed of a job.
+// check resends a job's open calls or its result, or reports that the job is
+// unknown.
 func (s *server) check(jobID string, heard int) {
 	if j, ok := s.running[jobID]; ok {
 		j.RepeatCalls(heard)
@@ -162,9 +167,9 @@ func (s *server) finish(result protocol.Result) {
 // send drops a message that can't be sent, since the coordinator asks again.
 func (s *server) send(msg protocol.Up) { _ = s.link.Send(msg) }
 
-// A coordinator asks again only for jobs that it has not recorded, and it has
-// few of those at a time. So keeping the newest results does the work of an
-// acknowledgement, without a message for each job.
+// A coordinator asks again only for jobs whose results it has not recorded, and
+// there are few of those at a time. Keeping the newest results therefore replaces
+// an acknowledgement for each job.
 const (
 	keptResults = 64
 	keptIDs     = 16384

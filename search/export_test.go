@@ -2,7 +2,8 @@ package search
 
 import "time"
 
-// TrustStamps makes x take every file for long unchanged, and so trust its stamp.
+// TrustStamps makes the index treat every file as last changed long ago, so that
+// it trusts the file's stamp.
 func (ix *Index) TrustStamps() {
 	ix.tree.Now = func() time.Time { return time.Now().Add(time.Hour) }
 }

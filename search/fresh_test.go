@@ -15,7 +15,8 @@ import (
 	"github.com/berth/berth/search"
 )
 
-// tick waits until the file system's clock has moved on, as it has for files that are settled.
+// tick waits until the file system's clock has advanced, so that the next write
+// changes a file's stamp.
 func (p *project) tick() {
 	now := func() int64 {
 		name := filepath.Join(p.root, "..", "clock")

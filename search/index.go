@@ -30,7 +30,7 @@ const version = 2
 // use, and serves one call at a time.
 type Index struct {
 	file string
-	lock chan struct{} // full while a call uses what follows
+	lock chan struct{} // a semaphore that guards the fields below
 
 	tree    *index.Tree
 	store   *store.Store // nil after Close, or after a rebuild that failed

@@ -122,7 +122,8 @@ func TestCancelledIndexingResumes(t *testing.T) {
 	}
 }
 
-// TestFullDisk runs in a process of its own, since the limit on file sizes is for all of one.
+// TestFullDisk runs in a process of its own, since the limit on file sizes applies
+// to a whole process.
 func TestFullDisk(t *testing.T) {
 	const child = "SEARCH_TEST_CHILD"
 	if os.Getenv(child) == "" {

@@ -17,7 +17,8 @@ const (
 	defaultLimit = 10
 	maxQuery     = 4 << 10
 
-	// maxPasses bounds the chase after files that never stop changing.
+	// maxPasses bounds how often the index is updated in one search, when files
+	// keep changing.
 	maxPasses = 3
 
 	keywordsOnly = "ranked by keywords only: "
@@ -32,7 +33,7 @@ type Embedder interface {
 	Embed(ctx context.Context, texts []string) (model string, vectors [][]float32, err error)
 }
 
-// A Query is a question, and the means to answer it.
+// A Query is a search request.
 type Query struct {
 	// Text is words or identifiers, in any language. It has no syntax. Only its first 4 KiB count.
 	Text string
@@ -130,7 +131,8 @@ func (ix *Index) prepare(ctx context.Context, q Query, p progress) (vector []flo
 	}
 	files := index.Indexer{Tree: ix.tree, Store: ix.store, Catalog: ix.catalog}
 	renewed := false
-	// Files can change during any work, so the last pass is one that found none to do.
+	// Files can change during indexing or embedding, so passes repeat until one
+	// finds no work.
 	for pass, worked := 0, true; worked && pass < maxPasses; pass++ {
 		worked, err = files.Update(ctx, p.counter("Indexing", "files"))
 		if err != nil {
@@ -141,7 +143,8 @@ func (ix *Index) prepare(ctx context.Context, q Query, p progress) (vector []flo
 		}
 		n, err := embedded.EmbedChunks(ctx, ix.catalog, p.counter("Embedding", "chunks"))
 		if errors.Is(err, index.ErrModelChanged) && !renewed {
-			// The query's vector may have come from a cache that has only now seen the change.
+			// The query's vector may have come from a cache that only now learned
+			// of the new model.
 			renewed = true
 			embedded, err = index.EmbedQuery(ctx, q.Embedder.Embed, q.Text)
 			if err == nil {
@@ -163,10 +166,11 @@ func (ix *Index) prepare(ctx context.Context, q Query, p progress) (vector []flo
 
 const (
 	progressInterval = time.Second
-	longWork         = 100 // so many files or chunks are announced at once
+	longWork         = 100 // work on at least this many files or chunks is reported as soon as it starts
 )
 
-// progress words the work of one search, and keeps the lines few. It may be nil.
+// progress receives the progress lines of one search, at a limited rate. It may be
+// nil.
 type progress func(string)
 
 func (p progress) report(line string) {

@@ -57,3 +57,20 @@ func TestImages(t *testing.T) {
 		}
 	}
 }
+
+func FuzzBundle(f *testing.F) {
+	f.Add([]byte(`{"text/plain":"<a.B object at 0x1>","text/html":["<table><tr><td>a"],"a+json":{"b": 1}}`))
+	f.Add([]byte(`{"text/markdown":"![](data:image/png;base64,AAAA)","image/png":"AA==","image/svg+xml":["<svg>"]}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var b Bundle
+		if json.Unmarshal(data, &b) != nil {
+			return
+		}
+		b.Text()
+		for _, image := range b.Images() {
+			if len(image.Data) == 0 {
+				t.Errorf("the %s is empty", image.MediaType)
+			}
+		}
+	})
+}

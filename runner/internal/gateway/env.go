@@ -61,7 +61,8 @@ func Environ(allowedHosts string) (map[string]string, error) {
 		env["JAVA_TOOL_OPTIONS"] = jvm // every JVM prints that it has picked this up
 		env["NODE_USE_ENV_PROXY"] = "1"
 
-		// Node doesn't start without its preload, which a full disk has no room for.
+		// Node doesn't start if its preload file is missing, as it is when the
+		// disk is full.
 		err := fsutil.ReplaceFile(preloadPath, bytes.NewReader(nodePreload))
 		if err == nil {
 			env["NODE_OPTIONS"] = "--require=" + preloadPath
@@ -93,7 +94,7 @@ func writeBundle() (string, error) {
 	bundle := bundlePath
 	roots := slices.Concat(imageRoots(), []byte("\n"), certificate)
 	if fsutil.ReplaceFile(bundle, bytes.NewReader(roots)) != nil {
-		bundle = protocol.CAPath // a sandbox with a full disk must still start, to be cleared
+		bundle = protocol.CAPath // a sandbox with a full disk must still start, so that files can be deleted
 	}
 	return bundle, nil
 }

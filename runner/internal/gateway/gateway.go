@@ -1,7 +1,8 @@
-// Package gateway owns the sandbox's end of the way out: a proxy address on the
-// container's loopback, and the environment that points programs at it.
+// Package gateway is the sandbox's side of network egress: an HTTP proxy address
+// on the container's loopback that forwards to the node, and the environment that
+// points programs at it.
 //
-// It enforces nothing. What may leave the sandbox is for the node to decide.
+// It enforces nothing. The node decides what may leave the sandbox.
 package gateway
 
 import (
@@ -31,7 +32,8 @@ import (
 const Address = "127.0.0.1:23784"
 
 const (
-	// maxConnections are carried at once. More wait in the listener's backlog.
+	// maxConnections is how many connections are served at once. More wait in the
+	// listener's backlog.
 	maxConnections = 512
 
 	maxRefusal  = 1000
@@ -84,14 +86,14 @@ func (g *Gateway) accept(ctx context.Context) {
 	slots := make(chan struct{}, maxConnections)
 	for ctx.Err() == nil {
 		client, err := g.listener.AcceptTCP()
-		if err != nil { // closed, or out of descriptors for now
+		if err != nil { // The listener is closed, or descriptors have run out for now.
 			select {
 			case <-time.After(acceptRetry):
 			case <-ctx.Done():
 			}
 			continue
 		}
-		slots <- struct{}{} // closing frees them all
+		slots <- struct{}{} // Close ends every connection, so this can't block it
 		g.running.Go(func() {
 			defer func() { <-slots }()
 			g.serve(ctx, client)
@@ -99,7 +101,8 @@ func (g *Gateway) accept(ctx context.Context) {
 	}
 }
 
-// serve carries one request, or one tunnel, to where it belongs.
+// serve forwards one request or tunnel, to a server in the sandbox or else to the
+// node.
 func (g *Gateway) serve(ctx context.Context, client stream) {
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { client.Close() })()
@@ -157,8 +160,9 @@ func (g *Gateway) dialInside(ctx context.Context, req request) (stream, bool) {
 	return nil, false
 }
 
-// passResponse copies all that the node sends, and reports a refusal first. That
-// of a client that has left is not reported: it may come during another script.
+// passResponse copies the node's response to the client, and first reports a
+// refusal if it is one. If the client has disconnected, the refusal is not
+// reported, since another script may be running by then.
 func (g *Gateway) passResponse(client, node stream, left func() bool) error {
 	fromNode := bufio.NewReader(node)
 	head, _ := readHead(fromNode) // what isn't HTTP is passed on all the same
@@ -247,7 +251,7 @@ func (h head) field(name string) string {
 // A request is the start of what a client sends to a proxy.
 type request struct {
 	method, target, version string
-	url                     *url.URL // nil if target is malformed, which is for the node to say
+	url                     *url.URL // nil if target is malformed, which the node reports
 	headers                 head
 }
 
@@ -269,8 +273,9 @@ func readRequest(r *bufio.Reader) (request, error) {
 	return req, nil
 }
 
-// encode returns the request's head with the given target. It asks the server
-// to close afterwards, since the client's next request may belong elsewhere.
+// encode returns the request's head with the given target. It asks the server to
+// close the connection afterwards, since the client's next request may be for
+// another destination.
 func (r request) encode(target string) []byte {
 	single := r.method != http.MethodConnect && r.headers.field("Upgrade") == ""
 	out := fmt.Appendf(nil, "%s %s %s\r\n", r.method, target, r.version)

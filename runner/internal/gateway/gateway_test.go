@@ -145,3 +145,33 @@ func BenchmarkDownload(b *testing.B) {
 		})
 	}
 }
+
+// FuzzReadRequest checks that reading a head loses no byte, and that the server
+// is sent a head that parses as the same request.
+func FuzzReadRequest(f *testing.F) {
+	f.Add("GET http://localhost:8080/a?b HTTP/1.1\r\nHost: x\r\nProxy-Connection: keep-alive\r\n\r\nbody")
+	f.Add("CONNECT [::1]:443 HTTP/1.1\n\n")
+	f.Add("GET http://0.0.0.0/ HTTP/1.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n")
+	f.Add("\r\n")
+	f.Fuzz(func(t *testing.T, input string) {
+		r := bufio.NewReaderSize(strings.NewReader(input), 16)
+		h, _ := readHead(r) // It returns what it has read even with an error.
+		if rest, err := io.ReadAll(r); err != nil || h.String()+string(rest) != input {
+			t.Fatalf("got the head %q and the rest %q, %v", h, rest, err)
+		}
+		req, err := readRequest(bufio.NewReader(strings.NewReader(input)))
+		if err != nil || len(input) > maxHead/2 {
+			return
+		}
+		for _, target := range req.loopbackTargets() {
+			if ip := target.Addr(); !ip.IsLoopback() && !ip.IsUnspecified() {
+				t.Errorf("%s counts as inside the sandbox", target)
+			}
+		}
+		encoded := bufio.NewReader(strings.NewReader(string(req.encode(req.target))))
+		again, err := readRequest(encoded)
+		if err != nil || again.method != req.method || again.target != req.target || encoded.Buffered() > 0 {
+			t.Errorf("%+v is sent as %+v, %v", req, again, err)
+		}
+	})
+}

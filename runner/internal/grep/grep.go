@@ -64,15 +64,15 @@ func Search(ctx context.Context, root string, args helper.RgArgs, note func(stri
 // A search is one call of [Search].
 type search struct {
 	args    helper.RgArgs
-	program string   // ripgrep, or "" to do without
-	pattern *pattern // nil if only ripgrep understands it
+	program string   // the path of ripgrep, or "" to use Go's regexp
+	pattern *pattern // nil if Go can't compile it; with ripgrep, it only finds the match in a long line
 	out     *output
 
 	batch      []file // all in one encoding
 	batchBytes int
 }
 
-// A file is one to search.
+// A file is a file to search.
 type file struct {
 	abs   string
 	shown string // its path in the output
@@ -252,9 +252,9 @@ func pathError(given string, err error) error {
 	return fmt.Errorf("%s: %w; path takes one readable file or directory, and glob takes wildcards", given, err)
 }
 
-// selects applies a glob to a file that goes by any of paths. A glob with no
-// slash matches names at any depth. One that starts with "!" selects all but the
-// files and directories it matches.
+// selects reports whether a glob selects a file, given the alternative paths of
+// that file. A glob with no slash matches names at any depth. One that starts with
+// "!" selects all but the files and directories that it matches.
 func selects(glob string, paths ...string) bool {
 	if glob == "" {
 		return true
@@ -277,7 +277,8 @@ func selects(glob string, paths ...string) bool {
 	return negated
 }
 
-// sniff judges a file by its head. All that needs no conversion counts as UTF-8.
+// sniff detects a file's encoding from its first bytes. Any content that needs no
+// conversion is reported as UTF-8.
 func sniff(path string, head []byte) (enc charset.Encoding, isText bool, err error) {
 	f, err := open(path)
 	if err != nil {

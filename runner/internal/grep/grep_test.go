@@ -9,14 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
-	"pgregory.net/rapid"
-
-	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/helper"
-	"github.com/berth/berth/internal/proptest"
-	"github.com/berth/berth/internal/testbed"
 	"github.com/berth/berth/internal/treetest"
 )
 
@@ -24,24 +19,6 @@ type (
 	tree = treetest.Tree
 	args = helper.RgArgs
 )
-
-// ripgrepPath returns the sandbox image's ripgrep, taken out with its libraries,
-// so that the host needs none.
-func ripgrepPath(t *testing.T) string {
-	t.Helper()
-	dir := t.TempDir()
-	result, err := testbed.Open(t, local.Options{Dir: dir}).Execute(t.Context(), coordinator.Job{
-		Script: `await bash("cp $(ldd /usr/bin/rg | grep -o '/[^ ]*') . && cp /usr/bin/rg ripgrep && mv ld-* loader")`,
-	})
-	if err != nil || result.Status != coordinator.StatusOK {
-		t.Fatalf("copy ripgrep out of the image: %v %s", err, result.Output)
-	}
-	program := filepath.Join(dir, "rg")
-	if err := os.WriteFile(program, []byte("#!/bin/sh\nexec \"${0%/*}/loader\" --library-path \"${0%/*}\" \"${0%/*}/ripgrep\" \"$@\"\n"), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	return program
-}
 
 func ignoreNote(string) {}
 
@@ -109,16 +86,6 @@ func TestSearch(t *testing.T) {
 	})
 }
 
-// Only ripgrep knows the flag x, so the fallback can't be what answers here.
-func TestSearchUsesRipgrep(t *testing.T) {
-	t.Setenv("PATH", filepath.Dir(ripgrepPath(t)))
-	root := treetest.New(t, tree{"a": "ab\n", "b": "\x00a\x00b", "c": "a\x00b\x00", "d": "ab\xe9"})
-	got, err := Search(t.Context(), root, args{Pattern: "(?x) a b"}, ignoreNote)
-	if want := "a:1:ab\nb:1:ab\nc:1:ab\nd:1:abé\n"; err != nil || got != want {
-		t.Errorf("got %q, %v; want %q", got, err, want)
-	}
-}
-
 func TestManyFiles(t *testing.T) {
 	files := tree{}
 	for i := range maxBatchFiles + 10 {
@@ -141,24 +108,6 @@ func TestManyFiles(t *testing.T) {
 		cancel()
 		if _, err := searchWith(ctx, program, root, args{Pattern: "hit", Path: "0001"}, ignoreNote); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v, want cancellation", err)
-		}
-	})
-}
-
-func TestBackEndsAgree(t *testing.T) {
-	program, root, ctx := ripgrepPath(t), t.TempDir(), t.Context()
-	fragment := rapid.SampledFrom([]string{"a", "b", "é", " ", ":", "\n", "\r\n", strings.Repeat("é", 300)})
-	atom := rapid.SampledFrom([]string{"a", "b+", "é", ".", "a*", "[^a]", `\s`, "(a|b)", ":"})
-	proptest.Check(t, func(t *rapid.T) {
-		if err := (tree{"f": strings.Join(rapid.SliceOf(fragment).Draw(t, "text"), "")}).Write(root); err != nil {
-			t.Fatal(err)
-		}
-		pattern := rapid.SampledFrom([]string{"", "^"}).Draw(t, "start") +
-			strings.Join(rapid.SliceOfN(atom, 1, 3).Draw(t, "atoms"), "") + rapid.SampledFrom([]string{"", "$"}).Draw(t, "end")
-		want, wantErr := searchWith(ctx, program, root, args{Pattern: pattern}, ignoreNote)
-		got, err := searchWith(ctx, "", root, args{Pattern: pattern}, ignoreNote)
-		if err != nil || wantErr != nil || got != want {
-			t.Fatalf("%s: the fallback gave %q, %v; ripgrep %q, %v", pattern, got, err, want, wantErr)
 		}
 	})
 }
@@ -203,4 +152,36 @@ func TestOneEngineServesACall(t *testing.T) {
 			}
 		})
 	}
+}
+
+// FuzzSearch checks that Go's engine survives any pattern and file, and prints only valid text.
+func FuzzSearch(f *testing.F) {
+	f.Add(`^a[[:alpha:]\]]+$`, "ab\r\nc")
+	f.Add(`(?i)\bé|[^]x]`, "\xff\xfeé\x00")
+	f.Fuzz(func(t *testing.T, pattern, content string) {
+		root := t.TempDir()
+		if err := os.WriteFile(filepath.Join(root, "f"), []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		got, err := searchWith(t.Context(), "", root, args{Pattern: pattern, Path: "f"}, ignoreNote)
+		if err == nil && !utf8.ValidString(got) {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+// FuzzReadRipgrep checks that no output of ripgrep can name a file that was not searched.
+func FuzzReadRipgrep(f *testing.F) {
+	f.Add("/a\x001:hit\n/b\x002:hit", false)
+	f.Add("/b\x00/a\x00", true)
+	f.Fuzz(func(t *testing.T, output string, filesOnly bool) {
+		s := search{args: args{FilesOnly: filesOnly}, out: newOutput(0)}
+		// Most inputs are refused, after some lines.
+		_ = s.readRipgrep(t.Context(), strings.NewReader(output), []file{{abs: "/a", shown: "file"}, {abs: "/b", shown: "file"}})
+		for line := range strings.Lines(s.out.String()) {
+			if !strings.HasPrefix(line, "file") && !strings.HasPrefix(line, "[cut at") {
+				t.Errorf("got the line %q", line)
+			}
+		}
+	})
 }

@@ -116,7 +116,8 @@ func (s *search) scan(ctx context.Context, files []file) error {
 	return nil
 }
 
-// scanFile takes a file that can't be read any further to end there.
+// scanFile searches one file with Go's regexp. It treats a read error as the end
+// of the file.
 func (s *search) scanFile(ctx context.Context, lines *lineReader, f file) error {
 	in, err := open(f.abs)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package ipc owns what the runner and its workers say to each other: those that
-// run scripts, and the one that searches.
+// Package ipc is the protocol between the runner and its worker processes: the
+// script workers and the search worker.
 package ipc
 
 import (
@@ -21,7 +21,7 @@ const (
 	// WorkerArg is the argument that makes the runner's binary a worker.
 	WorkerArg = "worker"
 
-	// SearchArg is the argument that makes it the worker that searches.
+	// SearchArg is the argument that makes it the search worker.
 	SearchArg = "search"
 
 	// ExitStuck is a worker's exit code when its script has used up its
@@ -63,7 +63,7 @@ type Start struct {
 	Roots string `json:"roots,omitempty"`
 }
 
-// Search gives the worker that searches a query.
+// Search gives the search worker a query.
 type Search struct {
 	Query string `json:"query"`
 	Limit int    `json:"limit"`
@@ -79,7 +79,7 @@ type Call struct {
 	Args   json.RawMessage `json:"args"`
 }
 
-// A Reply settles a [Call].
+// A Reply is the result of a [Call].
 type Reply struct {
 	ID int `json:"id"`
 

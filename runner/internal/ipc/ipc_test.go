@@ -2,6 +2,7 @@ package ipc
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"reflect"
@@ -84,4 +85,29 @@ func TestConcurrentSendsStayWhole(t *testing.T) {
 			t.Fatalf("a message is mixed with another (%v)", err)
 		}
 	}
+}
+
+// FuzzReceive checks that a message that is accepted can be sent on, with the same body.
+func FuzzReceive(f *testing.F) {
+	f.Add([]byte(`{"call":{"id":1,"helper":"bash","args":["ls"]}}`), []byte("body"), uint8(0))
+	f.Add([]byte(`{"done":{"status":"ok"},"reply":{"value":null}}`), []byte{}, uint8(3))
+	f.Fuzz(func(t *testing.T, head, body []byte, missing uint8) {
+		frame := binary.BigEndian.AppendUint32(nil, uint32(len(head)))
+		frame = binary.BigEndian.AppendUint32(frame, uint32(len(body))+uint32(missing))
+		stream := bytes.NewBuffer(append(append(frame, head...), body...))
+		conn := NewConn(stream, stream)
+		m, err := conn.Receive()
+		if err != nil {
+			return
+		}
+		if missing > 0 || !bytes.Equal(m.Body, body) {
+			t.Fatalf("got the body %q with %d bytes missing", m.Body, missing)
+		}
+		if err := conn.Send(m); err != nil {
+			t.Fatal(err)
+		}
+		if again, err := conn.Receive(); err != nil || !bytes.Equal(again.Body, body) {
+			t.Errorf("sent on, it has the body %q, %v", again.Body, err)
+		}
+	})
 }

@@ -20,7 +20,7 @@ const exitTimedOut = 124
 
 var errCommandTime = errors.New("command time is up")
 
-// A callResult is the reply to a call, and its body.
+// A callResult is the reply to a helper call, with its body.
 type callResult struct {
 	ipc.Reply
 	body []byte
@@ -28,7 +28,8 @@ type callResult struct {
 
 func failure(err error) callResult { return callResult{Reply: ipc.Reply{Error: err.Error()}} }
 
-// call starts a helper call that the worker passed on, and answers it later.
+// call starts a helper call that the worker forwarded, and sends the reply when it
+// finishes.
 func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 	var wait func() callResult
 	slot := &outputSlot{slots: j.outputSlots}
@@ -51,7 +52,7 @@ func (j *Job) call(ctx context.Context, w *worker, call ipc.Call) {
 		a := wait()
 		a.ID = call.ID
 		if ctx.Err() == nil {
-			_ = w.Send(ipc.Message{Reply: &a.Reply, Body: a.body}) // converse notices a dead worker
+			_ = w.Send(ipc.Message{Reply: &a.Reply, Body: a.body}) // serveWorker notices if the worker has died
 		}
 	})
 }
@@ -65,7 +66,7 @@ func (j *Job) bash(jobCtx context.Context, call ipc.Call, slot *outputSlot) call
 	return j.execute(jobCtx, shell.Command{Text: args.Command, Dir: args.Cwd, Env: args.Env}, timeout, advice, slot)
 }
 
-// execute runs cmd, and answers with its output and how it ended.
+// execute runs cmd, and returns its output and exit status.
 func (j *Job) execute(jobCtx context.Context, cmd shell.Command, timeout time.Duration, advice string, slot *outputSlot) callResult {
 	outOfMemory := j.env.Procs.WatchMemory()
 	var code int
@@ -107,8 +108,8 @@ func (j *Job) command(jobCtx context.Context, timeout time.Duration, slot *outpu
 	return out, err
 }
 
-// commandTime returns how long a command may run, and advice on getting more,
-// which the caller ends with another way to do the work.
+// commandTime returns a command's timeout, and the start of a sentence on how to
+// get more time. The caller completes the sentence with an alternative.
 func (j *Job) commandTime(requestedMS float64) (timeout time.Duration, advice string) {
 	limits := j.env.Limits
 	if requestedMS <= 0 {
@@ -127,7 +128,8 @@ func (j *Job) commandSpool() *outputSpool {
 	return newOutputSpool(int(j.env.Limits.Bash), j.artifactPath(fmt.Sprintf("-%d", j.commands)), j.env.Limits.Artifact)
 }
 
-// finishSpool ends a command's spool, and remembers its artifact for the job's notice.
+// finishSpool closes a command's spool and returns its output. It records any
+// artifact for the job's truncation notice.
 func (j *Job) finishSpool(spool *outputSpool) []byte {
 	value := spool.Value(int(j.env.Limits.Result))
 	if value.Stored != "" {
@@ -138,7 +140,7 @@ func (j *Job) finishSpool(spool *outputSpool) []byte {
 	return value.Bytes
 }
 
-// gh runs GitHub's program as a command, with no shell to read its arguments.
+// gh runs the GitHub CLI directly, so that no shell interprets its arguments.
 func (j *Job) gh(ctx context.Context, call ipc.Call, slot *outputSlot) callResult {
 	args, err := helper.GH.Parse(call.Args)
 	if err != nil {
@@ -162,8 +164,9 @@ const (
 	maxLargeOutputs = 4
 )
 
-// A slot is one call's claim on the runner's memory. Only a few calls of a job
-// hold a large output at once, so that many together can't kill the sandbox.
+// An outputSlot limits how many calls of a job hold a large output in memory at
+// once, so that concurrent commands can't exhaust the sandbox's memory. Each call
+// has its own.
 type outputSlot struct {
 	slots   chan struct{}
 	ctx     context.Context
@@ -171,8 +174,8 @@ type outputSlot struct {
 	held    bool
 }
 
-// writer returns a writer to put before the call's spool. Once the output is
-// large, it holds the command up until a slot is free or ctx ends.
+// writer returns a writer to place before the call's spool. Once the output is
+// large, it blocks the command until a slot is free or ctx ends.
 func (s *outputSlot) writer(ctx context.Context) io.Writer {
 	s.ctx = ctx
 	return s
@@ -184,7 +187,7 @@ func (s *outputSlot) Write(p []byte) (int, error) {
 		select {
 		case s.slots <- struct{}{}:
 			s.held = true
-		case <-s.ctx.Done(): // the command is being killed, and has little more to say
+		case <-s.ctx.Done(): // The command is being killed, so little more output follows.
 		}
 	}
 	return len(p), nil

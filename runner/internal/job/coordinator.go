@@ -15,13 +15,13 @@ import (
 
 const ownerChanged = "interrupted: another coordinator took the session over, so the call may or may not have taken effect"
 
-// forwarded is a job's calls to the coordinator. A call stays open until its reply
-// comes, however often it or the reply is lost.
+// A callTable tracks a job's calls to the coordinator. A call stays open until its
+// reply arrives, however often the call or the reply is lost.
 type callTable struct {
 	mu         sync.Mutex // held while sending, which keeps calls in order
 	lastID     int
-	open       []*openCall // oldest first; the workers bound them
-	paused     bool        // nobody is known to listen
+	open       []*openCall // oldest first; the workers limit their number
+	paused     bool        // no coordinator is known to be connected
 	completion json.RawMessage
 }
 
@@ -31,9 +31,9 @@ type openCall struct {
 	reply chan protocol.Reply
 }
 
-// callCoordinator sends a call to the coordinator at once, and returns a function that
-// waits for the reply. The call gets a new id, since the coordinator needs them
-// to rise, and both the script and its searches make calls.
+// callCoordinator sends a call to the coordinator at once, and returns a function
+// that waits for the reply. The call gets a new id, because the coordinator needs
+// increasing ids and both the script and its searches make calls.
 func (j *Job) callCoordinator(ctx context.Context, call ipc.Call) func() callResult {
 	table, c := &j.forwarded, &openCall{Call: call, reply: make(chan protocol.Reply, 1)}
 	table.mu.Lock()
@@ -82,16 +82,17 @@ func (j *Job) Reply(reply protocol.Reply) {
 	j.forwarded.resolve(reply)
 }
 
-// HoldCalls keeps new calls back until [Job.RepeatCalls]. A new connection may
-// lead to no coordinator, and a call that was never sent is safe for any.
+// HoldCalls delays new calls until [Job.RepeatCalls]. A new connection may have no
+// coordinator behind it, and a call that was never sent is safe to give to any
+// later one.
 func (j *Job) HoldCalls() {
 	j.forwarded.mu.Lock()
 	defer j.forwarded.mu.Unlock()
 	j.forwarded.paused = true
 }
 
-// RepeatCalls sends the open calls, in order. Those up to the id heard have
-// arrived before, and need no arguments.
+// RepeatCalls resends the open calls, in order. Calls with ids up to heard have
+// already arrived, so their arguments are left out.
 func (j *Job) RepeatCalls(heard int) {
 	table := &j.forwarded
 	table.mu.Lock()
@@ -102,8 +103,9 @@ func (j *Job) RepeatCalls(heard int) {
 	}
 }
 
-// OwnerChanged fails the open calls that an earlier coordinator may have acted
-// on, since the new one can't tell. Only taskComplete and embedding do no harm twice.
+// OwnerChanged fails the open calls that the previous coordinator may have acted
+// on, since the new one can't tell whether it did. Only taskComplete and embedding
+// are safe to repeat.
 func (j *Job) OwnerChanged() {
 	table := &j.forwarded
 	table.mu.Lock()
@@ -115,7 +117,8 @@ func (j *Job) OwnerChanged() {
 	}
 }
 
-// resolve closes a call, if it is open. The caller holds mu.
+// resolve delivers a reply and closes its call, if that is still open. The caller
+// holds mu.
 func (table *callTable) resolve(reply protocol.Reply) {
 	i := slices.IndexFunc(table.open, func(c *openCall) bool { return c.ID == reply.ID })
 	if i < 0 {

@@ -48,7 +48,8 @@ type hints struct {
 // Refused notes why the proxy refused a connection, which most programs don't show.
 func (j *Job) Refused(line string) { j.hint(line) }
 
-// hint notes a line, unless it is a repeat, follows too many, or comes too late.
+// hint adds a line to the output, unless it is a duplicate, the job has maxHints
+// already, or the job has ended.
 func (j *Job) hint(line string) {
 	h := &j.hints
 	h.mu.Lock()
@@ -66,8 +67,8 @@ func (h *hints) close() {
 }
 
 // addHints adds hints for a command that lacked a program or wrote to a read-only
-// path. A pipe can hide the failure, so the output decides, and what it claims
-// is checked.
+// path. A pipeline can hide the exit code, so the hints follow from the output,
+// whose claims are checked against the file system.
 func (j *Job) addHints(cmd shell.Command, output []byte, failed bool) {
 	if len(output) > 2*hintWindow {
 		output = slices.Concat(output[:hintWindow], []byte("\n"), output[len(output)-hintWindow:])

@@ -1,8 +1,9 @@
-// Package job owns the life of one script in the runner.
+// Package job runs one script in the runner: it drives a worker process, serves
+// the script's helper calls, and bounds its output.
 //
-// A job settles three things, once each and in this order, however it ends: its
-// processes, its stored output, and its result. They are the last statements of
-// [Job.Run], and nothing else does any of them.
+// However a job ends, it stops its processes, closes its stored output and builds
+// its result, once each and in that order. Only the last statements of [Job.Run]
+// do these things.
 package job
 
 import (
@@ -33,7 +34,7 @@ const rawFactor = 8
 
 var errScriptTime = errors.New("script time is up")
 
-// Env is what jobs run with.
+// Env holds the services and limits that all jobs of a sandbox share.
 type Env struct {
 	Procs   *proc.Table
 	Workers *Pool
@@ -54,9 +55,9 @@ type Job struct {
 
 	clock       *countdown.Timer
 	live        *liveOutput
-	console     io.Writer      // the script's own source of live output
+	console     io.Writer      // the live output of the script itself, as opposed to its commands
 	calls       sync.WaitGroup // helper calls in progress
-	outputSlots chan struct{}  // the slots of [slot]
+	outputSlots chan struct{}  // the semaphore behind each [outputSlot]
 
 	hints     hints
 	forwarded callTable
@@ -65,7 +66,7 @@ type Job struct {
 	spool    *outputSpool
 	midLine  bool
 	commands int             // commands started
-	stored   []string        // what commands left in artifacts
+	stored   []string        // notices that name the commands' artifacts
 	images   []message.Image // for the model
 }
 
@@ -104,7 +105,8 @@ func (j *Job) Run(ctx context.Context) protocol.Result {
 	}
 }
 
-// An outcome is a job's status, and what the script could not say itself.
+// An outcome is a job's status, and an explanation if the script was unable to
+// print one.
 type outcome struct {
 	status execution.Status
 	why    string
@@ -121,7 +123,8 @@ func (j *Job) runScript(ctx context.Context) outcome {
 	stopKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
 		workspace.BetweenEdits(w.process.Kill)
-		// What it printed is still read, unless a stray holder keeps the pipe open.
+		// Output that is already in the pipe is still read. The deadline applies
+		// if another process keeps the pipe open.
 		_ = w.stdout.SetReadDeadline(time.Now().Add(time.Second))
 	})
 	done, err := j.serveWorker(ctx, w)
@@ -148,7 +151,8 @@ func (j *Job) runScript(ctx context.Context) outcome {
 	return j.explainExit(w, outOfMemory)
 }
 
-// serveWorker serves the worker until its script is done, or it stops answering.
+// serveWorker sends the job to the worker and serves its calls, until the script
+// is done or the connection fails.
 func (j *Job) serveWorker(ctx context.Context, w *worker) (ipc.Done, error) {
 	start := ipc.Start{Job: j.spec, Limits: j.env.Limits, Roots: j.env.Shell.Getenv(gateway.RootsVariable)}
 	if err := w.Send(ipc.Message{Start: &start}); err != nil {
@@ -169,7 +173,8 @@ func (j *Job) serveWorker(ctx context.Context, w *worker) (ipc.Done, error) {
 	}
 }
 
-// explainExit explains a worker that went away by itself.
+// explainExit returns the outcome of a job whose worker exited or broke the
+// protocol.
 func (j *Job) explainExit(w *worker, outOfMemory func() bool) outcome {
 	switch code, ended := w.exitCode(); {
 	case !ended:
@@ -192,7 +197,8 @@ func (j *Job) outOfComputeTime() outcome {
 		j.env.Limits.ComputeTime)}
 }
 
-// killLeftovers frees a sandbox that earlier commands have filled with processes.
+// killLeftovers kills processes that earlier commands left behind, if the sandbox
+// is near its process limit.
 func (j *Job) killLeftovers() {
 	if killed := j.env.Procs.KillLeftovers(); killed > 0 {
 		j.note(fmt.Sprintf("The sandbox was running out of processes (--pids), so %d that an earlier command left behind were killed.", killed))
@@ -206,7 +212,7 @@ func (j *Job) print(p []byte) {
 	j.write(io.MultiWriter(j.spool, j.console), p)
 }
 
-// note adds a line in Berth's own voice to the job's output.
+// note adds a bracketed line from Berth to the job's output.
 func (j *Job) note(text string) {
 	if text != "" {
 		j.noteWith(text, nil)

@@ -31,7 +31,7 @@ func (j *Job) mcp(ctx context.Context, call ipc.Call) callResult {
 	})
 	if err != nil {
 		if ctx.Err() != nil && args.Tool == "" {
-			j.note(err.Error()) // the script won't hear why the server was slow to start
+			j.note(err.Error()) // The script has ended and won't see why the server was slow to start.
 		}
 		return failure(err)
 	}
@@ -40,7 +40,9 @@ func (j *Job) mcp(ctx context.Context, call ipc.Call) callResult {
 
 const maxMCPServers = 64
 
-// MCPServers are the MCP servers of a sandbox. They are safe for concurrent use.
+// MCPServers are the MCP servers that run in a sandbox. A server starts with its
+// first request, and runs until it exits or the sandbox ends. The methods are safe
+// for concurrent use.
 type MCPServers struct {
 	procs *proc.Table
 	shell *shell.Shell

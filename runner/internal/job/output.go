@@ -40,7 +40,8 @@ func newOutputSpool(memory int, path string, maxSize int64) *outputSpool {
 	return &outputSpool{half: memory / 2, path: path, maxSize: maxSize}
 }
 
-// Write never fails: trouble with the artifact is told in the notice.
+// Write never fails. An error in writing the artifact is reported in the
+// truncation notice.
 func (s *outputSpool) Write(p []byte) (int, error) {
 	n := len(p)
 	space := 2*s.half - len(s.buf)
@@ -52,7 +53,7 @@ func (s *outputSpool) Write(p []byte) (int, error) {
 
 	fits := min(n, space)
 	if len(s.buf)+fits > 256*size.KiB {
-		s.buf = slices.Grow(s.buf, space) // once, rather than leave a trail of copies
+		s.buf = slices.Grow(s.buf, space) // Growing once avoids a series of copies.
 	}
 	s.buf = append(s.buf, p[:fits]...)
 	for p = p[max(fits, n-s.half):]; len(p) > 0; {
@@ -83,7 +84,8 @@ func (s *outputSpool) store(p []byte) {
 	s.stored += int64(n)
 }
 
-// finish closes the artifact, and puts the ring in order.
+// finish closes the artifact, and rotates the ring so that its oldest byte is
+// first.
 func (s *outputSpool) finish() {
 	if s.file != nil {
 		if err := s.file.Close(); s.fileErr == nil {
@@ -125,18 +127,19 @@ func (s *outputSpool) describeArtifact() string {
 	return fmt.Sprintf("All of it is in %s.", s.path)
 }
 
-// A Value is a command's output as its script receives it.
+// A commandOutput is a command's output as its script receives it.
 type commandOutput struct {
-	// Bytes is the output as printed. Past the spool's memory it is a head, a
-	// notice and a tail.
+	// Bytes is the output as printed. If that exceeded the spool's memory, it is
+	// the head, a notice and the tail.
 	Bytes []byte
 
 	// Stored says which artifact has the bytes, or is "" if none was needed.
 	Stored string
 }
 
-// Value ends a command's spool. A script's strings can't hold invalid UTF-8, so
-// output with any is also stored once it is longer than rawOver bytes.
+// Value closes a command's spool, and returns its output. A script's strings can't
+// hold invalid UTF-8, so such output is also stored as an artifact if it is longer
+// than rawOver bytes.
 func (s *outputSpool) Value(rawOver int) commandOutput {
 	if len(s.buf) > rawOver && !s.spilling && !utf8.Valid(s.buf) {
 		s.spill()
@@ -163,15 +166,15 @@ func (s *outputSpool) Value(rawOver int) commandOutput {
 	return value
 }
 
-// A Text is a job's output as the model receives it.
+// A jobOutput is a job's output as the model receives it.
 type jobOutput struct {
 	Text      string
 	Truncated bool
 	Artifact  string
 }
 
-// Text ends a job's spool, and returns plain text of at most limit bytes. If
-// that takes a cut, the notice also carries the first of the given notes.
+// Text closes a job's spool, and returns plain text of at most limit bytes. If the
+// text is truncated, the notice also includes as many of the notes as fit.
 func (s *outputSpool) Text(limit int, notes []string) jobOutput {
 	var head, tail string
 	if !s.overflowed() {
@@ -204,8 +207,8 @@ func (s *outputSpool) Text(limit int, notes []string) jobOutput {
 	}
 }
 
-// headLines returns the start of s within n bytes, ending with a whole line
-// unless that would waste much of the room.
+// headLines returns the start of s within n bytes. It ends with a whole line,
+// unless that would waste a quarter of the space.
 func headLines(s string, n int) string {
 	s = plain.Head(s, n)
 	if end := strings.LastIndexByte(s, '\n'); end > n*3/4 {
@@ -232,7 +235,8 @@ func fromRuneStart(p []byte) []byte {
 }
 
 const (
-	// liveInterval is how long output waits for more to share its message.
+	// liveInterval is how long output is buffered, so that several writes share
+	// one message.
 	liveInterval = 30 * time.Millisecond
 	liveBatch    = 64 * size.KiB
 )

@@ -15,8 +15,8 @@ import (
 	"github.com/berth/berth/runner/internal/proc"
 )
 
-// A Pool lends out worker processes. Each running job has its own, so that
-// killing one harms no other, and one is kept ready between jobs.
+// A Pool provides worker processes. Each running job has its own, so that killing
+// one affects no other job, and one idle worker is kept between jobs.
 type Pool struct {
 	procs *proc.Table
 
@@ -49,7 +49,7 @@ func (p *Pool) get() (*worker, error) {
 
 	if w != nil {
 		select {
-		case <-w.process.Done(): // a command killed it while it waited
+		case <-w.process.Done(): // A command killed the idle worker.
 			w.close()
 		default:
 			return w, nil
@@ -73,7 +73,7 @@ type worker struct {
 	process               *proc.Process
 	stdin, stdout, stderr *os.File
 
-	crash func() string // waits for the end of stderr, and returns how it began
+	crash func() string // waits for stderr to close, and returns its first line
 }
 
 // startWorker starts this program with an argument that makes it a worker.
@@ -93,7 +93,7 @@ func startWorker(procs *proc.Table, arg string) (*worker, error) {
 			Dir:   protocol.WorkspaceDir,
 			Files: []*os.File{inR, outW, errW},
 
-			Unstoppable: true, // or a command's stray signal would hang a job
+			Unstoppable: true, // otherwise a SIGSTOP from a command would hang the job
 		})
 	}
 	if err != nil {

@@ -27,8 +27,8 @@ const exitRaised = 1
 // modelImageTypes are the kinds of image that models take.
 var modelImageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
-// python takes a place in the kernel's line at once, which keeps cells in
-// order, and returns a function that runs the cell.
+// python joins the kernel's queue at once, which keeps cells in order, and returns
+// a function that runs the cell.
 func (j *Job) python(ctx context.Context, call ipc.Call, slot *outputSlot) func() callResult {
 	args, err := helper.Python.Parse(call.Args)
 	if err == nil && args.Code == "" && !args.Reset {
@@ -77,7 +77,7 @@ func (j *Job) cell(jobCtx context.Context, ticket *kernel.Ticket, args helper.Py
 	return a
 }
 
-// A cellImages stores the images of one cell, which together count as one artifact.
+// cellImages stores the images of one cell, which share one artifact size limit.
 type cellImages struct {
 	job    *Job
 	stored int64

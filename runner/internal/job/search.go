@@ -21,14 +21,16 @@ const (
 	defaultHits = 8
 	maxHits     = 50
 
-	// searchTries is how many workers may die under one search. The first may have
-	// ended since the last search, and the index needs two deaths to single out a
-	// file that crashes its parser. It keeps its progress, so a try costs little.
+	// searchTries is how many workers may die during one search. The first may
+	// have exited since the last search, and the index needs two crashes to
+	// identify a file that crashes its parser. The index keeps its progress, so a
+	// retry is cheap.
 	searchTries = 4
 )
 
-// A Searcher is the worker that all jobs search with, in turn. It starts at the
-// first search, and exits by itself when it has been idle for a while.
+// A Searcher manages the search worker, which all jobs share, one search at a
+// time. The worker starts at the first search, and exits by itself when it has
+// been idle for a while.
 type Searcher struct {
 	procs *proc.Table
 
@@ -41,7 +43,7 @@ func NewSearcher(procs *proc.Table) *Searcher {
 	return &Searcher{procs: procs, lock: make(chan struct{}, 1)}
 }
 
-// search waits for its turn, and answers with the hits.
+// search waits until the search worker is free, and returns its hits.
 func (j *Job) search(ctx context.Context, call ipc.Call) callResult {
 	request, err := j.searchRequest(call)
 	if err != nil {
@@ -83,8 +85,8 @@ func (j *Job) searchRequest(call ipc.Call) (ipc.Search, error) {
 	}, nil
 }
 
-// try has the worker search for j, which has the turn. An error means that
-// there was no answer. If ctx ends meanwhile, the worker is killed.
+// try sends one search to the worker. The caller holds the lock. An error means
+// that the worker did not reply. If ctx ends first, the worker is killed.
 func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a callResult, err error) {
 	if ctx.Err() != nil {
 		return callResult{}, ctx.Err()
@@ -100,7 +102,7 @@ func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a callR
 	stopKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
 		w.process.Kill()
-		_ = w.stdout.SetReadDeadline(time.Now()) // a stray holder may keep the pipe open
+		_ = w.stdout.SetReadDeadline(time.Now()) // another process may keep the pipe open
 	})
 	a, err = j.serveSearch(ctx, w, request)
 	switch {
@@ -117,8 +119,8 @@ func (s *Searcher) try(ctx context.Context, j *Job, request ipc.Search) (a callR
 	return callResult{}, err
 }
 
-// serveSearch serves the worker until it answers. What it prints is
-// progress, which is for the user and not for the model.
+// serveSearch sends a search to the worker and serves its calls until it replies.
+// What the worker prints is progress, which goes to the user and not to the model.
 func (j *Job) serveSearch(ctx context.Context, w *worker, request ipc.Search) (callResult, error) {
 	if err := w.Send(ipc.Message{Search: &request}); err != nil {
 		return callResult{}, err
@@ -145,7 +147,7 @@ func (j *Job) serveSearch(ctx context.Context, w *worker, request ipc.Search) (c
 	}
 }
 
-// explainSearchExit explains a worker that went away by itself.
+// explainSearchExit says why the search worker exited or stopped replying.
 func explainSearchExit(w *worker, outOfMemory func() bool) string {
 	switch code, ended := w.exitCode(); {
 	case !ended:

@@ -27,8 +27,8 @@ const (
 	epilogue = "\n})"
 )
 
-// typeArguments finds what may be f<T>(x). That is valid JavaScript too, but as
-// two comparisons, which nobody means.
+// typeArguments matches what may be f<T>(x). That is also valid JavaScript, as two
+// comparisons, but TypeScript is the likelier meaning.
 var typeArguments = regexp.MustCompile(`\w<[\w"'{[]([^()\n]*[^=()\n])?>\(`)
 
 // A Program is a compiled script. Its value is the script's function.
@@ -102,9 +102,8 @@ func compileJS(code string, opts ...parser.Option) (*goja.Program, error) {
 	return goja.CompileAST(tree, false)
 }
 
-// unfence blanks a Markdown fence around the code. It can't wait for the parser
-// to object, because a fenced script is valid JavaScript: three template
-// literals in a row.
+// unfence blanks a Markdown fence around the code. It runs before parsing, because
+// a fenced script is valid JavaScript: three template literals in a row.
 func unfence(source string) string {
 	code := strings.TrimLeft(source, whitespace)
 	if !strings.HasPrefix(code, "```") && !strings.HasPrefix(code, "~~~") {

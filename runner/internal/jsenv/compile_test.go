@@ -6,11 +6,13 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/dop251/goja"
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/proptest"
+	"github.com/berth/berth/runner/internal/repair"
 )
 
 // evaluate returns what a script returns or throws.
@@ -113,5 +115,34 @@ func TestAnyTextCompilesOrIsRefused(t *testing.T) {
 		if _, err := Compile(source); err != nil && !strings.HasPrefix(err.Error(), "SyntaxError: ") {
 			t.Fatalf("%q gives %v", source, err)
 		}
+	})
+}
+
+// FuzzCompile covers the removal of fences and the repair of template literals.
+func FuzzCompile(f *testing.F) {
+	f.Add("```ts\nconst a: number = f<string>(1)\n```")
+	f.Add("await writeFile('a', `Run `make` in ${dir}\n```sh\necho ${HOME} \\d\n```\n`)")
+	f.Add("#!/bin/node\nString.raw`a `b` \\u{`")
+	f.Fuzz(func(t *testing.T, source string) {
+		program, err := Compile(source)
+		if err == nil && program.Program == nil {
+			t.Error("there is neither a program nor an error")
+		}
+		repaired, _, err := repair.Script(source)
+		if err == nil && strings.Count(repaired, "\n") != strings.Count(source, "\n") {
+			t.Errorf("the repair %q moves lines", repaired)
+		}
+	})
+}
+
+func FuzzResponseText(f *testing.F) {
+	f.Add([]byte("<meta charset=latin1><base href=../a>caf\xe9"), "text/html")
+	f.Add([]byte("\xff\xfea\x00"), "text/plain; charset=utf-16")
+	f.Fuzz(func(t *testing.T, body []byte, contentType string) {
+		text := decodeBody(body, contentType)
+		if !utf8.ValidString(text) {
+			t.Errorf("got %q", text)
+		}
+		baseOf(text, "http://example.test/a/b")
 	})
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/dop251/goja"
 )
 
-// console is the console object, as a goja.DynamicObject: most scripts use one
-// of its methods, and pay for making only that. All levels print alike.
+// console is the console object. It is a goja.DynamicObject so that each method is
+// created only when a script uses it. All log levels print the same way.
 type console struct {
 	*Globals
 	properties map[string]goja.Value // methods made so far, and what the script assigned
@@ -175,8 +175,8 @@ func afterFirst(args goja.FunctionCall) []goja.Value {
 	return args.Arguments[min(1, len(args.Arguments)):]
 }
 
-// sprint renders the arguments of console.log. A string that others follow is
-// a template.
+// sprint formats the arguments of console.log. A first string argument that is
+// followed by others is a format template.
 func (g *Globals) sprint(args []goja.Value) string {
 	var parts []string
 	if len(args) > 1 && goja.IsString(args[0]) {

@@ -222,8 +222,8 @@ func defined(v goja.Value) bool { return v != nil && !goja.IsUndefined(v) }
 
 func (g *Globals) after(ms float64, run goja.Callable) {
 	g.host.After(ms, func() {
-		// Listeners' exceptions become rejections, so only an interruption
-		// ends up here, and the host that caused it knows.
+		// Exceptions in listeners become rejections, so the only possible error is
+		// an interruption, which the host caused and already knows about.
 		_, _ = run(goja.Undefined())
 	})
 }

@@ -116,9 +116,13 @@ func TestScripts(t *testing.T) {
 }
 
 func TestVariableOutput(t *testing.T) {
+	links := "20000"
+	if testing.Short() {
+		links = "300"
+	}
 	tests := []struct{ name, source, pattern string }{
 		{"timer", "console.time(); console.timeLog(undefined, 'x'); console.timeEnd()", `^default: [\d.]+m?s x\ndefault: [\d.]+m?s$`},
-		{"long chain", "let o = {}; for (let i = 0; i < 20000; i++) o = {o}; console.log(structuredClone(o))", `o: \[Object\]`},
+		{"long chain", "let o = {}; for (let i = 0; i < " + links + "; i++) o = {o}; console.log(structuredClone(o))", `o: \[Object\]`},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {

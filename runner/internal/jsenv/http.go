@@ -82,7 +82,7 @@ func (c *HTTPClient) Fetch(ctx context.Context, args helper.FetchArgs) (Response
 		return Response{}, fmt.Errorf("the request timed out after %s (--command-timeout); use curl in bash, with a larger timeoutMs", c.timeout)
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err // the script knows its URL
+		err = wrapped.Err // the URL would only repeat the script's argument
 	}
 	return resp, err
 }
@@ -168,7 +168,7 @@ func refusal(resp *http.Response) error {
 	return nil
 }
 
-// errorExcerpt makes a server's text fit for an error.
+// errorExcerpt shortens a server's text to one plain line for an error message.
 func errorExcerpt(text string) string { return plain.Line(plain.Head(text, maxQuoted)) }
 
 // decodeBody decodes a body by its byte order mark, its content type or a page's meta

@@ -85,7 +85,7 @@ func (in *inspector) object(o *goja.Object) string {
 	return in.render(o, o)
 }
 
-// render draws shown in the place of o.
+// render formats shown as the representation of o.
 func (in *inspector) render(o, shown *goja.Object) string {
 	depth, outer := len(in.ancestors), in.lastDepth
 	if depth > in.limit {

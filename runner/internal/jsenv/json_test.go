@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/dop251/goja"
 	"pgregory.net/rapid"
@@ -95,4 +96,15 @@ func TestParsedStringsDoNotHoldTheirText(t *testing.T) {
 		t.Errorf("%d small objects hold %d bytes", texts, held)
 	}
 	runtime.KeepAlive(kept)
+}
+
+func FuzzJSONParse(f *testing.F) {
+	f.Add(`{"a": [1, -0, 1e999, true, null], "__proto__": {"b\n": "\u00e9\\"}}`)
+	f.Add(`[{"a":}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		// Unlike goja's, Berth's JSON.parse skips a byte order mark.
+		if utf8.ValidString(text) && !strings.HasPrefix(text, "\uFEFF") {
+			checkParse(t, text)
+		}
+	})
 }

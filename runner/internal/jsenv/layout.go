@@ -181,7 +181,8 @@ func quote(text string) string {
 	return b.String()
 }
 
-// quoteLines is quote, but writes a long text as a sum of its lines.
+// quoteLines is like quote, but writes a long text as one literal for each line,
+// joined by +.
 func quoteLines(text string, indent int) string {
 	if length(text) <= max(16, lineWidth-indent-4) {
 		return quote(text)

@@ -40,7 +40,8 @@ func patch(vm *goja.Runtime, owner goja.Value, name string, body native) {
 	check(owner.ToObject(vm).DefineDataProperty(name, method(vm, name, body), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_FALSE))
 }
 
-// deferred stands for an export of js/polyfill.js, and loads it when called.
+// deferred returns a function that loads an export of js/polyfill.js at its first
+// call, and calls it.
 func deferred(vm *goja.Runtime, name string) native {
 	var fn goja.Value
 	return func(c goja.FunctionCall) goja.Value {
@@ -51,9 +52,9 @@ func deferred(vm *goja.Runtime, name string) native {
 	}
 }
 
-// jsonParse returns a JSON.parse that skips a byte order mark, and reads
-// well-formed text several times faster than goja's, which is left every error
-// and every reviver.
+// jsonParse returns a JSON.parse that skips a byte order mark, and parses
+// well-formed text several times faster than goja's. Malformed text and calls with
+// a reviver go to goja's.
 func jsonParse(vm *goja.Runtime) native {
 	parse := builtin(vm, "JSON", "parse")
 	return func(c goja.FunctionCall) goja.Value {
@@ -147,7 +148,7 @@ func (r *jsonReader) string() string {
 	}
 	quoted := r.take(end + 1)
 	if !escaped {
-		return strings.Clone(quoted[1:end]) // or it would keep the whole text alive
+		return strings.Clone(quoted[1:end]) // a substring would keep the whole text in memory
 	}
 	var text string
 	check(json.Unmarshal([]byte(quoted), &text))
@@ -194,8 +195,9 @@ func (c collation) collator() *collate.Collator {
 	return collate.New(language.Make(c.locale), options...)
 }
 
-// prepare stands in for two of the collator's options: Numeric puts v1.9 before
-// v1.0.2, and IgnoreDiacritics alone still tells a from á.
+// prepare rewrites text to replace two collator options that misbehave: Numeric
+// puts v1.9 before v1.0.2, and IgnoreDiacritics alone still distinguishes a from
+// á.
 func (c collation) prepare(text string) string {
 	if c.sensitivity == "case" {
 		text = strings.Map(func(r rune) rune {

@@ -151,8 +151,12 @@ func TestOtherMistakesAreNotRepaired(t *testing.T) {
 }
 
 func TestHostileScriptsAreRefused(t *testing.T) {
+	repeats := 20_000
+	if testing.Short() {
+		repeats = 2000
+	}
 	for _, unit := range []string{"´", "´${", "´ /*", "´ //´", "´,(´", "\\", "´+'´'", "´a ´b´ c´,"} {
-		if _, _, err := repair.Script(ticks("f(´" + strings.Repeat(unit, 20_000))); err == nil {
+		if _, _, err := repair.Script(ticks("f(´" + strings.Repeat(unit, repeats))); err == nil {
 			t.Errorf("many of %q are repaired", unit)
 		}
 	}
@@ -253,6 +257,9 @@ func TestNineInTenAreRepairedAndNoneWrongly(t *testing.T) {
 		{"samples", writtenContents(t, random), 1000, true},
 		{"files of Go", goContents(t), 300, false},
 	} {
+		if testing.Short() {
+			c.scripts /= 20
+		}
 		broken, repaired := 0, 0
 		for range c.scripts {
 			source, want := generate(random, c.contents, c.escapes)

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// interruptGrace is how long a cell has to heed an interrupt.
+	// interruptGrace is how long a cell has to stop after an interrupt.
 	interruptGrace = 2 * time.Second
 
 	// An interrupt is repeated, since Python and IPython drop one that lands in
@@ -27,7 +27,7 @@ const (
 	stateLost = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
 )
 
-// ErrKilled says that a cell ignored its interrupt, and cost the kernel its life.
+// ErrKilled means that a cell ignored its interrupt, so the kernel was killed.
 var ErrKilled = errors.New("the kernel was killed")
 
 // A Cell is code to run, and where its output goes.
@@ -57,7 +57,7 @@ func (t *Ticket) Run(ctx context.Context, cell Cell) error {
 	}
 	defer capture.Stop()
 	e.capture = capture
-	err = in.cue(e.id, pipe)
+	err = in.ack(e.id, pipe)
 	pipe.Close()
 	if err == nil {
 		err = e.run(ctx, cell.Code)
@@ -100,7 +100,7 @@ type content struct {
 	Traceback []string      `json:"traceback"`
 }
 
-// run returns when the cell is done. After an error the kernel is of no more use.
+// run returns when the cell is done. After an error the kernel must be stopped.
 func (e *execution) run(ctx context.Context, code string) error {
 	request, err := json.Marshal(struct {
 		Code        string `json:"code"`
@@ -119,7 +119,7 @@ func (e *execution) run(ctx context.Context, code string) error {
 	var again, overdue <-chan time.Time
 	// An interrupt that lands in the kernel's own code leaves it without a reply.
 	for !e.idle || e.reply == nil && !e.interrupted {
-		if stop == nil && e.begun && !e.interrupted { // any sooner, it would be ignored
+		if stop == nil && e.begun && !e.interrupted { // An interrupt before the cell begins would be ignored.
 			e.process.Interrupt()
 			e.interrupted, again = true, time.After(interruptAgain)
 			continue
@@ -150,14 +150,15 @@ func (e *execution) handle(m message) error {
 	malformed := json.Unmarshal(m.content, &c)
 	switch {
 	case m.Type == "display_data", m.Type == "update_display_data", m.Type == "execute_result", m.Type == "error":
-		// The kernel has left out those of earlier cells, and waits for a cue.
+		// launch.py drops the displays of earlier cells, and waits for an
+		// acknowledgement of this one.
 		e.capture.Interject(func() {
 			if malformed != nil {
 				e.out.line(fmt.Sprintf("[An output could not be read: %v.]", malformed))
 			}
 			e.render(c)
 		})
-		return e.cue(m.ID, nil)
+		return e.ack(m.ID, nil)
 	case m.parent != e.id:
 	case m.Type == "execute_input":
 		e.begun = true
@@ -213,7 +214,7 @@ func (w *lineWriter) line(text string) {
 	if w.midLine {
 		fmt.Fprintln(w)
 	}
-	_, _ = w.Write([]byte(text)) // a cell's output takes everything
+	_, _ = w.Write([]byte(text)) // writing a cell's output never fails
 	if w.midLine {
 		fmt.Fprintln(w)
 	}

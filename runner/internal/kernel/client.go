@@ -28,11 +28,12 @@ const (
 	protocolVersion = "5.3"
 	delimiter       = "<IDS|MSG>"
 
-	// Over ipc, a port is the end of a socket's name.
+	// With the ipc transport, a port is the suffix of a socket's file name.
 	shellPort = 1
 	iopubPort = 2
 
-	// These go unused, but a kernel left to choose would take the two above.
+	// These are unused, but if they were unset the kernel would pick the two ports
+	// above.
 	stdinPort, controlPort, heartbeatPort = 3, 4, 5
 
 	dialInterval = 10 * time.Millisecond
@@ -93,8 +94,8 @@ func (c *client) writeConnectionFile(path string) error {
 	return os.WriteFile(path, data, 0o600)
 }
 
-// connect returns once the kernel's broadcasts arrive. Until it has seen the
-// subscription it drops them, so it is asked again and again.
+// connect returns once the kernel's broadcasts arrive. The kernel drops them until
+// it has seen the subscription, so the info request is repeated.
 func (c *client) connect(ctx context.Context, exited <-chan struct{}) (err error) {
 	defer context.AfterFunc(ctx, c.end)() // unblocks a handshake
 	c.shell, err = c.dial(ctx, exited, shellPort, zmq4.Dealer)

@@ -36,15 +36,16 @@ var (
 	errExited      = errors.New("it exited")
 )
 
-// An instance is one kernel process, and the ways to reach it.
+// An instance is one kernel process and the connections to it.
 type instance struct {
 	dir     string // private: the launcher, the connection file and the sockets
 	process *proc.Process
 	client  *client
-	cues    *os.File // tells launch.py when to go on
+	acks    *os.File // carries acknowledgements to launch.py
 }
 
-// start returns a kernel that answers, or leaves nothing behind.
+// start returns a kernel that responds. On failure it leaves no process or file
+// behind.
 func (k *Kernel) start(ctx context.Context, py interpreter) (*instance, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("it gave no answer in %s", startTimeout))
 	defer cancel()
@@ -95,8 +96,8 @@ func (in *instance) launch(k *Kernel, py interpreter, out *os.File) (err error) 
 	if err != nil {
 		return fmt.Errorf("make a socket pair: %w", err)
 	}
-	in.cues = os.NewFile(uintptr(pair[0]), "cues")
-	theirs := os.NewFile(uintptr(pair[1]), "cues")
+	in.acks = os.NewFile(uintptr(pair[0]), "acks")
+	theirs := os.NewFile(uintptr(pair[1]), "acks")
 	defer theirs.Close()
 
 	in.process, err = k.procs.Start(proc.Spec{
@@ -120,14 +121,14 @@ func (in *instance) connect(ctx context.Context) error {
 	return err
 }
 
-// cue lets the kernel go on from the message with the given id. The cue for a
-// request comes with the pipe for its output.
-func (in *instance) cue(id string, pipe *os.File) error {
+// ack lets the kernel continue after the message with the given id. The
+// acknowledgement of a request carries the pipe for the cell's output.
+func (in *instance) ack(id string, pipe *os.File) error {
 	var rights []byte
 	if pipe != nil {
 		rights = unix.UnixRights(int(pipe.Fd()))
 	}
-	return unix.Sendmsg(int(in.cues.Fd()), []byte(id), rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	return unix.Sendmsg(int(in.acks.Fd()), []byte(id), rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 }
 
 func (in *instance) exited() bool {
@@ -139,8 +140,8 @@ func (in *instance) exited() bool {
 	}
 }
 
-// awaitExit reports whether a broken connection is explained by the process
-// ending, which shows a little later.
+// awaitExit waits briefly for the process to exit, and reports whether it did. An
+// exit is seen slightly later than the broken connection that it causes.
 func (in *instance) awaitExit() bool {
 	select {
 	case <-in.process.Done():
@@ -156,8 +157,8 @@ func (in *instance) close() {
 		in.process.Kill()
 	}
 	in.client.close()
-	in.cues.Close()
-	_ = os.RemoveAll(in.dir) // only a few small files are at stake
+	in.acks.Close()
+	_ = os.RemoveAll(in.dir) // a failure leaves only a few small files
 }
 
 // outputTail keeps the end of what a starting kernel prints.
@@ -169,7 +170,7 @@ func (w *outputTail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// String returns the words as the end of an error message.
+// String returns the output in a form to append to an error message.
 func (w outputTail) String() string {
 	return strings.TrimRight("\n"+plain.Text(string(w)), "\n")
 }
@@ -215,7 +216,8 @@ func (k *Kernel) startBest(ctx context.Context, note func(string)) (*instance, e
 		in, err := k.start(ctx, interpreter{path: own, venv: venv})
 		if err != nil && found && !errors.Is(err, errNoIPykernel) {
 			// A virtualenv made on the host links to a Python that isn't here.
-			in, _ = k.start(ctx, interpreter{path: python, borrowed: venv}) // the first error says more
+			// The first error is the more useful one.
+			in, _ = k.start(ctx, interpreter{path: python, borrowed: venv})
 		}
 		switch {
 		case in != nil:

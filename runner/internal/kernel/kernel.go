@@ -1,11 +1,11 @@
-// Package kernel owns a sandbox's Python kernel: an ipykernel that starts on
-// first use, and that callers take turns on.
+// Package kernel manages a sandbox's Python kernel: an ipykernel that starts on
+// first use and serves one caller at a time.
 //
 // Requests, displays, results and errors travel over the Jupyter protocol.
-// Standard output and error don't: each cell gets a pipe, as a command does. So
-// a flood is held up rather than queued, subprocesses print in order, a crash
-// loses nothing, and what a cell leaves running can't print into the next.
-// launch.py is the kernel's half of that.
+// Standard output and error don't: each cell gets a pipe, as a command does. As a
+// result, heavy output blocks instead of queueing, subprocesses print in order, a
+// crash loses no output, and a process that one cell leaves running can't print
+// into the next. launch.py implements the kernel's side.
 package kernel
 
 import (
@@ -19,17 +19,17 @@ import (
 	"github.com/berth/berth/runner/internal/shell"
 )
 
-// A Kernel is the line of callers, and the process that they share.
+// A Kernel is a Python process and the queue of callers that share it.
 type Kernel struct {
 	procs *proc.Table
 	shell *shell.Shell
 	idle  time.Duration
 
 	mu    sync.Mutex
-	queue []*Ticket   // the first has the kernel
-	timer *time.Timer // runs while the line is empty
+	queue []*Ticket   // the first ticket holds the kernel
+	timer *time.Timer // runs while the queue is empty
 
-	// These belong to the first in line.
+	// Only the holder of the first ticket uses these fields.
 	running *instance
 	lost    string // how the last instance ended, if no caller has been told
 }
@@ -39,14 +39,14 @@ func New(procs *proc.Table, shell *shell.Shell, idle time.Duration) *Kernel {
 	return &Kernel{procs: procs, shell: shell, idle: idle}
 }
 
-// A Ticket is a place in the line. Reset, Start and Run may be called between a
-// successful Wait and End.
+// A Ticket is a position in the kernel's queue. Reset, Start and Run may be called
+// between a successful Wait and End.
 type Ticket struct {
 	kernel *Kernel
 	first  chan struct{}
 }
 
-// Queue takes the last place in the line. The caller must End the turn.
+// Queue returns a ticket at the end of the queue. The caller must End it.
 func (k *Kernel) Queue() *Ticket {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -66,7 +66,7 @@ func (k *Kernel) enqueue() *Ticket {
 	return t
 }
 
-// Wait returns when the turn has come, or ctx has ended.
+// Wait returns when the ticket is first in the queue, or ctx has ended.
 func (t *Ticket) Wait(ctx context.Context) error {
 	select {
 	case <-t.first:
@@ -75,7 +75,7 @@ func (t *Ticket) Wait(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// End leaves the line, whether or not the turn has come.
+// End removes the ticket from the queue, whether or not it was first.
 func (t *Ticket) End() {
 	k := t.kernel
 	k.mu.Lock()
@@ -91,7 +91,7 @@ func (t *Ticket) End() {
 	}
 }
 
-// stopIfIdle shuts the kernel down, unless a caller has just come.
+// stopIfIdle shuts the kernel down, unless a caller has joined the queue.
 func (k *Kernel) stopIfIdle() {
 	k.mu.Lock()
 	if len(k.queue) > 0 {
@@ -105,8 +105,8 @@ func (k *Kernel) stopIfIdle() {
 	k.stop(fmt.Sprintf("was shut down after %s idle", k.idle))
 }
 
-// stop kills the instance, if there is one. The next caller is told how, unless
-// that is empty.
+// stop kills the kernel process, if there is one. A non-empty how is reported to
+// the next caller as the reason.
 func (k *Kernel) stop(how string) {
 	if k.running != nil {
 		k.running.close()
@@ -117,8 +117,8 @@ func (k *Kernel) stop(how string) {
 // Reset kills the kernel, and all that its cells started.
 func (t *Ticket) Reset() { t.kernel.stop("") }
 
-// Start starts the kernel, unless it is running. It passes note what the caller
-// wouldn't expect: that state was lost, or that a virtualenv is not used.
+// Start starts the kernel, unless it is running. It calls note if the previous
+// kernel's state was lost, or if a virtualenv can't be used.
 func (t *Ticket) Start(ctx context.Context, note func(string)) (err error) {
 	k := t.kernel
 	if k.running != nil && k.running.exited() {

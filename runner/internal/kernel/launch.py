@@ -2,9 +2,9 @@
 
 Usage: launch.py CONNECTION_FILE VIRTUALENV_TO_BORROW_FROM
 
-Descriptor 3 brings cues from the runner. A cue is a message's id. That of a
-request comes with the cell's pipe. That of a display says that the runner has
-placed it, so that what is printed next follows it.
+Descriptor 3 receives acknowledgements (acks) from the runner, each holding a
+message's id. The ack of a request carries the cell's pipe. The ack of a display
+says that the runner has written it, so that later output follows it.
 """
 
 import os
@@ -41,9 +41,9 @@ class Cells:
     def __init__(self, session):
         self.current = None
         self.pid = os.getpid()
-        self.lock = threading.RLock()  # held while waiting for a cue
-        self.cues = socket.socket(fileno=3)
-        self.cues.set_inheritable(False)
+        self.lock = threading.RLock()  # held while waiting for an ack
+        self.acks = socket.socket(fileno=3)
+        self.acks.set_inheritable(False)
         self.nowhere = os.open(os.devnull, os.O_WRONLY)
         self.pack, self.forward = session.pack, session.send
         session.send = self.send
@@ -79,7 +79,7 @@ class Cells:
 
     def begin(self, cell):
         with self.lock:
-            (pipe,) = self.await_cue(cell)
+            (pipe,) = self.await_ack(cell)
             self.switch(cell, pipe)
         os.close(pipe)
         origin.set(cell)
@@ -90,14 +90,14 @@ class Cells:
             os.dup2(descriptor, 1)
             os.dup2(descriptor, 2)
 
-    def await_cue(self, message_id):
-        """Returns the cue's descriptors. Skips cues that an interrupt left unread."""
+    def await_ack(self, message_id):
+        """Returns the ack's descriptors. Skips acks that an interrupt left unread."""
         while True:
             descriptors = array.array("i")
-            cue, rights, _, _ = self.cues.recvmsg(256, socket.CMSG_LEN(descriptors.itemsize))
-            if not cue:
+            ack, rights, _, _ = self.acks.recvmsg(256, socket.CMSG_LEN(descriptors.itemsize))
+            if not ack:
                 os._exit(1)
-            if cue.decode() == message_id:
+            if ack.decode() == message_id:
                 descriptors.frombytes(b"".join(data for _, _, data in rights))
                 return descriptors
 
@@ -110,7 +110,7 @@ class Cells:
             if self.current is None or self.is_late():
                 return None
             sent = forward()
-            self.await_cue(sent["header"]["msg_id"])
+            self.await_ack(sent["header"]["msg_id"])
             return sent
 
     def size(self, content):

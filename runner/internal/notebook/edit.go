@@ -130,8 +130,9 @@ func (nb *notebook) change(cell *container, s style, args helper.EditNotebookArg
 	return dropped
 }
 
-// wholeSource reports whether a cell's source is to be one string, not a list.
-// An empty cell takes after the first that isn't.
+// wholeSource reports whether a cell's source should be written as one string
+// rather than a list of lines. An empty cell follows the first cell that is not
+// empty.
 func (nb *notebook) wholeSource(cell *container) bool {
 	for _, c := range append([]*container{cell}, nb.cells...) {
 		if c.text("source") != "" {

@@ -217,7 +217,8 @@ func TestSplicingEqualsRewriting(t *testing.T) {
 	})
 }
 
-// Whatever parses joins up to the same text, and still parses after an edit.
+// A notebook that parses is reproduced exactly by its pieces, and still parses
+// after an edit.
 func FuzzSplice(f *testing.F) {
 	f.Add(holding(`{"cell_type":"code","outputs":[{}],"source":"a"}`))
 	f.Add("{ \"cells\" : [ { } ]\n, \"nbformat\" : 4\n}")

@@ -19,8 +19,8 @@ const (
 	array  kind = "[]"
 )
 
-// A container is a JSON object or array cut into pieces that join up to exactly
-// its text. Values stay text until they are split in turn.
+// A container is a JSON object or array, split into pieces whose concatenation is
+// exactly its text. Values stay unparsed until they are split themselves.
 type container struct {
 	kind  kind
 	items []item
@@ -226,7 +226,8 @@ type style struct {
 	colon  string
 }
 
-// styleOf learns from a notebook's outer object, which has two members or more.
+// styleOf infers the layout from a notebook's outer object, which has at least two
+// members.
 func styleOf(root *container) style {
 	first, label := root.gaps[0], root.items[0].label
 	s := style{

@@ -27,10 +27,10 @@ const (
 	minorWithIDs = 5
 )
 
-// blank is what a missing or empty file stands for.
+// blank is the notebook that is used in place of a missing or empty file.
 const blank = "{\n \"cells\": [],\n \"metadata\": {},\n \"nbformat\": 4,\n \"nbformat_minor\": 5\n}\n"
 
-// A notebook is a file, taken apart as far as its cells.
+// A notebook is a notebook file, parsed down to its cells.
 type notebook struct {
 	before, after string // a byte order mark and white space around root
 	root          *container
@@ -183,7 +183,7 @@ func streamName(output *container) string {
 
 func traceback(output *container) string {
 	var frames []string
-	_ = json.Unmarshal([]byte(output.get("traceback")), &frames) // the name and value will do
+	_ = json.Unmarshal([]byte(output.get("traceback")), &frames) // without frames, the name and value are shown
 	name, value := output.text("ename"), output.text("evalue")
 	text := plain.Text(strings.Join(frames, "\n"))
 	if !strings.Contains(text, name) || !strings.Contains(text, value) {

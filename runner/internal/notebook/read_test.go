@@ -62,3 +62,14 @@ func TestReadErrors(t *testing.T) {
 		}
 	}
 }
+
+func FuzzRead(f *testing.F) {
+	f.Add(holding(`{"cell_type":"code","source":["a"],"outputs":[{"output_type":"stream","text":"b"},{"data":{"a+json":NaN}}]}`))
+	f.Add(`{"nbformat":3,"worksheets":[{"cells":[{"input":"a","outputs":[{"output_type":"pyerr","traceback":["b"]},{"png":"AA=="}]}]}]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := Read(newWorkspace(t, text), t.Context(), helper.PathArgs{Path: name})
+		if err == nil && (!strings.HasPrefix(got, name+": ") || !strings.HasSuffix(got, "\n")) {
+			t.Errorf("got %q", got)
+		}
+	})
+}

@@ -19,8 +19,8 @@ import (
 // maxCache is enough for about 60 GB of files.
 const maxCache = 16 * size.MiB
 
-// A cache has the content chunks of groups, by the key of their files' stamps.
-// It only saves reading, so one that can't be loaded or saved is no error.
+// A cache maps the key of a group's file stamps to the group's content chunks. It
+// only saves reading, so failing to load or save it is not an error.
 type cache map[key][]Hash
 
 type key [16]byte
@@ -55,7 +55,7 @@ func (c cache) save(path string) {
 	sum := sha256.Sum256(data)
 	_ = os.RemoveAll(path)
 	if f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_, _ = f.Write(append(sum[:], data...)) // a part fails its checksum
+		_, _ = f.Write(append(sum[:], data...)) // a partial write fails the checksum on loading
 		f.Close()
 	}
 }
@@ -83,7 +83,8 @@ func loadCache(path string) cache {
 	return c
 }
 
-// readRegular can't be held up by what a command has put in the file's place.
+// readRegular reads a regular file. It does not block if a command has put a FIFO
+// in its place.
 func readRegular(path string) ([]byte, error) {
 	f, err := os.OpenFile(path, readFlags|unix.O_NOFOLLOW, 0)
 	if err != nil {

@@ -1,15 +1,15 @@
-// Package pack owns the format of snapshots: it turns trees of files into
-// chunks, and back. The same trees give the same chunks, and similar trees mostly so.
+// Package pack defines the snapshot format: it turns trees of files into chunks,
+// and back. Equal trees give equal chunks, and similar trees share most of theirs.
 //
 // A chunk is the format's number, its kind, and one zstd frame. An index chunk
 // lists entries, depth first and sorted by name. It is followed by the content
-// chunks of its files, which hold no name, mode or time, and so are the same
-// wherever those files are.
+// chunks of its files, which hold no name, mode or time, and so don't depend on
+// where the files are.
 //
-// Entries form groups, which end where their names and sizes say. A group's
-// files share chunks. A large file is a group of its own, and is cut where its
-// bytes say. So a change moves no distant boundary, and a group whose files are
-// as they were need not be read.
+// Entries form groups, whose boundaries depend on the entries' names and sizes. A
+// group's files share chunks. A large file is a group of its own, and is split at
+// content-defined boundaries. A change therefore moves only nearby boundaries, and
+// a group whose files are unchanged need not be read.
 package pack
 
 import (
@@ -32,7 +32,7 @@ const (
 	indexChunk   = 'i'
 	contentChunk = 'c'
 
-	// maxPayload leaves room for what compression adds to bytes that have no pattern.
+	// maxPayload leaves room for the overhead of compressing incompressible data.
 	maxPayload = snapwire.MaxChunk - size.KiB
 
 	modeBits = 0o7777
@@ -53,7 +53,7 @@ const (
 // The records in a content chunk. Each has a number, and a file ends with one of the last two.
 const (
 	recordData = 'd' // that many bytes follow
-	recordHole = 'h' // that many are passed over
+	recordHole = 'h' // a hole of that many bytes
 	recordEnd  = 'e'
 	recordGone = 'g' // the file vanished before it could be read
 )
@@ -65,10 +65,11 @@ type Hash = [sha256.Size]byte
 
 // A Tree is what a snapshot holds.
 type Tree struct {
-	// Roots are known by their order.
+	// Roots are identified by their position, not by their paths.
 	Roots []Root
 
-	// Cache is a file, which no root includes, that remembers what needs no reading.
+	// Cache is the path of a file outside the roots. It records the chunks of
+	// unchanged files, so that they need not be read again.
 	Cache string
 }
 
@@ -157,22 +158,24 @@ func validName(name string) bool {
 	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
 }
 
-// Changing any of these keeps snapshots readable, and stores each anew once.
+// These set the chunk boundaries. Changing them keeps old snapshots readable, but
+// the next snapshot of each tree shares no chunks with earlier ones.
 const (
-	// A piece of a file is minPiece and on average 128 KiB more.
+	// A piece of a file is at least minPiece bytes, and on average 128 KiB more.
 	minPiece  = 96 * size.KiB
 	maxPiece  = 768 * size.KiB
 	pieceBits = 17
 
-	// A group weighs minGroup and on average meanGroup more. An entry weighs
-	// its bytes and entryWeight.
+	// A group's weight is at least minGroup, and on average meanGroup more. An
+	// entry's weight is its size plus entryWeight.
 	minGroup    = 64 * size.KiB
 	meanGroup   = 192 * size.KiB
 	maxGroup    = 640 * size.KiB
 	entryWeight = 256
 	largeFile   = 256 * size.KiB
 
-	// An index ends with one group in indexGroups, or once it has fullIndex bytes.
+	// An index ends after one in indexGroups groups, on average, or once it has
+	// fullIndex bytes.
 	indexGroups = 16
 	fullIndex   = 128 * size.KiB
 )
@@ -185,7 +188,7 @@ var gear = sync.OnceValue(func() *[256]uint64 {
 	return table
 })
 
-// hashText returns a number that looks random, and follows from text.
+// hashText returns a pseudo-random number that depends only on text.
 func hashText(text string) uint64 {
 	sum := sha256.Sum256([]byte(text))
 	return binary.BigEndian.Uint64(sum[:])
@@ -205,10 +208,11 @@ func firstPiece(data []byte) int {
 	return len(data)
 }
 
-// A grouper finds the ends of groups.
+// A grouper decides where groups end.
 type grouper struct{ weight int64 }
 
-// add weighs an entry in folder, and reports whether a group ends with it, and an index.
+// add counts an entry of folder, and reports whether the group and the index end
+// with it.
 func (g *grouper) add(folder string, e entry, bytes int64) (group, index bool) {
 	weight := entryWeight + int64(len(e.name)+len(e.target)) + min(bytes, maxGroup)
 	g.weight += weight

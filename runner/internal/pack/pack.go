@@ -16,7 +16,8 @@ import (
 
 // A Sink takes a snapshot's chunks, in order.
 type Sink interface {
-	// Has reports whether a chunk may be given by its hash.
+	// Has reports whether the sink already has a chunk, so that Reuse can name it
+	// by its hash.
 	Has(Hash) bool
 	Reuse(Hash) error
 
@@ -37,14 +38,14 @@ type packer struct {
 	index   []byte
 	items   []item
 
-	at      cursor // follows the walk, an index behind it
-	window  []byte // on the file that is being read
+	at      cursor // follows the walk, one index behind
+	window  []byte // a buffer for the file that is being read
 	content []byte // of the next chunk
 	group   []Hash // the chunks of the group so far
 }
 
-// Pack gives sink the chunks of the tree. A file that changes meanwhile is
-// there as it was read. Sockets and FIFOs are left out.
+// Pack sends the tree's chunks to sink. A file that changes meanwhile is stored as
+// it was read. Sockets and FIFOs are left out.
 func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(snapwire.MaxChunk),
 		zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
@@ -98,7 +99,7 @@ func (p *packer) list(it item) {
 
 // flush sends the index, and the content of each of its groups.
 func (p *packer) flush(ctx context.Context) error {
-	defer p.at.release() // or the walk could put back a mode that it counts on
+	defer p.at.release() // otherwise the walk could restore a folder mode that this cursor relies on
 	if _, err := p.send(indexChunk, p.index); err != nil {
 		return err
 	}
@@ -186,8 +187,9 @@ const (
 	blockSize = 512 // of Stat_t.Blocks
 )
 
-// errLinkLost reports the one change that a snapshot can't pass over: entries
-// that are already sent would get another file's content, or none.
+// errLinkLost reports the one concurrent change that fails a snapshot: a
+// hard-linked file was replaced, so link entries that were already sent would get
+// another file's content, or none.
 var errLinkLost = errors.New("it has several names, and was replaced while the snapshot was taken")
 
 // read adds a file to the content, and reports whether it is the one that was listed.
@@ -228,7 +230,8 @@ func (p *packer) read(ctx context.Context, it item) (same bool, err error) {
 	return fsutil.StampOf(&stat) == it.stamp, p.record(recordEnd, 0, nil)
 }
 
-// open opens a regular file at the packer's place, whatever its mode.
+// open opens a regular file in the cursor's folder, even if its mode forbids
+// reading.
 func (p *packer) open(name string) (fd int, stat unix.Stat_t, err error) {
 	folder, err := p.at.folder()
 	if err != nil {
@@ -268,13 +271,13 @@ func openUnreadable(folder int, name string) (int, error) {
 	return unix.Open(handlePath(handle), readFlags, 0)
 }
 
-// nextExtent returns the first stretch from offset on that is no hole. It is
-// empty, and at size, if there is none.
+// nextExtent returns the first range of data at or after offset, skipping holes.
+// If there is none, both results are size.
 func nextExtent(fd int, offset, size int64) (start, end int64) {
 	start, err := unix.Seek(fd, offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) || start >= size {
 		return size, size
-	} else if err != nil { // the file system doesn't say
+	} else if err != nil { // The file system doesn't report holes.
 		return offset, size
 	}
 	end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
@@ -284,7 +287,8 @@ func nextExtent(fd int, offset, size int64) (start, end int64) {
 	return start, min(end, size)
 }
 
-// readExtent adds a stretch of a file, piece by piece, and returns where it ended.
+// readExtent adds a range of a file to the content, piece by piece, and returns
+// the offset that it reached.
 func (p *packer) readExtent(ctx context.Context, fd int, offset, end int64) (int64, error) {
 	if p.window == nil {
 		p.window = make([]byte, maxPiece)

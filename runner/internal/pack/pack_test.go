@@ -22,8 +22,8 @@ import (
 
 var names = rapid.SampledFrom([]string{"a", "b", "A", ".git", "-rf", "a b", "line\nbreak", "\xff\xfe", "é", "...", strings.Repeat("n", 255)})
 
-// change does something to a tree. What can't be done, because a name is taken
-// or missing, is one more case.
+// change makes a random change to a tree. A change that fails, because a name is
+// taken or missing, is a valid case too.
 func change(t *rapid.T, tree Tree) {
 	somewhere := func() string {
 		return tree.path(filepath.Join(rapid.SliceOfN(names, 1, 3).Draw(t, "path")...))
@@ -90,6 +90,13 @@ func TestAnyTreeComesBackAsItWas(t *testing.T) {
 	})
 }
 
+func largeContent() []byte {
+	if testing.Short() {
+		return noise(-1, 2*size.MiB)
+	}
+	return noise(-1, 8*size.MiB)
+}
+
 // repository writes many small files and a large one.
 func repository(t *testing.T) Tree {
 	t.Helper()
@@ -97,7 +104,7 @@ func repository(t *testing.T) Tree {
 	for i := range 600 {
 		must(t, os.WriteFile(tree.path(fmt.Sprint("file", i)), noise(i, i*37%(20*size.KiB)), 0o644))
 	}
-	must(t, os.WriteFile(tree.path("large"), noise(-1, 8*size.MiB), 0o644))
+	must(t, os.WriteFile(tree.path("large"), largeContent(), 0o644))
 	return tree
 }
 
@@ -115,7 +122,7 @@ func TestASmallChangeStoresLittle(t *testing.T) {
 		t.Error("the same tree gives other chunks")
 	}
 
-	large := noise(-1, 8*size.MiB)
+	large := largeContent()
 	for _, c := range []struct {
 		change string
 		name   string
@@ -154,7 +161,7 @@ func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 			t.Errorf("after a %s, one change has %d files read", what, len(read))
 		}
 
-		// A cache is of no use without its chunks.
+		// The cache must not be used for chunks that the sink lacks.
 		other := newMemorySink()
 		other.take(t, tree)
 		if describe(t, other.restore(t, t.TempDir())) != describe(t, tree) {

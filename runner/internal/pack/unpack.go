@@ -19,14 +19,14 @@ import (
 	"github.com/berth/berth/internal/snapwire"
 )
 
-// An unpacker follows one index at a time.
+// An unpacker restores a snapshot, one index at a time.
 type unpacker struct {
 	next    func() ([]byte, error)
 	decoder *zstd.Decoder
 	roots   []Root // that are still to come
 
 	at      cursor
-	folders []entry // that at is in, below the root
+	folders []entry // the folders that the cursor is in, below the root
 
 	buffer  []byte
 	content scanner // what is left of buffer
@@ -35,7 +35,7 @@ type unpacker struct {
 	stamps     stamps // of the group so far
 	group      []Hash
 	incomplete bool      // the group lacks a file
-	latest     time.Time // until which a file could change unnoticed
+	latest     time.Time // the time until which a write could leave a stamp unchanged
 }
 
 // Unpack fills the tree, which must be empty and have no other writer, from the
@@ -65,7 +65,8 @@ func (t Tree) Unpack(next func() ([]byte, error)) error {
 		return cmp.Or(err, fmt.Errorf("%w: it goes on after its end", errDamaged))
 	}
 
-	// Whoever comes next must not be able to change a file within its stamp's tick.
+	// The cache is valid only once any further write would give a file another
+	// stamp.
 	if fsutil.AwaitTick(context.Background(), u.latest, 2*fsutil.CoarsestTick) {
 		u.newCache.save(t.Cache)
 	}
@@ -92,7 +93,8 @@ func (u *unpacker) receive(kind byte, buffer []byte) (payload []byte, _ Hash, _ 
 	return payload, sha256.Sum256(chunk), nil
 }
 
-// follow makes the entries of an index, and reports whether it is the last.
+// follow creates the entries of an index, and reports whether it is the last
+// index.
 func (u *unpacker) follow(index scanner) (last bool, err error) {
 	for len(index.rest) > 0 {
 		e, err := index.entry()
@@ -146,7 +148,8 @@ func (u *unpacker) record() (kind byte, n uint64, data []byte, err error) {
 	return kind, n, data, nil
 }
 
-// create makes an entry at the unpacker's place. It replaces nothing.
+// create creates an entry in the cursor's folder. It never replaces an existing
+// one.
 func (u *unpacker) create(e entry) error {
 	folder, err := u.at.folder()
 	if err != nil {

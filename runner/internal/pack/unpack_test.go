@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"crypto/sha256"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,4 +81,20 @@ func statOf(t *testing.T, path string) (stat unix.Stat_t) {
 	t.Helper()
 	must(t, unix.Lstat(path, &stat))
 	return stat
+}
+
+// FuzzLoadCache gives the cache a valid checksum, as a command can.
+func FuzzLoadCache(f *testing.F) {
+	f.Add(slices.Concat(make([]byte, len(key{})), []byte{1}, make([]byte, sha256.Size)))
+	f.Add(slices.Concat(make([]byte, len(key{})), []byte{0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x08}))
+	f.Fuzz(func(t *testing.T, records []byte) {
+		path, data := filepath.Join(t.TempDir(), "cache"), append([]byte{format}, records...)
+		sum := sha256.Sum256(data)
+		must(t, os.WriteFile(path, append(sum[:], data...), 0o600))
+		loaded := loadCache(path)
+		loaded.save(path)
+		if !loaded.equal(loadCache(path)) {
+			t.Errorf("%v changes when it is saved", loaded)
+		}
+	})
 }

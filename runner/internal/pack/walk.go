@@ -15,11 +15,11 @@ import (
 	"github.com/berth/berth/internal/fsutil"
 )
 
-// maxLinked bounds the files whose other names are still to come. Beyond it, a
-// name becomes a file of its own.
+// maxLinked bounds how many hard-linked files are remembered while their other
+// names are unseen. Beyond it, each name is stored as a separate file.
 const maxLinked = 1 << 16
 
-// An item is an entry, with what it takes to read it.
+// An item is an entry, with the metadata needed to read its file.
 type item struct {
 	entry
 	stamp  fsutil.Stamp // of a file
@@ -28,13 +28,13 @@ type item struct {
 
 // linked is a file with several names.
 type linked struct {
-	path    string // the first, in its root
-	missing uint64 // names
-	used    bool   // by a later entry
-	lost    bool   // before it was read
+	path    string // its first name, relative to the root
+	missing uint64 // how many of its names have not been seen
+	used    bool   // a later entry links to it
+	lost    bool   // it was replaced or removed before it was read
 }
 
-// A walker lists one root, and passes over what vanishes meanwhile.
+// A walker lists one root, and skips entries that disappear meanwhile.
 type walker struct {
 	root   Root
 	visit  func(folder string, it item) error
@@ -136,7 +136,8 @@ func (w *walker) describe(name string) (it item, err error) {
 	return it, nil
 }
 
-// link makes it another name for a file that came before, if there was one.
+// link turns the item into a hard link to an earlier file with the same inode, if
+// there is one.
 func (w *walker) link(it *item, names uint64) {
 	key := it.stamp
 	key.Ctime = unix.Timespec{} // reading may change it
@@ -168,12 +169,12 @@ const (
 	closed      = -1
 )
 
-// A cursor is a place in a tree of any depth, which may change meanwhile. It
-// opens folders only when asked for one, and follows no link. A folder that
-// its owner can't read is made readable while it is open.
+// A cursor is a position in a tree of any depth, which may change concurrently. It
+// opens folders only on demand, and follows no link. A folder that its owner can't
+// read is made readable while it is open.
 type cursor struct {
 	path []string // a root's path, and then names
-	open []level  // for the first of those
+	open []level  // the open folders, for a prefix of path
 }
 
 type level struct {
@@ -192,7 +193,8 @@ func (c *cursor) leave() {
 	c.path = c.path[:len(c.path)-1]
 }
 
-// folder returns a descriptor of the place, which is valid until the cursor moves.
+// folder returns a descriptor of the current folder, which is valid until the
+// cursor moves.
 func (c *cursor) folder() (int, error) {
 	for len(c.open) < len(c.path) {
 		if err := c.descend(); err != nil {
@@ -202,7 +204,7 @@ func (c *cursor) folder() (int, error) {
 	return c.open[len(c.open)-1].fd, nil
 }
 
-// release closes every folder, and keeps the place.
+// release closes every folder, and keeps the position.
 func (c *cursor) release() {
 	for len(c.open) > 0 {
 		c.ascend()
@@ -220,7 +222,8 @@ func (c *cursor) descend() error {
 	}
 	l := level{fd: fd, inode: stat.Ino, mode: stat.Mode & modeBits}
 	if l.mode&folderRead != folderRead {
-		l.madeReadable = chmod(fd, l.mode|folderRead) == nil // or else its use says what is wrong
+		// On failure, the next use of the folder reports the error.
+		l.madeReadable = chmod(fd, l.mode|folderRead) == nil
 	}
 	if depth > heldLevels {
 		unix.Close(parent)
@@ -252,7 +255,7 @@ func (c *cursor) ascend() {
 	c.open = c.open[:heldLevels] // it was moved, so the rest are found again by name
 }
 
-// explain adds to err the path of an entry of the place.
+// explain wraps err with the path of an entry in the current folder.
 func (c *cursor) explain(name string, err error) error {
 	if err == nil {
 		return nil
@@ -260,7 +263,8 @@ func (c *cursor) explain(name string, err error) error {
 	return fmt.Errorf("%.300q: %w", path.Join(append(slices.Clip(c.path), name)...), err)
 }
 
-// openHandle needs no permission on the entry itself.
+// openHandle opens an entry with O_PATH, which needs no permission on the entry
+// itself.
 func openHandle(folder int, name string, flags int) (fd int, stat unix.Stat_t, err error) {
 	fd, err = unix.Openat(folder, name, handleFlags|flags, 0)
 	if err != nil {
@@ -273,20 +277,23 @@ func openHandle(folder int, name string, flags int) (fd int, stat unix.Stat_t, e
 	return fd, stat, err
 }
 
-// handlePath names what a handle is of, for the calls that refuse a handle.
+// handlePath returns a path for an O_PATH descriptor, for the system calls that
+// reject such descriptors.
 func handlePath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func chmod(handle int, mode uint32) error { return unix.Chmod(handlePath(handle), mode) }
 
-// restoreMode takes away the bits that were added to mode, unless the owner has set another.
+// restoreMode removes the permission bits that were added to mode, unless the mode
+// has been changed again since.
 func restoreMode(handle int, mode, added uint32) {
 	var stat unix.Stat_t
 	if unix.Fstat(handle, &stat) == nil && stat.Mode&modeBits == mode|added {
-		_ = chmod(handle, mode) // it worked a moment ago
+		_ = chmod(handle, mode) // the same call just succeeded
 	}
 }
 
-// vanished reports whether err only says that an entry is no longer what it was.
+// vanished reports whether err means that an entry was removed, or replaced by one
+// of another type.
 func vanished(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO)
 }

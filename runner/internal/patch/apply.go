@@ -53,7 +53,8 @@ func applyHunks(content string, hunks []Hunk) (string, error) {
 // appendSplices adds a splice for each run of changes in a hunk that starts at line at.
 func (d *document) appendSplices(splices []splice, number int, h Hunk, at int) ([]splice, error) {
 	exact := d.isExact(h, at)
-	// A file without a final newline stays so, unless the hunk knows of it.
+	// A file without a final newline stays that way, unless the hunk marks the
+	// missing newline itself.
 	unended := d.text != "" && !strings.HasSuffix(d.text, "\n") &&
 		!slices.ContainsFunc(h.Lines, func(l Line) bool { return l.NoEOL })
 
@@ -191,7 +192,8 @@ func newDocument(content string, hunks []Hunk) (*document, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A patch that is not UTF-8 already has the bytes that it means.
+		// A patch that is not UTF-8 is already in the file's encoding, and is not
+		// converted.
 		d.latin1 = d.latin1 && !slices.ContainsFunc(hunks, func(h Hunk) bool {
 			return slices.ContainsFunc(h.Lines, func(l Line) bool { return !utf8.ValidString(l.Text) })
 		})
@@ -205,7 +207,7 @@ func newDocument(content string, hunks []Hunk) (*document, error) {
 		d.starts = append(d.starts, end)
 	}
 	if d.text == "" && d.bom != "" && slices.ContainsFunc(hunks, func(h Hunk) bool { return len(oldSide(h)) > 0 }) {
-		d.starts = append(d.starts, 0) // to a diff, a mark alone is a line
+		d.starts = append(d.starts, 0) // in a diff, a byte order mark alone counts as a line
 	}
 	return d, nil
 }
@@ -386,8 +388,9 @@ func shiftOf(pairs []indentPair) (shift, bool) {
 	})
 }
 
-// byExample converts an indentation as the matched lines that have it agree. One
-// that only the file's side has is right as it is.
+// byExample converts an indentation of the hunk to the file's, if all matched
+// lines with that indentation agree on it. An indentation that occurs only on the
+// file's side is kept.
 func byExample(pairs []indentPair) func(string) (string, bool) {
 	meant, disputed := map[string]string{}, map[string]bool{}
 	for _, p := range pairs {

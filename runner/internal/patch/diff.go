@@ -19,7 +19,8 @@ import (
 
 // diff returns the plan as git diff --binary would.
 func (p *plan) diff() (string, error) {
-	// A move shows as a rename if its source is left vacant and its target was.
+	// A move is shown as a rename if its source no longer exists and its target
+	// did not exist before.
 	sources, renamed := map[*file]*file{}, map[*file]bool{}
 	for _, f := range p.order {
 		if from := p.origin(f); from != nil && !from.After.Exists && !f.Before.Exists {
@@ -164,9 +165,9 @@ func writeBinary(b *strings.Builder, content string) error {
 	return nil
 }
 
-// lineEdits returns the edits that turn before into after. udiff gives up on
-// being brief after 100 differences, so it gets only the stretches between
-// lines that plainly stayed.
+// lineEdits returns the edits that turn before into after. udiff stops minimizing
+// after 100 differences, so it is given only the ranges between lines that are
+// clearly unchanged.
 func lineEdits(before, after string) []udiff.Edit {
 	var edits []udiff.Edit
 	var last fixedLine

@@ -36,7 +36,8 @@ func markerOf(line string) marker {
 	return marker{}
 }
 
-// envelope reads up to an end marker, or whatever shows that it was forgotten.
+// envelope reads up to an end marker, or to a line that shows that the marker is
+// missing.
 func (p *parser) envelope() error {
 	if p.unended && p.lacksEnd() {
 		return errCutOff

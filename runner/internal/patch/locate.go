@@ -68,7 +68,7 @@ func (l *locator) locate(h Hunk) (int, error) {
 	return at, nil
 }
 
-// candidates returns the places that nothing in the hunk decides between.
+// candidates returns the positions that match the hunk equally well.
 func (l *locator) candidates(h Hunk, old []string) ([]int, error) {
 	if len(old) == 0 {
 		return l.insertionPoint(h)
@@ -122,7 +122,8 @@ func (l *locator) fits(lines []string, at int, how level) bool {
 	return true
 }
 
-// matches returns the places of lines, but for those that an earlier hunk took.
+// matches returns the positions where lines match, except those that overlap lines
+// that an earlier hunk removed.
 func (l *locator) matches(lines []string, how level) []int {
 	taken, next := -1, 0 // the last removed line before next
 	return slices.DeleteFunc(l.index(how).find(lines), func(at int) bool {
@@ -165,7 +166,7 @@ func (l *locator) byNumber(h Hunk, old []string) []int {
 		if slices.Contains(places, loose[0]) {
 			return loose
 		}
-		return union(places, loose) // the numbers say one place, and the text another
+		return union(places, loose) // the line numbers and the text point to different positions
 	}
 	if len(places) < 2 {
 		return places
@@ -173,7 +174,8 @@ func (l *locator) byNumber(h Hunk, old []string) []int {
 	if anchored := l.byAnchor(l.anchors(h.Anchors), old); len(anchored) == 1 {
 		return anchored
 	}
-	// Numbers that are off still decide, if one place is far nearer than the rest.
+	// Inexact line numbers still decide, if one match is much nearer to them than
+	// the rest.
 	distance := func(at int) int { return max(at-h.Start-l.drift, h.Start+l.drift-at) }
 	nearest := slices.SortedFunc(slices.Values(places), func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
 	if 2*distance(nearest[0]) < distance(nearest[1]) {
@@ -383,7 +385,7 @@ const (
 	maxPlaces  = 10
 	maxShown   = 12  // lines
 	maxWidth   = 200 // characters of a line
-	maxRepeats = 100 // a line that is more common says nothing about a place
+	maxRepeats = 100 // a line that occurs more often doesn't help to locate a hunk
 )
 
 func ambiguous(what string, places []int) error {

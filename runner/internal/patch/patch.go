@@ -1,8 +1,15 @@
 // Package patch applies patches to a workspace: all files or none.
 //
-// A patch is parsed (package syntax), carried out in memory (package edit), and
-// only then written. Errors are read by a model: they name the file and the
-// hunk, and say what to do.
+// A patch is parsed, applied in memory, and only then written. The formats are the
+// "*** Begin Patch" envelope, and git and plain unified diffs. The parser skips
+// what surrounds a patch, such as prose, a Markdown fence or a heredoc, but fails
+// rather than drop a line that may be a change.
+//
+// Lines that a hunk does not change keep every byte. New lines take the file's
+// encoding and the line ending of their neighbours, unless the hunk is an exact
+// diff, whose endings are kept. They are indented to fit the lines that matched.
+//
+// Errors are read by a model: they name the file and the hunk, and say what to do.
 package patch
 
 import (
@@ -86,7 +93,8 @@ func ApplyPreview(ws workspace.Workspace, preview helper.Preview) (summary strin
 	}
 	p, err := newPlan(ws, string(r.Patch))
 	if err != nil {
-		// A change is the likely cause, and says more than a hunk that fails.
+		// If a file has changed, that is the likely cause, and a more useful error
+		// than a failed hunk.
 		for _, path := range slices.Sorted(maps.Keys(hashes)) {
 			if now, err := ws.Load(path); err == nil && hash(now) != hashes[path] {
 				return "", stale(path)

@@ -99,7 +99,7 @@ func (p *plan) add(s Section) error {
 	var origin string
 	if f.After.Exists && f.After.Mode.IsRegular() && !state.IsLink() && !s.Git {
 		state.Mode, origin = f.After.Mode, f.Origin
-	} else if f.Before.Exists && f.Before.Mode.IsRegular() && !state.IsLink() && !p.isCarriedOff(f) {
+	} else if f.Before.Exists && f.Before.Mode.IsRegular() && !state.IsLink() && !p.wasMoved(f) {
 		state.Mode, origin = f.Before.Mode, f.Path
 	}
 	state, err = change(state, s)
@@ -110,8 +110,8 @@ func (p *plan) add(s Section) error {
 	return nil
 }
 
-// isCarriedOff reports whether what was at f has moved to another path.
-func (p *plan) isCarriedOff(f *file) bool {
+// wasMoved reports whether what was at f has moved to another path.
+func (p *plan) wasMoved(f *file) bool {
 	return f.Origin != f.Path && slices.ContainsFunc(p.order, func(g *file) bool { return g.Origin == f.Path })
 }
 
@@ -247,7 +247,7 @@ func change(state workspace.State, s Section) (workspace.State, error) {
 	case s.Mode == Regular:
 		state.Mode &^= 0o111
 	case s.Mode == Executable && state.Mode&0o100 == 0:
-		state.Mode |= 0o100 | state.Mode&0o044>>2 // whoever may read it
+		state.Mode |= 0o100 | state.Mode&0o044>>2 // executable for whoever may read it
 	}
 	return state, nil
 }

@@ -30,7 +30,7 @@ type file struct {
 	// base and baseOrigin are After and Origin as the current commit found them.
 	base       workspace.State
 	baseOrigin string
-	displaced  bool // base was overwritten, but a later rename may still carry it off
+	displaced  bool // base was overwritten, but a later rename may still move it
 	replaced   bool // a section put another file in its place
 	copyOf     string
 }
@@ -61,7 +61,7 @@ func (t *tree) follow(name string) (*file, error) {
 	return t.load(path)
 }
 
-// resolve takes the links out of an absolute path.
+// resolve resolves the symbolic links in an absolute path.
 func (t *tree) resolve(name, path string) (string, error) {
 	done := "/"
 	for links := 0; path != ""; {

@@ -189,7 +189,8 @@ func (p *parser) skipCounted(left counts, git bool) bool {
 	i := p.at
 	for ; left != (counts{}) || strings.HasPrefix(p.line(i), `\ `); i++ {
 		line := p.line(i)
-		// Removing "-- x" and adding "++ y" looks like a header, but git would announce one.
+		// Removing "-- x" and adding "++ y" looks like a file header, but in a git
+		// diff a real header follows a "diff --git" line.
 		header := p.isFileHeader(i) && (!git || hasPrefix(line, "--- a/", "--- "+devNull))
 		left.take(line)
 		if i >= len(p.lines) || !isBody(line) || header || left.old < 0 || left.new < 0 {
@@ -214,8 +215,9 @@ func (p *parser) isBoundary(i int) bool {
 		commitLine.MatchString(line) || line == "-- " && !p.continuesHunk(i)
 }
 
-// strandsChanges reports whether the line that ended a hunk has cut it off from
-// more of its changes. Right counts vouch for all that follows a blank line.
+// strandsChanges reports whether more of a hunk's changes follow the line that
+// ended it. If the hunk's line counts are right, anything after a blank line is
+// taken to be outside it.
 func (p *parser) strandsChanges(counted bool) bool {
 	for i := p.at; i < len(p.lines); i++ {
 		line := p.lines[i]
@@ -264,8 +266,8 @@ func unquote(name string) string {
 	return name
 }
 
-// splitNames parts the two names of a "diff --git" line. They may contain spaces,
-// but are equally long unless other lines give them.
+// splitNames separates the two names of a "diff --git" line. They may contain
+// spaces, but have equal lengths unless other header lines give them.
 func splitNames(names string) (from, to string) {
 	if quoted, err := strconv.QuotedPrefix(names); err == nil && names[0] == '"' {
 		return unquote(quoted), unquote(strings.TrimSpace(names[len(quoted):]))

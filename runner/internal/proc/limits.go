@@ -6,8 +6,8 @@ import (
 	"strconv"
 )
 
-// pidsController reads how many processes and threads the sandbox has. Where
-// the container can't see its cgroup, it is never crowded.
+// pidsController reads how many processes and threads the sandbox has. If the
+// container can't see its cgroup, nearLimit is always false.
 type pidsController struct {
 	current *os.File
 	limit   int
@@ -34,17 +34,17 @@ func (c pidsController) nearLimit() bool {
 	return number(buf[:n]) >= c.limit*3/4
 }
 
-// number returns 0 for anything else, such as "max".
+// number parses a decimal number. It returns 0 for other text, such as "max".
 func number(text []byte) int {
 	n, _ := strconv.Atoi(string(bytes.TrimSpace(text)))
 	return n
 }
 
-// oomKiller is how the runner deals with the kernel's OOM killer. Either file
-// is nil where the container doesn't have it, and using it then does nothing.
+// oomKiller holds the files that steer and observe the kernel's OOM killer. A file
+// that the container lacks is nil, and using it does nothing.
 type oomKiller struct {
 	score    *os.File // this process's oom_score_adj
-	original []byte   // its content
+	original []byte   // its content at start-up
 	events   *os.File // has the count of kills
 }
 
@@ -62,8 +62,8 @@ func openOOMKiller() oomKiller {
 	return k
 }
 
-// raiseScore puts this process, and so a child that it starts, first in line to
-// be killed, until withdraw.
+// raiseScore makes this process, and any child that it starts, the OOM killer's
+// first choice, until restoreScore.
 func (k oomKiller) raiseScore() { _, _ = k.score.WriteString("1000") }
 
 func (k oomKiller) restoreScore() { _, _ = k.score.Write(k.original) }

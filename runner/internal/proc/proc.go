@@ -1,10 +1,10 @@
-// Package proc owns the processes of a sandbox. It starts them, reaps them and
-// the orphans that fall to PID 1, and kills a process with all that came of it.
+// Package proc manages the processes of a sandbox. It starts them, reaps them and
+// the orphans that PID 1 inherits, and kills a process with all its descendants.
 //
-// A sandbox has no cgroups to give out, and process groups don't survive
-// setsid. So each started process gets a tag that its descendants inherit
-// through fork, exec, setsid and an emptied environment: a unique value of
-// RLIMIT_LOCKS, a limit that Linux keeps and no longer enforces.
+// A sandbox can't create cgroups, and a process leaves its group with setsid. So
+// each started process gets a tag that its descendants inherit through fork, exec,
+// setsid and an emptied environment: a unique value of RLIMIT_LOCKS, a limit that
+// Linux stores but no longer enforces.
 package proc
 
 import (
@@ -167,15 +167,15 @@ func (p *Process) Kill() {
 	select {
 	case <-p.done: // its pid may be someone else's by now
 	default:
-		// Stopping the group at once leaves the search less to chase.
+		// Stopping the group first keeps it from forking while /proc is scanned.
 		_ = syscall.Kill(-p.pid, syscall.SIGSTOP)
 		defer func() { _ = syscall.Kill(-p.pid, syscall.SIGKILL) }()
 	}
 	killTagged(p.tag)
 }
 
-// killTagged first stops every process of the tree, so that none can fork into
-// the room that killing the others makes.
+// killTagged kills every process that has the tag. It stops them all first, so
+// that none can fork as killing the others frees process slots.
 func killTagged(tag uint64) {
 	deadline := time.Now().Add(killTimeout)
 	stopped := map[int]bool{}
@@ -205,7 +205,7 @@ func trees() map[uint64][]int {
 		return nil
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(0) // a part of the list is still of use
+	names, _ := dir.Readdirnames(0) // a partial list is still useful
 
 	self := os.Getpid()
 	byTag := map[uint64][]int{}
@@ -219,9 +219,10 @@ func trees() map[uint64][]int {
 	return byTag
 }
 
-// KillLeftovers makes room in a sandbox that is close to its limit of processes, as
-// after a fork bomb. It kills the largest tree that a finished command left
-// behind, if that holds a good part of the limit, and returns its size.
+// KillLeftovers frees process slots in a sandbox that is near its limit, as after
+// a fork bomb. It kills the largest tree that a finished command left behind, if
+// that uses at least a quarter of the limit, and returns the number of its
+// processes.
 func (t *Table) KillLeftovers() (killed int) {
 	if !t.pids.nearLimit() {
 		return 0

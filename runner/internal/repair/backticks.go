@@ -11,7 +11,7 @@ type run struct {
 	escaped    bool // the last backtick is
 
 	// The offsets of the innermost bracket and ${ that are open here, or -1.
-	// Quotes are not heeded, since the language around a run is unknown.
+	// Quotes are ignored, since the language around a run is unknown.
 	bracket, substitution int
 }
 
@@ -105,7 +105,7 @@ func (s *search) asText(r reading, ticks run, code string) []reading {
 		next.spans += spans
 		next.prose = next.spans > 0 && (r.prose || r.spans == 0 && !is.opensCode)
 		next.cost += cost
-		// A span of prose closes soon.
+		// A code span in prose is short.
 		if spans <= 0 || !next.prose || s.closesInParagraph(ticks.end) {
 			all = append(all, next)
 		}
@@ -151,7 +151,8 @@ func (s *search) asText(r reading, ticks run, code string) []reading {
 	case r.spans == 0, is.opensSpan, is.opensValue && !s.openedNearby(ticks.start):
 	case wordy && startsWithAny(strings.TrimLeft(code, space), ",)]}") && ticks.bracket < r.start && !r.prose,
 		wordy && startsWithAny(strings.TrimLeft(code, ";"+space), ")]}") && ticks.bracket < r.start && beyondProse(code):
-		// The code goes on in a bracket of the script's, and not of the text's.
+		// The code continues inside a bracket that the script opened, not one that
+		// the text opened.
 	case wordy && r.prose && beyondProse(code):
 		r.contested = ticks.end - 1
 		add(-1, pairing)

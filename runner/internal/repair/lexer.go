@@ -37,13 +37,13 @@ func set(words string) map[string]bool {
 	return all
 }
 
-// A lexer reads stretches of a script, and says whether they can be code. Once
-// its fuel is spent, nothing can.
+// A lexer reads parts of a script, and reports whether they can be code. Once its
+// work budget is spent, it rejects everything.
 type lexer struct {
 	source string
 	budget int
 	depth  int
-	onName func(name string, offset int, previous string) // hears of each variable, if set
+	onName func(name string, offset int, previous string) // called for each variable, if set
 }
 
 func newLexer(source string) *lexer {

@@ -109,7 +109,8 @@ func (s *search) codeAfter(r reading, ticks run) (cursor, bool) {
 	return s.code(afterLiteral(ticks.end, r.open))
 }
 
-// isFence reports whether a run is a fence, with no backtick to spare for a literal.
+// isFence reports whether all of a run is a Markdown fence, so that none of its
+// backticks can end a literal.
 func (s *search) isFence(ticks run) bool {
 	return ticks.count == 3 && shapeOf(s.source, ticks, 0).startsLine
 }
@@ -122,7 +123,7 @@ func (s *search) beforeEnd(r reading, ticks run) []reading {
 	return s.asText(r, ticks, "")
 }
 
-// What a reading pays for each unlikely thing that it assumes.
+// The cost that a reading incurs for each unlikely assumption.
 const (
 	costBroken = 1 // a literal needs repair
 	costStray  = 2 // a backtick has no partner

@@ -143,7 +143,7 @@ func (p *position) character(text string, i int) {
 	switch b := text[i]; {
 	case b == '\n':
 		p.quote, p.fresh = 0, false
-		// A stray backtick reaches no further than its paragraph.
+		// An unpaired backtick affects only its own paragraph.
 		p.span = p.span && (p.nested || !hasPrefix(text[i+1:], "\n", "\r\n"))
 	case strings.HasSuffix(text[:i], `\`):
 	case b == p.quote:

@@ -44,10 +44,10 @@ func imageEnv() environment {
 	return prepareTools(env)
 }
 
-// completed returns e with the variables that depend on the rest.
+// completed returns e with defaults for the shell and the locale.
 func (e environment) completed(shell string) environment {
 	env := maps.Clone(e)
-	env["SHELL"] = cmp.Or(env["SHELL"], shell) // or each bash asks the user database
+	env["SHELL"] = cmp.Or(env["SHELL"], shell) // otherwise each bash looks it up in the user database
 	// The other categories of C.UTF-8 behave as C does, and LANG would have
 	// every program open a file for each.
 	if cmp.Or(env["LANG"], env["LC_CTYPE"], env["LC_ALL"]) == "" {

@@ -54,24 +54,25 @@ func only(a action, names ...string) rule {
 	}
 }
 
-// update brings the mirror in line with the image. It costs two system calls if
-// the image's folder is as it was last time, or was never there.
+// update brings the mirror up to date with the image. It costs two system calls if
+// the image's folder is unchanged or has never existed.
 //
-// A stamp records the folder that was last mirrored in full. It is a symbolic
-// link, because reading one can't block, whatever a command has left in its place.
+// A marker records the version of the folder that was last mirrored in full. It is
+// a symbolic link, because reading one can't block, whatever a command has left in
+// its place.
 func (m mirror) update() error {
 	if !filepath.IsAbs(m.from) || within(m.from, m.to) || within(protocol.WorkspaceDir, m.to) {
 		return nil
 	}
-	stampPath := filepath.Join(m.to, ".berth-image-"+m.name)
-	previous, _ := os.Readlink(stampPath) // A missing stamp is an empty one.
+	markerPath := filepath.Join(m.to, ".berth-image-"+m.name)
+	previous, _ := os.Readlink(markerPath) // A missing marker reads as empty.
 	current := folderVersion(m.from)
 	if current == previous {
 		return nil
 	}
 	if previous != "" {
 		_, oldFrom, _ := strings.Cut(previous, ":")
-		err := errors.Join(m.removeDangling(oldFrom), ignoreError(fs.ErrNotExist, os.Remove(stampPath)))
+		err := errors.Join(m.removeDangling(oldFrom), ignoreError(fs.ErrNotExist, os.Remove(markerPath)))
 		if err != nil {
 			return err
 		}
@@ -83,7 +84,7 @@ func (m mirror) update() error {
 	if err != nil {
 		return err
 	}
-	return ignoreError(fs.ErrExist, os.Symlink(current, stampPath))
+	return ignoreError(fs.ErrExist, os.Symlink(current, markerPath))
 }
 
 // folderVersion identifies the contents of a folder of the image, or is empty if there

@@ -1,4 +1,9 @@
-// Package shell owns how a script's commands start and end.
+// Package shell runs a script's commands and builds their environment.
+//
+// The environment points compilers and package managers at folders that a sandbox
+// can write to, and keeps what the image has downloaded available to them.
+// Downloads and build results go under a cache root, which a project's local
+// sessions share. Everything else goes under the home folder.
 package shell
 
 import (
@@ -34,9 +39,9 @@ type Shell struct {
 	env   environment
 }
 
-// New finds the session's shell in the image. The variables in network go over
-// the image's, and the session's own go over both. Lists of options, such as
-// MAVEN_OPTS, are joined in that order.
+// New finds the session's shell in the image. The variables in network override
+// the image's, and the session's override both. Lists of options, such as
+// MAVEN_OPTS, are concatenated in that order.
 func New(procs *proc.Table, settings protocol.Settings, network map[string]string) (*Shell, error) {
 	if len(settings.Shell) == 0 {
 		return nil, errors.New("no shell is set")
@@ -132,14 +137,14 @@ func (s *Shell) start(cmd Command, out *os.File) (*proc.Process, error) {
 	text := cmd.Text
 	switch {
 	case len(text) > maxArgument:
-		source, err := memoryFile("exec 3<&-; " + text) // the shell has opened its own by then
+		source, err := memoryFile("exec 3<&-; " + text) // the shell has reopened the file by then
 		if err != nil {
 			return nil, err
 		}
 		defer source.Close()
 		files, text = append(files, source), ". /dev/fd/3"
 	case strings.HasPrefix(text, "-"), strings.HasPrefix(text, "+"):
-		text = " " + text // or the shell would take it for an option
+		text = " " + text // otherwise the shell would parse it as an option
 	}
 	return s.procs.Start(proc.Spec{
 		Path:  s.path,
@@ -209,7 +214,7 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 type Capture struct {
 	pipe *os.File
 	out  io.Writer
-	open chan bool // once the copying halts: whether the pipe still has writers
+	open chan bool // receives, when copying stops, whether the pipe still has writers
 }
 
 // NewCapture starts copying to out. It returns the pipe's write end, which
@@ -252,7 +257,7 @@ func (c *Capture) halt(after time.Duration) (open bool) {
 	open = <-c.open
 	_ = c.pipe.SetReadDeadline(time.Time{})
 	if open {
-		_, _ = io.CopyN(c.out, c.pipe, c.unread()) // a busy machine may have left some
+		_, _ = io.CopyN(c.out, c.pipe, c.unread()) // on a busy machine, output may still be in the pipe
 	}
 	return open
 }

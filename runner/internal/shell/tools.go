@@ -15,12 +15,12 @@ import (
 	"github.com/berth/berth/internal/sandboxenv"
 )
 
-// prepareTools returns the environment that tools need, given the image's, and makes
-// the files that it refers to. Several sandboxes may call it at once on one
-// cache root.
+// prepareTools returns the environment that tools need, given the image's, and
+// creates the files that it refers to. Several sandboxes may call it at once on
+// one cache root.
 //
-// It can't fail, because a sandbox with a full disk must still start, to be
-// cleared. The next call makes the files that this one could not.
+// It ignores errors, because a sandbox with a full disk must still start so that
+// files can be deleted. The next call creates the files that this one could not.
 func prepareTools(image map[string]string) map[string]string {
 	home := image["HOME"]
 	return folders{home: home, cache: cacheRoot(sandboxenv.CacheDir, home), imageRoot: "/"}.prepare(image)
@@ -61,7 +61,8 @@ func (f folders) prepare(image map[string]string) map[string]string {
 	return s.env
 }
 
-// A toolSetup is an environment on its way from the image's to the tools'.
+// A toolSetup is the state of one call of prepareTools: the environment so far,
+// and the mirrors to update.
 type toolSetup struct {
 	folders
 	env     map[string]string
@@ -80,8 +81,8 @@ func (s *toolSetup) redirect(name, dir string) string {
 	return s.env[name]
 }
 
-// reset returns a tool to its default folder, which is writable, on the same
-// terms as redirect.
+// reset unsets a variable, so that its tool uses the default folder, which is
+// writable. As with redirect, a value in the workspace stays.
 func (s *toolSetup) reset(name string) {
 	if !within(protocol.WorkspaceDir, s.env[name]) {
 		delete(s.env, name)

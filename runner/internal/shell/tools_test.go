@@ -179,7 +179,8 @@ func TestLinksFollowAnUpdatedImage(t *testing.T) {
 
 	f.write("root/.m2/repository/added.jar")
 	expect.NoError(t, os.Remove(f.root+"/root/.m2/repository/dropped.jar"))
-	// File times are coarse, so the folder may still have the time of the stamp.
+	// File times are coarse, so the folder may still have the time that the marker
+	// recorded.
 	for old, _ := os.Readlink(f.root + "/cache/maven/.berth-image-repository"); folderVersion(f.root+"/root/.m2/repository") == old; {
 		expect.NoError(t, os.Chmod(f.root+"/root/.m2/repository", 0o755))
 	}

@@ -39,7 +39,7 @@ type calls struct {
 	sent   map[int]*call // remote calls that wait for a reply
 	queued []*call       // remote calls that wait for room in sent
 
-	// Taken before the script runs, since it may replace them.
+	// These are saved before the script runs, since it may replace them.
 	vm               *goja.Runtime
 	stringify, parse goja.Callable
 	errorClass       goja.Value
@@ -87,8 +87,8 @@ func (r *run) define(name string, f func(goja.FunctionCall) goja.Value) {
 	}
 }
 
-// defineHelper sets a global function that returns a promise, and leaves it to
-// start to settle that.
+// defineHelper defines a global function that returns a promise. The function
+// start must settle that promise.
 func (r *run) defineHelper(name string, start func(*call)) {
 	r.define(name, func(js goja.FunctionCall) goja.Value { return r.callHelper(name, js.Arguments, start) })
 }
@@ -149,9 +149,9 @@ func (c *call) newError(message string) *goja.Object {
 	return err
 }
 
-// startLocal runs work on another goroutine, and then its result on the loop.
-// It starts once after is closed, unless that is nil, and returns a channel
-// that is closed in turn.
+// startLocal runs work on another goroutine, and then the function that work
+// returns on the event loop. If after is not nil, work starts once after is
+// closed. The returned channel is closed when work is done.
 func (cs *calls) startLocal(after <-chan struct{}, work func() (settle func())) <-chan struct{} {
 	return cs.startIn(cs.slots, after, work)
 }
@@ -179,7 +179,8 @@ func (r *run) callRemote(c *call) {
 	r.sendQueued()
 }
 
-// callFirst makes a call on c's behalf. If that fails, so does c.
+// callFirst makes a remote call that must precede c, and calls then if it
+// succeeds. If it fails, c fails with its error.
 func (r *run) callFirst(c *call, name string, args json.RawMessage, then func()) {
 	first := *c
 	first.helper, first.args = name, args

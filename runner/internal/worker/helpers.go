@@ -104,7 +104,7 @@ func (r *run) workspace() workspace.Workspace {
 	return workspace.Workspace{Root: protocol.WorkspaceDir, MaxRead: r.limits.Read, Note: r.note}
 }
 
-// note prints a line in Berth's own voice. It is safe for concurrent use.
+// note prints a bracketed line from Berth. It is safe for concurrent use.
 func (r *run) note(text string) { r.print("[" + text + "]\n") }
 
 // toValue returns a helper's result as plain JavaScript data.
@@ -123,8 +123,8 @@ func toValue[R any](r *run, result R) goja.Value {
 	return r.calls.fromJSON(must(json.Marshal(result)))
 }
 
-// An edited is what an edit tells its script, and any preview that it leaves
-// for a decision.
+// An edited is the result of an edit: the text for the script, and any preview
+// that awaits a decision.
 type edited struct {
 	text    string
 	preview *helper.Preview
@@ -151,7 +151,7 @@ func (r *run) installEdits() {
 }
 
 // onEdit is onFiles for an edit. A script's edits run in the order that it
-// asked for them, each in the sandbox's critical section.
+// requested them, each under the sandbox's edit lock.
 func onEdit[A any](r *run, h helper.Helper[A, string], edit func(workspace.Workspace, A) (edited, error)) {
 	r.defineHelper(h.Name, func(c *call) {
 		ws := r.workspace()
@@ -178,7 +178,8 @@ func (r *run) propose(c *call, preview helper.Preview, diff string) {
 	r.callFirst(c, helper.ProposePatch.Name, args, func() { c.succeed(r.vm.ToValue(diff)) })
 }
 
-// maxFetches run at once, apart from file helpers, which slow servers must not hold up.
+// maxFetches is how many requests run at once. They don't share the file helpers'
+// slots, so that slow servers can't block file access.
 const maxFetches = 16
 
 // fetch serves the global of that name, once it has made its arguments plain data.

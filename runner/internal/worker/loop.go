@@ -152,7 +152,7 @@ func (r *run) trackRejection(p *goja.Promise, op goja.PromiseRejectionOperation)
 func (r *run) print(text string) {
 	for text != "" {
 		n := min(len(text), ipc.MaxPrint)
-		_ = r.conn.Send(ipc.Message{Body: []byte(text[:n])}) // without a runner, nobody is listening
+		_ = r.conn.Send(ipc.Message{Body: []byte(text[:n])}) // if the runner is gone, the output has no reader
 		text = text[n:]
 	}
 }
@@ -177,7 +177,8 @@ const interruptGrace = 250 * time.Millisecond
 
 var errComputeTime = errors.New("computing time is up")
 
-// A computeClock runs while JavaScript does, and stops the script at zero.
+// A computeClock measures the time spent in JavaScript, and interrupts the script
+// when its limit is used up.
 type computeClock struct {
 	left time.Duration
 

@@ -37,7 +37,7 @@ func (r *run) outcome() (execution.Status, string) {
 	if r.fatal == nil {
 		thrown := r.thrown
 		r.thrown = nil
-		// Formatting runs the script's getters, so it too is on the clock.
+		// Formatting runs the script's getters, so it counts as computing time.
 		r.enter(func() { status = r.report(&out, thrown) })
 		if len(r.thrown) > 0 {
 			return execution.StatusError, out.String() + "Error: printing the script's result threw an exception\n"
@@ -157,7 +157,8 @@ func failedAsTag(output, source string) bool {
 	})
 }
 
-// hint follows an error whose message doesn't name its cause.
+// hint returns advice to print after an error whose message doesn't name its
+// cause, or "".
 func hint(message string) string {
 	switch {
 	case nodeOnly.MatchString(message):

@@ -27,8 +27,8 @@ import (
 // that pays for loading the index again.
 const searchIdleTimeout = 10 * time.Minute
 
-// SearchMain serves the runner on standard input and output, until that hangs up or
-// has asked nothing for a while.
+// SearchMain serves searches on standard input and output, until the runner closes
+// the connection or has sent no search for searchIdleTimeout.
 func SearchMain() error {
 	// Only a file in the poller has deadlines.
 	if err := syscall.SetNonblock(syscall.Stdin, true); err != nil {
@@ -69,7 +69,7 @@ func (s *searchServer) serve(ctx context.Context, in *os.File, out io.Writer) (e
 		reply := ipc.Reply{Text: true}
 		text, err := s.search(ctx, conn, *m.Search)
 		if err != nil {
-			reply.Error = strings.TrimPrefix(err.Error(), "search: ") // the script's worker says that
+			reply.Error = strings.TrimPrefix(err.Error(), "search: ") // the script worker adds this prefix
 		}
 		if err := conn.Send(ipc.Message{Reply: &reply, Body: []byte(text)}); err != nil {
 			return err
@@ -78,7 +78,8 @@ func (s *searchServer) serve(ctx context.Context, in *os.File, out io.Writer) (e
 }
 
 func (s *searchServer) search(ctx context.Context, conn *ipc.Conn, request ipc.Search) (text string, err error) {
-	// The index deletes no folder with something in it, but this path is ours.
+	// The index refuses to replace a non-empty folder, but this path belongs to
+	// the runner.
 	if info, err := os.Lstat(s.file); err == nil && info.IsDir() {
 		if err := errors.Join(s.close(), os.RemoveAll(s.file)); err != nil {
 			return "", err
@@ -91,7 +92,7 @@ func (s *searchServer) search(ctx context.Context, conn *ipc.Conn, request ipc.S
 		}
 	}
 	query := search.Query{Text: request.Query, Limit: request.Limit, Progress: func(line string) {
-		_ = conn.Send(ipc.Message{Body: []byte(line + "\n")}) // if that fails, so does the answer
+		_ = conn.Send(ipc.Message{Body: []byte(line + "\n")}) // if this fails, sending the reply fails too
 	}}
 	if request.Embeds {
 		query.Embedder = remoteEmbedder{conn}
@@ -112,7 +113,7 @@ func (s *searchServer) close() error {
 	return index.Close()
 }
 
-// A remoteEmbedder asks the coordinator, by way of the runner.
+// A remoteEmbedder gets embeddings from the coordinator, through the runner.
 type remoteEmbedder struct{ conn *ipc.Conn }
 
 // Embed is never cancelled: to stop a search, the runner kills the process.

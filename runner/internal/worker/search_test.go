@@ -98,3 +98,14 @@ func TestAnyHitIsShortPlainTextUnderOneHeading(t *testing.T) {
 		}
 	})
 }
+
+// FuzzRenderHits checks that no query or file makes an excerpt longer than its bound.
+func FuzzRenderHits(f *testing.F) {
+	f.Add("retry İ", strings.Repeat("İ", 100)+" retry\n\x1b[31mb")
+	f.Fuzz(func(t *testing.T, query, text string) {
+		got := renderHits(query, search.Result{Hits: []search.Hit{{Path: "a", StartLine: 1, Text: text}}})
+		if lines := strings.Count(got, "\n"); lines > excerptLines+3 || len(got) > lines*2*lineBytes {
+			t.Errorf("got %q", got)
+		}
+	})
+}

@@ -1,6 +1,10 @@
-// Package worker is the process that runs scripts, one at a time, each in a new
-// goja runtime. goja can't bound its memory or interrupt a regular expression,
-// so it lives where the runner can kill it.
+// Package worker implements the processes that the runner starts and can kill.
+//
+// The script worker ([Main]) runs scripts one at a time, each in a new goja
+// runtime. It is a separate process because goja can't bound its memory or
+// interrupt a regular expression. The search worker ([SearchMain]) keeps the
+// workspace's index. It is separate because its parsers are C and their input is
+// untrusted.
 package worker
 
 import (
@@ -25,7 +29,8 @@ const (
 	retireAbove = 64 * size.MiB
 )
 
-// Main serves the runner on standard input and output, until that hangs up.
+// Main runs the runner's scripts, received on standard input, until the runner
+// closes the connection.
 func Main() error {
 	debug.SetMaxStack(maxStack)
 	// A script has one thread. With a second processor, each message and each
@@ -53,7 +58,7 @@ func Main() error {
 	}()
 
 	for {
-		next := newRun(conn, inbox) // ready before the job comes
+		next := newRun(conn, inbox) // prepared before the job arrives
 		m, ok := <-inbox
 		switch {
 		case !ok && errors.Is(readErr, io.EOF):

@@ -31,7 +31,9 @@ const maxListed = 1000
 // tickTimeout bounds how long Mark waits for the file clock to advance.
 const tickTimeout = 100 * time.Millisecond
 
-// Mark records the workspace at root in stateFile, replacing an earlier mark.
+// Mark records the state of the workspace at root in stateFile, for
+// [ChangesSince], and replaces any earlier mark. It needs neither git nor a
+// repository.
 func Mark(ctx context.Context, root, stateFile string) error {
 	m := mark{Time: time.Now().UnixNano(), Root: inode(root), Files: map[string]fileRecord{}, Unseen: pathSet{}, Git: map[string]digest{}}
 	budget := int64(hashBudget)
@@ -126,9 +128,9 @@ func ChangesSince(ctx context.Context, root, stateFile string) (helper.Changes, 
 	return result, nil
 }
 
-// changedRepository returns the repository that e shows to be new or reconfigured. A
-// directory that can no longer be listed counts too, since Git can still use
-// one inside it.
+// changedRepository returns the path of a repository at e that is new or
+// reconfigured since the mark. A directory that can no longer be listed counts
+// too, since Git could still use a repository inside it.
 func (m mark) changedRepository(ctx context.Context, root string, e ignore.Entry) (string, bool) {
 	repo, ok := repositoryOf(root, e)
 	if !ok {
@@ -159,7 +161,7 @@ func (m mark) compare(e ignore.Entry, abs string) string {
 	return ""
 }
 
-// A pathSet holds paths that each stand for all that is below them too.
+// A pathSet is a set of paths, each of which also covers everything below it.
 type pathSet map[string]bool
 
 func (s pathSet) add(p string) {
@@ -207,7 +209,7 @@ func (r fileRecord) stamp() fsutil.Stamp {
 	}
 }
 
-// statFile describes path, but for its Sum.
+// statFile returns the record of path, without its Sum.
 func statFile(path string) (fileRecord, error) {
 	info, err := os.Lstat(path)
 	if err != nil {

@@ -24,7 +24,7 @@ func during(t *testing.T, root string, work func()) helper.Changes {
 	return changes
 }
 
-func TestSince(t *testing.T) {
+func TestChangesSince(t *testing.T) {
 	before := tree{
 		"a": "one", "d/b": "two", "\xe9": "", "big": strings.Repeat("x", maxHashed+1), "link": treetest.LinkTo + "a", "pipe": treetest.FIFO,
 		".gitignore": "out/\n*.log\n", "out/o": "", "x.log": "", "out/dep/.git/config": "",
@@ -136,4 +136,22 @@ func TestAWriteThroughAMappingIsAChange(t *testing.T) {
 	if got := during(t, root, func() { memory[0] = '2' }); len(got.Files) != 1 {
 		t.Errorf("got %+v, want a to be modified", got)
 	}
+}
+
+// FuzzGitDigest checks that any configuration, however it includes itself, gives a repeatable digest.
+func FuzzGitDigest(f *testing.F) {
+	f.Add("[core]\n\thooksPath = hooks\r\n[include] path = \"config\"\n", ".\n")
+	f.Fuzz(func(t *testing.T, config, commonDir string) {
+		if strings.Contains(config+commonDir, "/") || strings.Contains(config+commonDir, "..") {
+			return // It could name files outside the test's directory, which may change.
+		}
+		dir := filepath.Join(t.TempDir(), ".git")
+		must(t, os.Mkdir(dir, 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(config), 0o644))
+		must(t, os.WriteFile(filepath.Join(dir, "commondir"), []byte(commonDir), 0o644))
+		first := gitDigest(t.Context(), dir)
+		if gitDigest(t.Context(), dir) != first {
+			t.Error("the digest changes")
+		}
+	})
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/berth/berth/internal/ignore"
 )
 
-// gitDigest sums up all of a .git entry that can make git run code: where it
-// leads, and the configuration and hooks there, with those of its submodules and
-// worktrees. Commits, branches and the index don't count.
+// gitDigest hashes every part of a .git entry that can make git run code: the
+// directory that it points to, and the configuration and hooks there and in its
+// submodules and worktrees. Commits, branches and the index are left out.
 func gitDigest(ctx context.Context, path string) digest {
 	g := gitHasher{sum: sha256.New(), seen: map[string]bool{}, worktree: filepath.Dir(path)}
 	g.file(path)
@@ -115,7 +115,7 @@ func (g gitHasher) nested(ctx context.Context, dir string) {
 	}
 }
 
-// enter resolves dir, and reports whether it is there and still to be added.
+// enter resolves dir, and reports whether it exists and has not been hashed yet.
 func (g gitHasher) enter(ctx context.Context, dir string) (string, bool) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil || g.seen[dir] || ctx.Err() != nil {

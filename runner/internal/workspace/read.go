@@ -110,7 +110,7 @@ func readLines(r io.Reader, first, last uint, limit int64) (string, charset.Enco
 		return "", 0, errBinary
 	}
 	if fileEnc == charset.UTF16LE || fileEnc == charset.UTF16BE {
-		in = bufio.NewReader(fileEnc.NewReader(in)) // its lines don't end at a byte
+		in = bufio.NewReader(fileEnc.NewReader(in)) // in UTF-16, a newline byte doesn't always end a line
 	}
 	var data []byte
 	for line := uint(1); last == 0 || line <= last; {
@@ -171,7 +171,7 @@ func (w Workspace) glob(ctx context.Context, pattern string, limit int) ([]strin
 		return nil, ctx.Err()
 	}
 	if len(found) == 0 {
-		// A path such as app/[id]/page.tsx stands for itself.
+		// A path such as app/[id]/page.tsx is taken literally.
 		if _, err := os.Lstat(w.Abs(pattern)); err == nil {
 			return []string{filepath.Clean(pattern)}, nil
 		}

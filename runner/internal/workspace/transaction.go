@@ -75,7 +75,7 @@ func readRaw(path string, size, limit int64) (string, error) {
 }
 
 // A Change takes one path from one state to another. Before may be a directory,
-// which then goes with all that is in it; After may not.
+// which is then removed with its contents. After may not be a directory.
 type Change struct {
 	Path          string
 	Before, After State
@@ -114,14 +114,15 @@ type transaction struct {
 	undo    []func() error
 }
 
-// A backup waits under a temporary name to be moved, removed or put back.
+// A backup is a file that was renamed to a temporary name, from where it is moved,
+// removed or restored.
 type backup struct {
 	at    string
 	state State
 }
 
 func (t *transaction) run(changes []Change) error {
-	// What is in a directory is parked before the directory.
+	// A directory's contents are moved aside before the directory.
 	deepFirst := slices.SortedFunc(slices.Values(changes), func(a, b Change) int { return len(b.Path) - len(a.Path) })
 	for _, c := range deepFirst {
 		if c.Before.Exists && c.Origin != c.Path {
@@ -235,7 +236,7 @@ func (t *transaction) rewrite(name string, from, to State) error {
 		t.undo = append(t.undo, func() error {
 			err := write(from.Content)
 			if err == nil {
-				_ = os.Chtimes(path, time.Time{}, old.ModTime()) // only its owner may
+				_ = os.Chtimes(path, time.Time{}, old.ModTime()) // only the owner may set the times
 			}
 			return err
 		})

@@ -24,12 +24,12 @@ import (
 	"github.com/berth/berth/internal/ignore"
 )
 
-// A Workspace is where relative paths start. It confines nothing: the container
-// does. Its methods may be called concurrently.
+// A Workspace is the directory that relative paths start from. It does not confine
+// paths; the container does. Its methods may be called concurrently.
 type Workspace struct {
 	Root    string
 	MaxRead int64        // the most bytes that one Read returns; 0 means 32 MiB
-	Note    func(string) // takes a line for the model; may be nil
+	Note    func(string) // adds a note for the model to the script's output; may be nil
 }
 
 var errNoPath = errors.New("the path is empty; give one such as \"src/main.go\"")
@@ -133,11 +133,14 @@ const (
 	editLockPoll    = time.Millisecond
 )
 
-// newEditLock returns a handle of its own, which excludes other goroutines too. The
-// root directory is there in every image, even when the disk is full.
+// newEditLock returns a new handle on the edit lock, so that it excludes other
+// goroutines as well as other processes. It locks the root directory, which exists
+// in every image, even when the disk is full.
 func newEditLock() *flock.Flock { return flock.New("/", flock.SetFlag(os.O_RDONLY)) }
 
-// WithEditLock runs edit in the critical section.
+// WithEditLock runs edit under the sandbox-wide edit lock. Edits from all workers
+// therefore run one at a time, and [BetweenEdits] keeps a worker from being killed
+// with a patch half applied.
 func WithEditLock[T any](edit func() (T, error)) (T, error) {
 	l := newEditLock()
 	if err := l.Lock(); err != nil {

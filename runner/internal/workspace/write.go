@@ -18,12 +18,12 @@ import (
 // maxLinks is how many symbolic links Linux follows in a row.
 const maxLinks = 40
 
-// Write saves a file, making its parents and following links. An existing file
+// Write saves a file, creating its parents and following links. An existing file
 // keeps its mode, owner, attributes and hard links.
 //
-// The content goes to a new file that is renamed over the old, so that neither a
-// full disk nor a kill leaves half of it. Where that can't keep all of the above,
-// the file is overwritten, and only a kill can.
+// The content goes to a new file that is renamed over the old one, so that neither
+// a full disk nor a kill leaves a partial file. If renaming can't keep all of the
+// above, the file is overwritten in place, and a kill can then leave it partial.
 func (w Workspace) Write(ctx context.Context, args helper.WriteFileArgs) (helper.None, error) {
 	if err := ctx.Err(); err != nil {
 		return helper.None{}, err
@@ -43,7 +43,7 @@ func (w Workspace) Write(ctx context.Context, args helper.WriteFileArgs) (helper
 	case !old.Mode().IsRegular():
 		return helper.None{}, notRegular(args.Path, old.Mode())
 	case old.Mode()&0o222 == 0 && !errors.Is(syscall.Access(path, writeOK), syscall.EROFS):
-		// Root could write it all the same.
+		// The mode is checked here because the kernel lets root write regardless.
 		return helper.None{}, fmt.Errorf("%s is read-only; if it should change, first run chmod u+w in bash", args.Path)
 	default:
 		err = update(path, args.Content, old)
@@ -70,7 +70,8 @@ func update(path, content string, old fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	// A rename asks only the directory for permission; this asks the file.
+	// A rename needs permission only on the directory, so opening the file checks
+	// its own.
 	f, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	if errors.Is(err, syscall.ETXTBSY) {
 		return replace(path, content, old) // a running program can only be replaced
@@ -79,7 +80,8 @@ func update(path, content string, old fs.FileInfo) error {
 	}
 	defer f.Close()
 	if old.Sys().(*syscall.Stat_t).Nlink == 1 && !hasAttributes(path) {
-		// The directory or the owner may be another's, or the file a mount point.
+		// Renaming fails if another user owns the directory or the file, or if the
+		// file is a mount point.
 		err := replace(path, content, old)
 		if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EBUSY) &&
 			!errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.EINVAL) {
@@ -89,7 +91,8 @@ func update(path, content string, old fs.FileInfo) error {
 	return overwrite(f, content, old.Size())
 }
 
-// replace renames a new file to path. It takes after old, if there is one.
+// replace writes a new file and renames it to path. The file gets the mode and
+// owner of old, if that is not nil.
 func replace(path, content string, old fs.FileInfo) (err error) {
 	perm := fs.FileMode(0o666)
 	if old != nil {

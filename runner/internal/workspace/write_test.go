@@ -71,7 +71,8 @@ func TestWrite(t *testing.T) {
 	}
 }
 
-// failure is the outcome of a helper without a result that fails so, if at all.
+// failure is the outcome of a helper that has no result and fails with the given
+// message, if there is one.
 func failure(start string) string {
 	if start == "" {
 		return "{}"

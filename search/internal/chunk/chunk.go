@@ -90,7 +90,7 @@ func (s *Splitter) outline(ctx context.Context, lang *language, f *file) []span 
 			return nil
 		}
 		defer func() {
-			s.parser.close() // it keeps what it grew to
+			s.parser.close() // the parser keeps its peak allocation until it is closed
 			trimHeap()
 			<-largeParseLock
 		}()

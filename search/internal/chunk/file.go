@@ -95,20 +95,21 @@ func qualify(outer, separator, inner string) string {
 	return outer + separator + inner
 }
 
-// looseText is the most bytes in a chunk that no declaration holds together.
+// looseText is the most bytes in a chunk that is not a single declaration.
 const looseText = MaxText / 2
 
-// A boundary is a line at which a chunk may start. Higher ranks are better places.
+// A boundary is a line at which a chunk may start. A higher rank is a better place
+// to split.
 type boundary struct {
 	line int
 	rank uint64
 }
 
-// cut divides s into parts of at most limit bytes, where the seams allow it.
-// They lie inside s, in order.
+// cut divides s into parts of at most limit bytes, as far as the boundaries allow.
+// They must lie inside s, in order.
 //
-// Each part ends at the best seam within reach. Ranks come from content, so
-// after an edit has moved one boundary, the next ones fall where they did.
+// Each part ends at the best boundary within the limit. Ranks depend on content,
+// so after an edit has moved one boundary, the later ones stay where they were.
 func (f *file) cut(s span, boundaries []boundary, limit int) []span {
 	var parts []span
 	for len(boundaries) > 0 && f.size(s.from, s.to) > limit {
@@ -119,7 +120,7 @@ func (f *file) cut(s span, boundaries []boundary, limit int) []span {
 			}
 			rank := next.rank
 			if min(f.size(s.from, next.line), f.size(next.line, s.to)) < limit/4 {
-				rank = 0 // it would leave a scrap
+				rank = 0 // it would leave a very small part
 			}
 			if rank >= bestRank {
 				best, bestRank = i, rank
@@ -147,9 +148,9 @@ func (f *file) cutLines(s span, limit int) []span {
 	return f.cut(s, boundaries, limit)
 }
 
-// startScore judges line i, which is not the first, as the start of a chunk. In
-// any language the best is an outer statement or paragraph after a blank line,
-// and the worst ends a block or parts a comment from its subject.
+// startScore rates line i, which is not the first, as the start of a chunk. In any
+// language the best start is an outer statement or paragraph after a blank line.
+// The worst ends a block, or separates a comment from its subject.
 func (f *file) startScore(i int) uint64 {
 	const deepest = 100
 	line, previous := f.line(i), strings.TrimSpace(f.line(i-1))

@@ -95,10 +95,11 @@ const (
 )
 
 var (
-	// generatedMark is enough alone.
+	// generatedMark matches a comment that by itself marks a file as generated.
 	generatedMark = lazy(commentStart + `(?:<auto-?generated\b|A Bison parser, made by|` + subject +
 		`(?:` + byMachine + `?@generated\b|` + byMachine + `generated(?: (?:by|from|with|using)\b|(?: file| code)?\W*$)))`)
-	// generatedClaim needs editWarning too: scaffolds make it, and are then kept by hand.
+	// generatedClaim counts only together with editWarning, because scaffolding
+	// tools write it in files that are then maintained by hand.
 	generatedClaim = lazy(commentStart + subject + byMachine + `?generated\b`)
 	editWarning    = lazy(`(?i)\b(?:do not|don't) (?:\w+ )?(?:edit|modify)|will be (?:lost|overwritten)`)
 	// wrapped is a line break in the middle of a comment's sentence.
@@ -110,7 +111,7 @@ var (
 func generated(f *file, ext string) bool {
 	head := openingComments(f, ext)
 	if lower := strings.ToLower(head); !strings.Contains(lower, "generated") && !strings.Contains(lower, "bison") {
-		return false // spares nearly every file the expressions
+		return false // nearly every file skips the regular expressions
 	}
 	head = wrapped().ReplaceAllString(head, "$1 $2")
 	return generatedMark().MatchString(head) || generatedClaim().MatchString(head) && editWarning().MatchString(head)
@@ -144,7 +145,8 @@ const (
 // encoded reports whether a file is mostly base64 or hex. It weighs only what
 // would be indexed, which is the first MaxText bytes of a line.
 func encoded(f *file, ext string) bool {
-	// People write these, and what stands beside their tables and images is worth finding.
+	// These formats are hand-written, so the text around their tables and images
+	// is worth indexing.
 	written := isMarkdown(ext) || languageOf(ext) != nil || ext == ".ipynb"
 	var data, total int
 	for i := range f.lines() {

@@ -12,10 +12,10 @@ import "C"
 // largeText is the size above which a file is parsed only while no other such file is.
 const largeText = 64 << 10
 
-// largeParseLock is full while a large file is parsed. Like the memory that it
-// guards, it belongs to the whole process.
+// largeParseLock is held while a large file is parsed. It is process-wide, like
+// the memory that it limits.
 var largeParseLock = make(chan struct{}, 1)
 
-// trimHeap gives freed C memory back to the system. glibc would keep it, and
-// for each thread apart.
+// trimHeap returns freed C memory to the system. glibc would otherwise keep it, in
+// a separate arena for each thread.
 func trimHeap() { C.trim() }

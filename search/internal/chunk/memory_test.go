@@ -23,6 +23,9 @@ func resident(t *testing.T) int {
 }
 
 func TestALargeParseGivesItsMemoryBack(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs a parse that takes seconds")
+	}
 	s := NewSplitter()
 	defer s.Close()
 	before := resident(t)

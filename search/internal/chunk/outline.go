@@ -118,7 +118,7 @@ func (o *outliner) merge(run []span, scope string) []span {
 	}
 	boundaries := make([]boundary, 0, len(run))
 	for _, s := range run[1:] {
-		key := s.name // outlasts a change of value
+		key := s.name // unlike the text, the name survives a change of value
 		if key == scope {
 			key = o.text[o.starts[s.from]:o.starts[s.to]]
 		}

@@ -18,7 +18,10 @@ const (
 	removedLength = -1
 )
 
-// A keywordIndex holds documents, numbered from 0 as they are added. Its zero value is empty.
+// A keywordIndex scores documents with BM25, from an inverted index that takes
+// about six bytes for each distinct term of a document. Documents are numbered
+// from 0 as they are added. Scores depend only on the documents that are present,
+// never on their order or on removed ones. The zero value is empty.
 type keywordIndex struct {
 	buckets [buckets]bucket
 	lengths []int32 // by document, or removed
@@ -26,9 +29,9 @@ type keywordIndex struct {
 	total   int // the sum of the lengths
 }
 
-// A bucket holds the postings of all terms whose hashes begin alike, which
-// spares a dictionary. A posting is the distance from the document before, as a
-// varint, then the rest of the hash and the weight.
+// A bucket holds the postings of all terms whose hashes begin alike, so that no
+// dictionary of terms is needed. A posting is the distance from the previous
+// document, as a varint, then the rest of the hash and the weight.
 type bucket struct {
 	postings []byte
 	last     int
@@ -88,7 +91,7 @@ func (k *keywordIndex) postings(term uint64) iter.Seq2[int, float64] {
 	}
 }
 
-// What one occurrence of a term counts for, by where it stands.
+// The weight of one occurrence of a term, by where it occurs.
 const (
 	textWeight = 1
 	pathWeight = 2

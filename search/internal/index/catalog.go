@@ -17,7 +17,9 @@ import (
 	"github.com/berth/berth/search/internal/store"
 )
 
-// A Catalog is for one goroutine.
+// A Catalog holds in memory the compact part of the index, and keeps it consistent
+// with the store. Every change goes to the store first, so a failed change leaves
+// both as they were. It is not safe for concurrent use.
 type Catalog struct {
 	store   *store.Store
 	files   map[string]*fileEntry
@@ -144,8 +146,8 @@ func (c *Catalog) remove(path string) {
 	delete(c.files, path)
 }
 
-// Compact frees what removed chunks left behind, once that outweighs the rest.
-// Until then their vectors serve a change that is undone.
+// Compact frees the memory and vectors of removed chunks, once they outnumber the
+// present ones. Until then, the vectors are reused if an edit is undone.
 func (c *Catalog) Compact(ctx context.Context) error {
 	const slack = 4096
 	present := len(c.chunks) - c.removed
@@ -238,7 +240,8 @@ func (c *Catalog) UseModel(m store.Model) error {
 	return nil
 }
 
-// Unembedded returns one chunk for each content that has no vector, in order of place.
+// Unembedded returns one chunk for each distinct content that has no vector,
+// ordered by path and line.
 func (c *Catalog) Unembedded() []Ref {
 	var refs []Ref
 	for i := range c.chunks {

@@ -17,10 +17,12 @@ const (
 	maxDimension = 1 << 14
 )
 
-// ErrEmbedding marks an error that is the embedder's, and not the index's.
+// ErrEmbedding marks an error that came from the embedder rather than from the
+// index.
 var ErrEmbedding = errors.New("embedding failed")
 
-// ErrModelChanged is the [ErrEmbedding] of a query whose vector is not from the model that now answers.
+// ErrModelChanged is the [ErrEmbedding] for a query that was embedded by another
+// model than the embedder now uses.
 var ErrModelChanged = fmt.Errorf("%w: the model changed", ErrEmbedding)
 
 // An EmbedFunc returns a vector for each text, and the name of its model.
@@ -101,7 +103,7 @@ func (q *EmbeddedQuery) add(ctx context.Context, c *Catalog, texts []string) err
 	return c.AddVectors(packed)
 }
 
-// checked embeds at least one text, and refuses an answer that can't be right.
+// checked embeds one or more texts, and validates the vectors.
 func (embed EmbedFunc) checked(ctx context.Context, texts []string) (store.Model, [][]float32, error) {
 	name, vectors, err := embed(ctx, texts)
 	if err == nil {

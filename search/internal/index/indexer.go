@@ -24,7 +24,15 @@ const (
 	byLines = 3 // after that, the content that is indexed was split by lines
 )
 
-// An Indexer is for one goroutine.
+// An Indexer brings the catalog up to date with the tree. It is not safe for
+// concurrent use.
+//
+// Files are parsed in batches, on all processors, while the previous batch is
+// written. A parser can crash the process, so each batch is recorded in the store
+// before it begins. The files of a batch that never finished are retried one at a
+// time, since most often the process was merely killed. A file that fails alone as
+// well is split by lines, but only until its content changes, since the process
+// may have been killed twice.
 type Indexer struct {
 	Tree    *Tree
 	Store   *store.Store
@@ -35,7 +43,7 @@ type Indexer struct {
 type pendingFile struct {
 	scannedFile
 	old      store.File
-	known    bool // whether there is an old
+	known    bool // whether old is set
 	attempts int
 }
 
@@ -114,14 +122,15 @@ func (u *update) run(ctx context.Context, jobs []pendingFile) error {
 	return u.index(ctx, trusted, inBatch)
 }
 
-// index parses and records jobs, which all have the same attempts so far. While
-// a file is being parsed, the store has count in their place.
+// index parses and records files that all have the same number of earlier
+// attempts. While a file is being parsed, the store has count as its attempts.
 func (u *update) index(ctx context.Context, jobs []pendingFile, count int) (err error) {
 	recorded, begun := 0, 0
 	defer func() {
 		if open := jobs[recorded:begun]; len(open) > 0 && err != nil {
-			// The process outlived the attempt, so that says nothing of the files.
-			// Should this fail too, they are only tried with more care.
+			// The process survived, so the failure doesn't implicate the files. If
+			// resetting the count fails too, they are merely retried one at a
+			// time.
 			_ = u.Store.SetAttempts(paths(open), open[0].attempts)
 		}
 	}()

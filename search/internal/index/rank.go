@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	fusedDepth = 100 // how far down each ranking has a vote
+	fusedDepth = 100 // how many entries of each ranking are fused
 	rescored   = 4   // how many sketches are checked for each vector wanted
 
 	// testWeight puts code before its tests, which repeat its words, unless the query is about tests.
@@ -82,14 +82,14 @@ func (c *Catalog) byMeaning(q *vector.Query, n int) ([]scored[Ref], error) {
 	return topN(maps.All(cosines), n, c.byPosition), nil
 }
 
-// A scored is a place in a ranking.
+// A scored is one entry of a ranking.
 type scored[K comparable] struct {
 	Key   K
 	Score float32
 }
 
-// topN returns the n highest scores, best first. Tie orders the keys of equal
-// scores, so the result does not depend on the order they come in.
+// topN returns the n highest scores, best first. The function tie orders keys with
+// equal scores, so that the result does not depend on the input order.
 func topN[K comparable](scores iter.Seq2[K, float32], n int, tie func(a, b K) int) []scored[K] {
 	order := func(a, b scored[K]) int {
 		if a.Score != b.Score {
@@ -98,7 +98,7 @@ func topN[K comparable](scores iter.Seq2[K, float32], n int, tie func(a, b K) in
 		return tie(a.Key, b.Key)
 	}
 	var best []scored[K]
-	var threshold *scored[K] // the worst that can still be among the best
+	var threshold *scored[K] // entries that rank below this can't be in the result
 	trim := func() {
 		slices.SortFunc(best, order)
 		best = best[:min(n, len(best))]
@@ -127,10 +127,10 @@ func keysOf[K comparable](ranking []scored[K]) []K {
 	return keys
 }
 
-// fuse adds up rankings of positive scores that were cut off at depth. Each is
-// scaled so that its best gets 1, and what missed the cut gets 0. Unlike a sum
-// of ranks, this keeps margins: an identifier that matches far better than
-// anything else is not outvoted by near ties.
+// fuse sums rankings of positive scores that were cut off at depth. Each is scaled
+// so that its best entry gets 1, and entries beyond the cut get 0. Unlike a sum of
+// ranks, this keeps margins: an identifier that matches far better than anything
+// else stays ahead of near ties.
 func fuse[K comparable](depth int, rankings ...[]scored[K]) iter.Seq2[K, float32] {
 	sums := map[K]float32{}
 	for _, ranking := range rankings {

@@ -10,10 +10,17 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// maxTerm is the length in bytes beyond which a word is taken for data.
+// maxTerm is the length in bytes beyond which a word is treated as data and
+// skipped.
 const maxTerm = 128
 
-// allTerms yields the terms of text, with repeats. Each is valid until the next.
+// allTerms yields the search terms of text, with repeats. Each is valid until the
+// next.
+//
+// An identifier gives its parts and itself, so retryCount, retry_count and
+// "counting retries" share terms. Case, Unicode composition and English endings
+// make no difference. Writing systems without spaces give each character and each
+// pair of adjacent characters.
 func allTerms(text string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		t := tokenizer{yield: yield}
@@ -103,7 +110,7 @@ func beginsPart(last, c class, rest string) bool {
 	if c != upper || last != upper {
 		return c == upper || (c == digit) != (last == digit)
 	}
-	// HTTPServer parts before its S, but URLs is one word.
+	// HTTPServer splits before the S, but URLs is one word.
 	_, size := utf8.DecodeRuneInString(rest)
 	next, nextSize := utf8.DecodeRuneInString(rest[size:])
 	after, _ := utf8.DecodeRuneInString(rest[size+nextSize:])
@@ -133,14 +140,15 @@ func (t *tokenizer) emit(word []byte) {
 	}
 }
 
-// stopWords holds the terms that shape an English question but say nothing of its subject.
+// stopWords holds the terms of common English words that say nothing about a
+// query's subject.
 var stopWords = distinct(`
 	a an and are as at be been by can could did do does for from has have how i if in into is it its
 	of on or our should so than that the their then there these this those to was we were what when
 	where whether which who why will with would you`)
 
-// queryTerms returns the distinct terms of a query in order, without the fillers
-// unless there is nothing else.
+// queryTerms returns the distinct terms of a query in order. It leaves out stop
+// words, unless there are no other terms.
 func queryTerms(text string) []string {
 	all := distinct(text)
 	significant := slices.DeleteFunc(slices.Clone(all), func(term string) bool { return slices.Contains(stopWords, term) })
@@ -188,7 +196,7 @@ func stem(w []byte) []byte {
 	case w[last] == 'y' && !bytes.ContainsAny(w[last-1:last], "aeou"):
 		w[last] = 'i'
 	case last >= minStem && w[last] == w[last-1] && bytes.IndexByte([]byte("bdglmnprt"), w[last]) >= 0:
-		w = cutSuffix(w[:last], "ed", minStem) // as in stopped, and in embedded, which must meet embed
+		w = cutSuffix(w[:last], "ed", minStem) // as in "stopped", and in "embedded", which must match "embed"
 	}
 	return w
 }

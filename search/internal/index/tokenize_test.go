@@ -43,3 +43,19 @@ func TestInflectionsMeet(t *testing.T) {
 		seen[got[0]] = family
 	}
 }
+
+func FuzzTerms(f *testing.F) {
+	f.Add("HTTPServer URLs retry_count2 embedded ﬁles 検索ー \xff")
+	f.Fuzz(func(t *testing.T, text string) {
+		for term := range allTerms(text) {
+			if len(term) == 0 || len(term) > maxTerm {
+				t.Fatalf("got the term %q", term)
+			}
+		}
+		var keywords keywordIndex
+		keywords.Add(new(analyzer).Analyze("", "", text))
+		if found := keywords.Scores(text)[0] > 0; found != (len(queryTerms(text)) > 0) {
+			t.Errorf("the text finds itself: %t", found)
+		}
+	})
+}

@@ -29,7 +29,12 @@ type scannedFile struct {
 	fingerprint fingerprint
 }
 
-// A Tree scans one folder. It is for one goroutine.
+// A Tree lists the files of one folder, and tells which may have changed. It is
+// not safe for concurrent use.
+//
+// It trusts no notification and no time that a program can set. Every scan
+// examines every file, but folders are listed again only when one of them, or an
+// ignore file, has changed.
 type Tree struct {
 	// Now is the clock that the times of files are judged by.
 	Now func() time.Time
@@ -114,14 +119,14 @@ func (s stamper) stampAll(files []scannedFile) {
 // may be on a file system whose clock is coarser than the kernel's, or lags it.
 const clockMargin = fsutil.CoarsestTick
 
-// A fingerprint stands for one state of a file. It includes the inode and its change
-// time, which no program can put back.
+// A fingerprint is the hash of a file's [fsutil.Stamp], as the store keeps it.
 type fingerprint int64
 
 const (
-	// untrusted is the stamp of a file whose next change might not show.
+	// untrusted is the fingerprint of a file whose next change might not alter its
+	// stamp.
 	untrusted fingerprint = 0
-	absent    fingerprint = 2 // other stamps are odd
+	absent    fingerprint = 2 // hashes are odd, so they never equal these
 )
 
 // Same reports whether the file has certainly not changed between two stamps.

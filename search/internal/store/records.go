@@ -38,7 +38,7 @@ func (c *Chunk) checksum() int64 {
 	return checksum([]byte(c.Path), c.Terms, int64(c.StartLine), int64(c.EndLine), int64(c.Key))
 }
 
-// Content is what a chunk says, wherever it stands.
+// Content is a chunk's name and text, independent of its file and position.
 type Content struct{ Name, Text string }
 
 // String returns the content as it is embedded.
@@ -52,7 +52,7 @@ func (c Content) String() string {
 // Key returns the digest of the content.
 func (c Content) Key() Digest { return Sum([]byte(c.String())) }
 
-// A Change is news of one file.
+// A Change is an update to the record of one file.
 type Change struct {
 	File
 	Kind     ChangeKind
@@ -178,7 +178,7 @@ func (s *Store) Model() (Model, error) {
 	return m, err
 }
 
-// SetModel deletes all vectors, to make way for those of m.
+// SetModel deletes all vectors, and records m as the model of future ones.
 func (s *Store) SetModel(m Model) error {
 	return s.write(func(w *writer) {
 		w.exec("deleteVectors")

@@ -1,8 +1,8 @@
 // Package store keeps the index in one SQLite file.
 //
-// Every write is a transaction that survives the death of the process. Nothing
-// is synced to disk, since all of it can be made again: what a power cut or
-// anything else spoils is noticed on reading, and reported as [ErrDamaged].
+// Every write is a transaction that survives a crash of the process. Nothing is
+// synced to disk, since the index can be rebuilt. Corruption, from a power cut or
+// any other cause, is detected on reading and reported as [ErrDamaged].
 package store
 
 import (
@@ -167,7 +167,7 @@ func (s *Store) rows(name string, visit func() error, into ...any) error {
 	return explain(rows.Err())
 }
 
-// ErrDamaged means that the file is of no use, and must be removed and made again.
+// ErrDamaged means that the file is unusable, and must be removed and rebuilt.
 var ErrDamaged = errors.New("the index is damaged")
 
 // explain says what an error of SQLite's means for the index.
@@ -181,7 +181,8 @@ func explain(err error) error {
 	case e.Code == sqlite3.ErrBusy:
 		return errors.New("the index is open elsewhere")
 	case e.Code == sqlite3.ErrCorrupt, e.Code == sqlite3.ErrNotADB,
-		// The statements are sound, so the schema or the rows are not.
+		// The statements are correct, so these mean that the schema or the rows
+		// are damaged.
 		e.Code == sqlite3.ErrError, e.Code == sqlite3.ErrConstraint, e.Code == sqlite3.ErrTooBig,
 		// The file was cut short or removed, or its header forbids writing.
 		e.ExtendedCode == sqlite3.ErrIoErrShortRead, e.Code == sqlite3.ErrReadonly:
