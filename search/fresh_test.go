@@ -71,12 +71,15 @@ func TestNeverStale(t *testing.T) {
 		{"ignored by a file that ignores itself", func(p *project) { p.overwriteKeepingTime(".gitignore", ".*\n*.txt") }, []string{"z.log"}},
 		{"excluded", func(p *project) { p.write(".git/info/exclude", "a.txt") }, nil},
 	} {
-		for _, settled := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s/settled=%t", tt.name, settled), func(t *testing.T) {
+		for _, trusted := range []bool{false, true} {
+			if testing.Short() && !trusted {
+				continue // Only a trusted stamp can hide a change.
+			}
+			t.Run(fmt.Sprintf("%s/trusted=%t", tt.name, trusted), func(t *testing.T) {
 				p := newProject(t, t.TempDir(), file, "needle", "z.log", "needle", ".gitignore", ".*\n*.log",
 					".git/HEAD", "", "../spare/"+file, "thread")
 				p.must(os.Mkdir(p.path("empty"), 0o755))
-				if settled {
+				if trusted {
 					p.index.TrustStamps()
 					p.tick()
 				}
@@ -116,7 +119,7 @@ func TestKeptIndexAnswersAsAFreshOne(t *testing.T) {
 	})
 	proptest.Check(t, func(rt *rapid.T) {
 		p := newProject(rt, t.TempDir())
-		settled := rapid.Bool().Draw(rt, "settled")
+		trusted := rapid.Bool().Draw(rt, "settled")
 		for range rapid.IntRange(1, 4).Draw(rt, "searches") {
 			for range rapid.IntRange(1, 6).Draw(rt, "edits") {
 				// Removing or renaming what is not there changes nothing, which is a case too.
@@ -135,7 +138,7 @@ func TestKeptIndexAnswersAsAFreshOne(t *testing.T) {
 					p.reopen()
 				}
 			}
-			if settled {
+			if trusted {
 				p.index.TrustStamps()
 				p.tick()
 			}

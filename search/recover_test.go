@@ -33,7 +33,11 @@ func TestDamageIsRepaired(t *testing.T) {
 		"table renamed": bytes.ReplaceAll(sound, []byte("vectors"), []byte("victors")),
 	}
 	const page = 4096
-	for at := 0; at < len(sound); at += page {
+	step := page
+	if testing.Short() {
+		step *= 4
+	}
+	for at := 0; at < len(sound); at += step {
 		damages[fmt.Sprint("zeros at ", at)] = slices.Concat(sound[:at], make([]byte, page), sound[at+page:])
 		damages[fmt.Sprint("noise at ", at)] = slices.Concat(sound[:at+page-90], bytes.Repeat([]byte{0x55}, 90), sound[at+page:])
 	}

@@ -76,8 +76,12 @@ func TestAnyTreeComesBackAsItWas(t *testing.T) {
 		must(t, os.Mkdir(dir, 0o700))
 		defer os.RemoveAll(dir)
 		tree, s := newTree(t, dir), newMemorySink()
+		maxChanges := 16
+		if testing.Short() {
+			maxChanges = 4
+		}
 		for range 2 { // the second time from a restored tree, with its cache
-			for range rapid.IntRange(0, 16).Draw(t, "changes") {
+			for range rapid.IntRange(0, maxChanges).Draw(t, "changes") {
 				change(t, tree)
 			}
 			want := describe(t, tree)

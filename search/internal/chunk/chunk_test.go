@@ -205,6 +205,9 @@ func TestFallsBackToLines(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
+			if testing.Short() && tt.budget == time.Minute {
+				t.Skip("it needs a large file")
+			}
 			s := NewSplitter()
 			defer s.Close()
 			s.parser.budget = tt.budget
