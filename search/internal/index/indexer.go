@@ -50,7 +50,7 @@ type pendingFile struct {
 // Update indexes what has changed, and reports whether any content had. What it
 // finished before an error is kept.
 func (ix Indexer) Update(ctx context.Context, progress func(done, total int)) (changed bool, err error) {
-	files, err := ix.Tree.Scan(ctx)
+	files, err := ix.Tree.scan(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -231,7 +231,7 @@ func (ps parsers) start(ctx context.Context, jobs []pendingFile) (wait func() []
 
 func (p *parser) parse(ctx context.Context, j pendingFile) store.Change {
 	c := store.Change{File: store.File{Path: j.Path, Stamp: int64(j.fingerprint)}}
-	data, err := p.tree.Read(j.scannedFile)
+	data, err := p.tree.read(j.scannedFile)
 	if err != nil {
 		// It counts as empty, until the next update tries again.
 		data, c.Stamp = nil, int64(untrusted)

@@ -52,9 +52,9 @@ func NewTree(root string, omit ...string) *Tree {
 	return &Tree{root: root, omit: omit, Now: time.Now}
 }
 
-// Scan returns the regular files that are not ignored, in a fixed order. The
+// scan returns the regular files that are not ignored, in a fixed order. The
 // slice is valid until the next scan.
-func (t *Tree) Scan(ctx context.Context) ([]scannedFile, error) {
+func (t *Tree) scan(ctx context.Context) ([]scannedFile, error) {
 	fd, err := unix.Open(t.root, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: t.root, Err: err}
@@ -156,10 +156,10 @@ func (s stamper) stamp(path string) scannedFile {
 	return scannedFile{Path: path, Size: st.Size, inode: st.Ino, fingerprint: fingerprint(h.Sum64()<<1 | 1)}
 }
 
-// Read returns the content of a scanned file, up to the size it had then. If
+// read returns the content of a scanned file, up to the size it had then. If
 // it has grown, so that this is not all, the next scan gives it another stamp.
-// Any goroutine may call Read.
-func (t *Tree) Read(file scannedFile) ([]byte, error) {
+// Any goroutine may call it.
+func (t *Tree) read(file scannedFile) ([]byte, error) {
 	// The flags matter if a link or a FIFO has taken the file's place since.
 	f, err := os.OpenFile(filepath.Join(t.root, file.Path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {

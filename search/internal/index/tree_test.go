@@ -21,7 +21,7 @@ func TestOnlyASettledStampIsTrusted(t *testing.T) {
 		tree.Now = func() time.Time { return start.Add(age) }
 		var stamps [2]fingerprint
 		for i := range stamps {
-			files, err := tree.Scan(t.Context())
+			files, err := tree.scan(t.Context())
 			if err != nil {
 				t.Fatal(err)
 			}
