@@ -163,7 +163,7 @@ func TestCopyCLISavesPatch(t *testing.T) {
 	// This is what a process that dies while it copies leaves.
 	copied := filepath.Join(u.data, "sessions", session, "sandbox", "copy", "workspace")
 	cliMust(t, os.Rename(copied, copied+".partial"))
-	u.refused([]string{"exec", "--resume", session, "-"}, "never finished")
+	cliContains(t, u.run(2, "exec", "--resume", session, "-").stderr.String(), "never finished")
 
 	u.run(0, "exec", "-")
 	u.refused([]string{"exec", "--copy", "--resume", u.sessions()[0].ID, "-"}, "the directory itself")

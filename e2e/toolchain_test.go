@@ -37,7 +37,7 @@ func TestAutoToolchain(t *testing.T) {
 		"Makefile": "test:\n\tcc -o /tmp/t t.c && /tmp/t\n",
 		"t.c":      "#include <stdio.h>\nint main(void) { return puts(\"C works\") < 0; }\n",
 	})
-	p := u.bash(0, "make -s test; pwd; pwd -P")
+	p := u.bash(0, "make -s test; pwd; /bin/pwd -P")
 	if got, want := p.stdout.String(), "C works\n/workspace\n"+u.dir+"\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -119,6 +119,7 @@ func TestHints(t *testing.T) {
 		{"apt", "apt-get install -y cowsay", scriptFails("[System packages can't be installed here")},
 		{"sudo", "sudo apt install cowsay", scriptFails("[System packages can't be installed here").without("has no sudo")},
 		{"a read-only path", "mkdir /opt/tool", scriptFails("[/opt/tool is read-only here. Write under")},
+		{"a deliberate look", "type cargo || true", scriptHas("not found").without("[")},
 		{"old output", "cat log", scriptWant{}.without("[")},
 	})
 }

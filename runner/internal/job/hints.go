@@ -30,6 +30,9 @@ var (
 	missingProgram = regexp.MustCompile(`(?m)(?:: ([\w.+-]+): (?:command )?not found|^make(?:\[\d+\])?: ([\w.+-]+): No such file or directory|` +
 		`env: \W{1,3}([\w.+-]+)\W{1,3}: No such file or directory|exec: "([\w.+-]+)": executable file not found in \$PATH)$`)
 
+	// lookUp matches the output of a command that only checks whether a program exists.
+	lookUp = regexp.MustCompile(`\b(?:type|hash): .*`)
+
 	// missingInterpreter matches a script whose first line names a missing file.
 	missingInterpreter = regexp.MustCompile(`(?m): (\S{1,200}): (?:cannot execute: required file not found|\S+: bad interpreter: No such file or directory)$`)
 
@@ -87,7 +90,7 @@ func (j *Job) addHints(cmd shell.Command, output []byte, failed bool) {
 }
 
 func (j *Job) hintMissingProgram(output []byte) {
-	for _, match := range missingProgram.FindAllSubmatch(output, maxHints) {
+	for _, match := range missingProgram.FindAllSubmatch(lookUp.ReplaceAll(output, nil), maxHints) {
 		name := string(bytes.Join(match[1:], nil))
 		if _, found := j.env.Shell.LookPath(name); found {
 			continue
