@@ -2,7 +2,8 @@ package search
 
 import "time"
 
-// Settle makes x take every file for long unchanged, and so trust its stamp.
-func (x *Index) Settle() {
-	x.tree.Now = func() time.Time { return time.Now().Add(time.Hour) }
+// TrustStamps makes the index treat every file as last changed long ago, so that
+// it trusts the file's stamp.
+func (ix *Index) TrustStamps() {
+	ix.tree.Now = func() time.Time { return time.Now().Add(time.Hour) }
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/protocol"
 )
 
@@ -59,8 +61,9 @@ func Environ(allowedHosts string) (map[string]string, error) {
 		env["JAVA_TOOL_OPTIONS"] = jvm // every JVM prints that it has picked this up
 		env["NODE_USE_ENV_PROXY"] = "1"
 
-		// Node doesn't start without its preload, which a full disk has no room for.
-		err := replace(preloadPath, nodePreload)
+		// Node doesn't start if its preload file is missing, as it is when the
+		// disk is full.
+		err := fsutil.ReplaceFile(preloadPath, bytes.NewReader(nodePreload))
 		if err == nil {
 			env["NODE_OPTIONS"] = "--require=" + preloadPath
 		}
@@ -89,8 +92,9 @@ func writeBundle() (string, error) {
 		return "", fmt.Errorf("read the proxy's certificate: %w", err)
 	}
 	bundle := bundlePath
-	if replace(bundle, slices.Concat(imageRoots(), []byte("\n"), certificate)) != nil {
-		bundle = protocol.CAPath // a sandbox with a full disk must still start, to be cleared
+	roots := slices.Concat(imageRoots(), []byte("\n"), certificate)
+	if fsutil.ReplaceFile(bundle, bytes.NewReader(roots)) != nil {
+		bundle = protocol.CAPath // a sandbox with a full disk must still start, so that files can be deleted
 	}
 	return bundle, nil
 }
@@ -103,18 +107,4 @@ func imageRoots() []byte {
 		}
 	}
 	return nil
-}
-
-// replace writes a file without opening what a command may have left at path.
-func replace(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".gateway-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }

@@ -17,17 +17,17 @@ import (
 )
 
 const (
-	// grace is how long a cell has to heed an interrupt.
-	grace = 2 * time.Second
+	// interruptGrace is how long a cell has to stop after an interrupt.
+	interruptGrace = 2 * time.Second
 
 	// An interrupt is repeated, since Python and IPython drop one that lands in
 	// their own hooks. This leaves a cell time to clean up after the first.
-	interruptAgain = grace / 2
+	interruptAgain = interruptGrace / 2
 
-	aftermath = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
+	stateLost = "its state is lost, the cell was not rerun, and the next call gets a new kernel"
 )
 
-// ErrKilled says that a cell ignored its interrupt, and cost the kernel its life.
+// ErrKilled means that a cell ignored its interrupt, so the kernel was killed.
 var ErrKilled = errors.New("the kernel was killed")
 
 // A Cell is code to run, and where its output goes.
@@ -44,7 +44,7 @@ type Cell struct {
 // Run runs a cell on the started kernel. It fails if the cell raises or the
 // kernel dies. If ctx ends first, it interrupts the cell and returns the
 // context's cause, together with [ErrKilled] if that was not enough.
-func (t *Turn) Run(ctx context.Context, cell Cell) error {
+func (t *Ticket) Run(ctx context.Context, cell Cell) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -57,7 +57,7 @@ func (t *Turn) Run(ctx context.Context, cell Cell) error {
 	}
 	defer capture.Stop()
 	e.capture = capture
-	err = in.cue(e.id, pipe)
+	err = in.ack(e.id, pipe)
 	pipe.Close()
 	if err == nil {
 		err = e.run(ctx, cell.Code)
@@ -71,11 +71,11 @@ func (t *Turn) Run(ctx context.Context, cell Cell) error {
 	case ctx.Err() != nil:
 		return errors.Join(context.Cause(ctx), ErrKilled)
 	case !in.awaitExit():
-		return fmt.Errorf("the kernel stopped making sense (%w) and was killed; %s", err, aftermath)
+		return fmt.Errorf("the kernel stopped making sense (%w) and was killed; %s", err, stateLost)
 	case in.process.ExitCode() == proc.ExitKilled && outOfMemory():
-		return errors.New("the kernel ran out of memory (--memory) and died; " + aftermath)
+		return errors.New("the kernel ran out of memory (--memory) and died; " + stateLost)
 	}
-	return fmt.Errorf("the kernel died with exit code %d; %s", in.process.ExitCode(), aftermath)
+	return fmt.Errorf("the kernel died with exit code %d; %s", in.process.ExitCode(), stateLost)
 }
 
 // An execution is a cell in progress.
@@ -100,7 +100,7 @@ type content struct {
 	Traceback []string      `json:"traceback"`
 }
 
-// run returns when the cell is done. After an error the kernel is of no more use.
+// run returns when the cell is done. After an error the kernel must be stopped.
 func (e *execution) run(ctx context.Context, code string) error {
 	request, err := json.Marshal(struct {
 		Code        string `json:"code"`
@@ -119,7 +119,7 @@ func (e *execution) run(ctx context.Context, code string) error {
 	var again, overdue <-chan time.Time
 	// An interrupt that lands in the kernel's own code leaves it without a reply.
 	for !e.idle || e.reply == nil && !e.interrupted {
-		if stop == nil && e.begun && !e.interrupted { // any sooner, it would be ignored
+		if stop == nil && e.begun && !e.interrupted { // An interrupt before the cell begins would be ignored.
 			e.process.Interrupt()
 			e.interrupted, again = true, time.After(interruptAgain)
 			continue
@@ -130,7 +130,7 @@ func (e *execution) run(ctx context.Context, code string) error {
 				return err
 			}
 		case <-stop:
-			stop, overdue = nil, time.After(grace)
+			stop, overdue = nil, time.After(interruptGrace)
 		case <-again:
 			e.process.Interrupt()
 		case <-overdue:
@@ -150,14 +150,15 @@ func (e *execution) handle(m message) error {
 	malformed := json.Unmarshal(m.content, &c)
 	switch {
 	case m.Type == "display_data", m.Type == "update_display_data", m.Type == "execute_result", m.Type == "error":
-		// The kernel has left out those of earlier cells, and waits for a cue.
+		// launch.py drops the displays of earlier cells, and waits for an
+		// acknowledgement of this one.
 		e.capture.Interject(func() {
 			if malformed != nil {
 				e.out.line(fmt.Sprintf("[An output could not be read: %v.]", malformed))
 			}
 			e.render(c)
 		})
-		return e.cue(m.ID, nil)
+		return e.ack(m.ID, nil)
 	case m.parent != e.id:
 	case m.Type == "execute_input":
 		e.begun = true
@@ -213,7 +214,7 @@ func (w *lineWriter) line(text string) {
 	if w.midLine {
 		fmt.Fprintln(w)
 	}
-	_, _ = w.Write([]byte(text)) // a cell's output takes everything
+	_, _ = w.Write([]byte(text)) // writing a cell's output never fails
 	if w.midLine {
 		fmt.Fprintln(w)
 	}

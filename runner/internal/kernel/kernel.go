@@ -1,11 +1,11 @@
-// Package kernel owns a sandbox's Python kernel: an ipykernel that starts on
-// first use, and that callers take turns on.
+// Package kernel manages a sandbox's Python kernel: an ipykernel that starts on
+// first use and serves one caller at a time.
 //
 // Requests, displays, results and errors travel over the Jupyter protocol.
-// Standard output and error don't: each cell gets a pipe, as a command does. So
-// a flood is held up rather than queued, subprocesses print in order, a crash
-// loses nothing, and what a cell leaves running can't print into the next.
-// launch.py is the kernel's half of that.
+// Standard output and error don't: each cell gets a pipe, as a command does. As a
+// result, heavy output blocks instead of queueing, subprocesses print in order, a
+// crash loses no output, and a process that one cell leaves running can't print
+// into the next. launch.py implements the kernel's side.
 package kernel
 
 import (
@@ -19,17 +19,17 @@ import (
 	"github.com/berth/berth/runner/internal/shell"
 )
 
-// A Kernel is the line of callers, and the process that they share.
+// A Kernel is a Python process and the queue of callers that share it.
 type Kernel struct {
 	procs *proc.Table
 	shell *shell.Shell
 	idle  time.Duration
 
 	mu    sync.Mutex
-	line  []*Turn     // the first has the kernel
-	timer *time.Timer // runs while the line is empty
+	queue []*Ticket   // the first ticket holds the kernel
+	timer *time.Timer // runs while the queue is empty
 
-	// These belong to the first in line.
+	// Only the holder of the first ticket uses these fields.
 	running *instance
 	lost    string // how the last instance ended, if no caller has been told
 }
@@ -39,23 +39,24 @@ func New(procs *proc.Table, shell *shell.Shell, idle time.Duration) *Kernel {
 	return &Kernel{procs: procs, shell: shell, idle: idle}
 }
 
-// A Turn is a place in the line. Reset, Start and Run may be called between a
-// successful Wait and End.
-type Turn struct {
+// A Ticket is a position in the kernel's queue. Reset, Start and Run may be called
+// between a successful Wait and End.
+type Ticket struct {
 	kernel *Kernel
 	first  chan struct{}
 }
 
-// Queue takes the last place in the line. The caller must End the turn.
-func (k *Kernel) Queue() *Turn {
+// Queue returns a ticket at the end of the queue. The caller must End it.
+func (k *Kernel) Queue() *Ticket {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.join()
+	return k.enqueue()
 }
 
-func (k *Kernel) join() *Turn {
-	t := &Turn{kernel: k, first: make(chan struct{})}
-	if k.line = append(k.line, t); len(k.line) == 1 {
+func (k *Kernel) enqueue() *Ticket {
+	t := &Ticket{kernel: k, first: make(chan struct{})}
+	k.queue = append(k.queue, t)
+	if len(k.queue) == 1 {
 		close(t.first)
 	}
 	if k.timer != nil {
@@ -65,8 +66,8 @@ func (k *Kernel) join() *Turn {
 	return t
 }
 
-// Wait returns when the turn has come, or ctx has ended.
-func (t *Turn) Wait(ctx context.Context) error {
+// Wait returns when the ticket is first in the queue, or ctx has ended.
+func (t *Ticket) Wait(ctx context.Context) error {
 	select {
 	case <-t.first:
 	case <-ctx.Done():
@@ -74,38 +75,38 @@ func (t *Turn) Wait(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// End leaves the line, whether or not the turn has come.
-func (t *Turn) End() {
+// End removes the ticket from the queue, whether or not it was first.
+func (t *Ticket) End() {
 	k := t.kernel
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	place := slices.Index(k.line, t)
-	k.line = slices.Delete(k.line, place, place+1)
+	position := slices.Index(k.queue, t)
+	k.queue = slices.Delete(k.queue, position, position+1)
 	switch {
-	case place > 0:
-	case len(k.line) > 0:
-		close(k.line[0].first)
+	case position > 0:
+	case len(k.queue) > 0:
+		close(k.queue[0].first)
 	case k.running != nil:
-		k.timer = time.AfterFunc(k.idle, k.retire)
+		k.timer = time.AfterFunc(k.idle, k.stopIfIdle)
 	}
 }
 
-// retire shuts the kernel down, unless a caller has just come.
-func (k *Kernel) retire() {
+// stopIfIdle shuts the kernel down, unless a caller has joined the queue.
+func (k *Kernel) stopIfIdle() {
 	k.mu.Lock()
-	if len(k.line) > 0 {
+	if len(k.queue) > 0 {
 		k.mu.Unlock()
 		return
 	}
-	turn := k.join()
+	ticket := k.enqueue()
 	k.mu.Unlock()
 
-	defer turn.End()
+	defer ticket.End()
 	k.stop(fmt.Sprintf("was shut down after %s idle", k.idle))
 }
 
-// stop kills the instance, if there is one. The next caller is told how, unless
-// that is empty.
+// stop kills the kernel process, if there is one. A non-empty how is reported to
+// the next caller as the reason.
 func (k *Kernel) stop(how string) {
 	if k.running != nil {
 		k.running.close()
@@ -114,11 +115,11 @@ func (k *Kernel) stop(how string) {
 }
 
 // Reset kills the kernel, and all that its cells started.
-func (t *Turn) Reset() { t.kernel.stop("") }
+func (t *Ticket) Reset() { t.kernel.stop("") }
 
-// Start starts the kernel, unless it is running. It passes note what the caller
-// wouldn't expect: that state was lost, or that a virtualenv is not used.
-func (t *Turn) Start(ctx context.Context, note func(string)) (err error) {
+// Start starts the kernel, unless it is running. It calls note if the previous
+// kernel's state was lost, or if a virtualenv can't be used.
+func (t *Ticket) Start(ctx context.Context, note func(string)) (err error) {
 	k := t.kernel
 	if k.running != nil && k.running.exited() {
 		k.stop(fmt.Sprintf("died between cells (exit code %d)", k.running.process.ExitCode()))

@@ -3,16 +3,21 @@ package pack
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
+	"errors"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/snapwire"
 )
 
 // A Sink takes a snapshot's chunks, in order.
 type Sink interface {
-	// Has reports whether a chunk may be given by its hash.
+	// Has reports whether the sink already has a chunk, so that Reuse can name it
+	// by its hash.
 	Has(Hash) bool
 	Reuse(Hash) error
 
@@ -26,28 +31,31 @@ type packer struct {
 	encoder *zstd.Encoder
 	chunk   []byte
 
-	known, learnt cache
-	quiet         quiet
+	oldCache, newCache cache
+	checkpoint         fsutil.Checkpoint
 
-	scale scale
-	index []byte
-	items []item
+	grouper grouper
+	index   []byte
+	items   []item
 
-	at      cursor // follows the walk, an index behind it
-	window  []byte // on the file that is being read
+	at      cursor // follows the walk, one index behind
+	window  []byte // a buffer for the file that is being read
 	content []byte // of the next chunk
 	group   []Hash // the chunks of the group so far
 }
 
-// Pack gives sink the chunks of the tree. A file that changes meanwhile is
-// there as it was read. Sockets and FIFOs are left out.
+// Pack sends the tree's chunks to sink. A file that changes meanwhile is stored as
+// it was read. Sockets and FIFOs are left out.
 func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(snapwire.MaxChunk),
 		zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
 	if err != nil {
 		return err
 	}
-	p := &packer{sink: sink, encoder: encoder, known: loadCache(t.Cache), learnt: cache{}, quiet: newQuiet()}
+	p := &packer{
+		sink: sink, encoder: encoder, oldCache: loadCache(t.Cache), newCache: cache{},
+		checkpoint: fsutil.NewCheckpoint(fsutil.Now()),
+	}
 	for _, root := range t.Roots {
 		err := walk(ctx, root, func(folder string, it item) error { return p.visit(ctx, folder, it) })
 		if err != nil {
@@ -59,22 +67,22 @@ func (t Tree) Pack(ctx context.Context, sink Sink) error {
 	if err := p.flush(ctx); err != nil {
 		return err
 	}
-	if !p.learnt.equal(p.known) {
-		p.learnt.save(t.Cache)
+	if !p.newCache.equal(p.oldCache) {
+		p.newCache.save(t.Cache)
 	}
 	return nil
 }
 
 func (p *packer) visit(ctx context.Context, folder string, it item) error {
-	if (it.kind == entryRoot || it.stamp.size >= largeFile) && p.scale.weight > 0 {
-		p.scale = scale{}
+	if (it.kind == entryRoot || it.stamp.Size >= largeFile) && p.grouper.weight > 0 {
+		p.grouper = grouper{}
 		p.list(item{entry: entry{kind: entryCut}})
 	}
 	p.list(it)
 	if it.kind == entryRoot {
 		return nil
 	}
-	group, index := p.scale.add(folder, it.entry, it.stamp.size)
+	group, index := p.grouper.add(folder, it.entry, it.stamp.Size)
 	if !group {
 		return nil
 	}
@@ -91,7 +99,7 @@ func (p *packer) list(it item) {
 
 // flush sends the index, and the content of each of its groups.
 func (p *packer) flush(ctx context.Context) error {
-	defer p.at.release() // or the walk could put back a mode that it counts on
+	defer p.at.release() // otherwise the walk could restore a folder mode that this cursor relies on
 	if _, err := p.send(indexChunk, p.index); err != nil {
 		return err
 	}
@@ -111,15 +119,15 @@ func (p *packer) flush(ctx context.Context) error {
 // sendGroup sends the content of a group's files, and reads them only if it must.
 func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 	var stamps stamps
-	settled := true
+	cacheable := true
 	for _, it := range items {
 		if it.kind == entryFile {
 			stamps.add(it.stamp)
-			settled = settled && p.quiet.covers(it.stamp)
+			cacheable = cacheable && p.checkpoint.Trusts(it.stamp)
 		}
 	}
 	key := stamps.key()
-	chunks, cached := p.known[key]
+	chunks, cached := p.oldCache[key]
 	cached = cached && !slices.ContainsFunc(chunks, func(h Hash) bool { return !p.sink.Has(h) })
 
 	p.group = nil
@@ -134,16 +142,17 @@ func (p *packer) sendGroup(ctx context.Context, items []item) (err error) {
 			if err != nil {
 				return p.at.explain(it.name, err)
 			}
-			settled = settled && same
+			cacheable = cacheable && same
 		}
 	}
 	if !cached {
-		if err = p.sendContent(); settled && len(p.group) > 0 {
-			p.learnt[key] = p.group
+		err = p.sendContent()
+		if cacheable && len(p.group) > 0 {
+			p.newCache[key] = p.group
 		}
 		return err
 	}
-	p.learnt[key] = chunks
+	p.newCache[key] = chunks
 	for _, hash := range chunks {
 		if err := p.sink.Reuse(hash); err != nil {
 			return err
@@ -168,4 +177,155 @@ func (p *packer) send(kind byte, payload []byte) (Hash, error) {
 		return hash, p.sink.Reuse(hash)
 	}
 	return hash, p.sink.Add(p.chunk)
+}
+
+const (
+	// readFlags can't block on a FIFO that has taken a file's place.
+	readFlags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
+	fileRead  = 0o400
+
+	blockSize = 512 // of Stat_t.Blocks
+)
+
+// errLinkLost reports the one concurrent change that fails a snapshot: a
+// hard-linked file was replaced, so link entries that were already sent would get
+// another file's content, or none.
+var errLinkLost = errors.New("it has several names, and was replaced while the snapshot was taken")
+
+// read adds a file to the content, and reports whether it is the one that was listed.
+func (p *packer) read(ctx context.Context, it item) (same bool, err error) {
+	fd, stat, err := p.open(it.name)
+	if err == nil {
+		defer unix.Close(fd)
+	} else if !vanished(err) {
+		return false, err
+	}
+	if it.linked != nil && (err != nil || stat.Ino != it.stamp.Inode) {
+		it.linked.lost = true
+		if it.linked.used {
+			return false, errLinkLost
+		}
+	}
+	if err != nil {
+		return false, p.record(recordGone, 0, nil)
+	}
+
+	for offset := int64(0); offset < stat.Size; {
+		start, end := offset, stat.Size
+		if stat.Blocks*blockSize < stat.Size {
+			start, end = nextExtent(fd, offset, stat.Size)
+		}
+		if start > offset {
+			if err := p.record(recordHole, start-offset, nil); err != nil {
+				return false, err
+			}
+		}
+		offset, err = p.readExtent(ctx, fd, start, end)
+		if err != nil {
+			return false, err
+		} else if offset < end { // it has shrunk
+			break
+		}
+	}
+	return fsutil.StampOf(&stat) == it.stamp, p.record(recordEnd, 0, nil)
+}
+
+// open opens a regular file in the cursor's folder, even if its mode forbids
+// reading.
+func (p *packer) open(name string) (fd int, stat unix.Stat_t, err error) {
+	folder, err := p.at.folder()
+	if err != nil {
+		return closed, stat, err
+	}
+	fd, err = unix.Openat(folder, name, readFlags|unix.O_NOFOLLOW, 0)
+	if errors.Is(err, unix.EACCES) {
+		fd, err = openUnreadable(folder, name)
+	}
+	if err != nil {
+		return closed, stat, err
+	}
+	err = unix.Fstat(fd, &stat)
+	if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = unix.ENOENT
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return fd, stat, err
+}
+
+func openUnreadable(folder int, name string) (int, error) {
+	handle, stat, err := openHandle(folder, name, 0)
+	if err != nil {
+		return closed, err
+	}
+	defer unix.Close(handle)
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return closed, unix.ENOENT
+	}
+	mode := stat.Mode & modeBits
+	if err := chmod(handle, mode|fileRead); err != nil {
+		return closed, err
+	}
+	defer restoreMode(handle, mode, fileRead)
+	return unix.Open(handlePath(handle), readFlags, 0)
+}
+
+// nextExtent returns the first range of data at or after offset, skipping holes.
+// If there is none, both results are size.
+func nextExtent(fd int, offset, size int64) (start, end int64) {
+	start, err := unix.Seek(fd, offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) || start >= size {
+		return size, size
+	} else if err != nil { // The file system doesn't report holes.
+		return offset, size
+	}
+	end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
+	if err != nil || end <= start {
+		return start, size
+	}
+	return start, min(end, size)
+}
+
+// readExtent adds a range of a file to the content, piece by piece, and returns
+// the offset that it reached.
+func (p *packer) readExtent(ctx context.Context, fd int, offset, end int64) (int64, error) {
+	if p.window == nil {
+		p.window = make([]byte, maxPiece)
+	}
+	for held := 0; ctx.Err() == nil; {
+		for held < maxPiece && offset < end {
+			n, err := unix.Pread(fd, p.window[held:min(maxPiece, int64(held)+end-offset)], offset)
+			if err != nil {
+				return offset, err
+			} else if n == 0 {
+				end = offset
+			}
+			held, offset = held+n, offset+int64(n)
+		}
+		if held == 0 {
+			return offset, nil
+		}
+		n := firstPiece(p.window[:held])
+		if err := p.record(recordData, int64(n), p.window[:n]); err != nil {
+			return offset, err
+		}
+		held = copy(p.window, p.window[n:held])
+		if held > 0 || offset < end {
+			if err := p.sendContent(); err != nil {
+				return offset, err
+			}
+		}
+	}
+	return offset, context.Cause(ctx)
+}
+
+func (p *packer) record(kind byte, n int64, data []byte) error {
+	if len(p.content)+1+binary.MaxVarintLen64+len(data) > maxPayload {
+		if err := p.sendContent(); err != nil {
+			return err
+		}
+	}
+	p.content = append(binary.AppendUvarint(append(p.content, kind), uint64(n)), data...)
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,14 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/fsutil"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/size"
 )
 
 var names = rapid.SampledFrom([]string{"a", "b", "A", ".git", "-rf", "a b", "line\nbreak", "\xff\xfe", "é", "...", strings.Repeat("n", 255)})
 
-// change does something to a tree. What can't be done, because a name is taken
-// or missing, is one more case.
+// change makes a random change to a tree. A change that fails, because a name is
+// taken or missing, is a valid case too.
 func change(t *rapid.T, tree Tree) {
 	somewhere := func() string {
 		return tree.path(filepath.Join(rapid.SliceOfN(names, 1, 3).Draw(t, "path")...))
@@ -73,9 +75,13 @@ func TestAnyTreeComesBackAsItWas(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		must(t, os.Mkdir(dir, 0o700))
 		defer os.RemoveAll(dir)
-		tree, s := newTree(t, dir), newShelf()
+		tree, s := newTree(t, dir), newMemorySink()
+		maxChanges := 16
+		if testing.Short() {
+			maxChanges = 4
+		}
 		for range 2 { // the second time from a restored tree, with its cache
-			for range rapid.IntRange(0, 16).Draw(t, "changes") {
+			for range rapid.IntRange(0, maxChanges).Draw(t, "changes") {
 				change(t, tree)
 			}
 			want := describe(t, tree)
@@ -88,6 +94,13 @@ func TestAnyTreeComesBackAsItWas(t *testing.T) {
 	})
 }
 
+func largeContent() []byte {
+	if testing.Short() {
+		return noise(-1, 2*size.MiB)
+	}
+	return noise(-1, 8*size.MiB)
+}
+
 // repository writes many small files and a large one.
 func repository(t *testing.T) Tree {
 	t.Helper()
@@ -95,24 +108,25 @@ func repository(t *testing.T) Tree {
 	for i := range 600 {
 		must(t, os.WriteFile(tree.path(fmt.Sprint("file", i)), noise(i, i*37%(20*size.KiB)), 0o644))
 	}
-	must(t, os.WriteFile(tree.path("large"), noise(-1, 8*size.MiB), 0o644))
+	must(t, os.WriteFile(tree.path("large"), largeContent(), 0o644))
 	return tree
 }
 
 func TestASmallChangeStoresLittle(t *testing.T) {
 	t.Parallel()
-	tree, s := repository(t), newShelf()
+	tree, s := repository(t), newMemorySink()
 	s.take(t, tree)
 	if len(s.last) > 100 {
 		t.Errorf("13 MB in 601 files make %d chunks", len(s.last))
 	}
 	first := s.last
 	must(t, os.Remove(tree.path("../cache")))
-	if s.take(t, tree); !slices.Equal(s.last, first) {
+	s.take(t, tree)
+	if !slices.Equal(s.last, first) {
 		t.Error("the same tree gives other chunks")
 	}
 
-	large := noise(-1, 8*size.MiB)
+	large := largeContent()
 	for _, c := range []struct {
 		change string
 		name   string
@@ -123,23 +137,26 @@ func TestASmallChangeStoresLittle(t *testing.T) {
 		{"an insertion", "large", slices.Insert(large, size.MiB, []byte("one line\n")...)},
 	} {
 		must(t, os.WriteFile(tree.path(c.name), c.data, 0o644))
-		if s.take(t, tree); s.added == 0 || s.added > size.MiB {
+		s.take(t, tree)
+		if s.added == 0 || s.added > size.MiB {
 			t.Errorf("%s stores %d bytes", c.change, s.added)
 		}
 	}
-	if s.take(t, repository(t)); s.added > 20*size.KiB {
+	s.take(t, repository(t))
+	if s.added > 20*size.KiB {
 		t.Errorf("the same files with other times store %d bytes", s.added)
 	}
 }
 
 func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 	t.Parallel()
-	original, s := repository(t), newShelf()
-	awaitQuiet(t, original)
+	original, s := repository(t), newMemorySink()
+	awaitTrusted(t, original)
 	s.take(t, original)
 	for what, tree := range map[string]Tree{"snapshot": original, "restore": s.restore(t, t.TempDir())} {
 		opened := watchOpens(t, tree.path(""))
-		if s.take(t, tree); s.added > 0 || len(opened()) > 0 {
+		s.take(t, tree)
+		if s.added > 0 || len(opened()) > 0 {
 			t.Errorf("after a %s, an unchanged tree is read, or stores %d bytes", what, s.added)
 		}
 		must(t, os.WriteFile(tree.path("file300"), nil, 0o644))
@@ -148,8 +165,8 @@ func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 			t.Errorf("after a %s, one change has %d files read", what, len(read))
 		}
 
-		// A cache is of no use without its chunks.
-		other := newShelf()
+		// The cache must not be used for chunks that the sink lacks.
+		other := newMemorySink()
 		other.take(t, tree)
 		if describe(t, other.restore(t, t.TempDir())) != describe(t, tree) {
 			t.Errorf("after a %s, a snapshot without a parent differs", what)
@@ -160,7 +177,7 @@ func TestOnlyWhatHasChangedIsRead(t *testing.T) {
 func TestNoChangeHidesBehindItsTime(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	tree, s, then := newTree(t, dir), newShelf(), time.Unix(1e9, 0)
+	tree, s, then := newTree(t, dir), newMemorySink(), time.Unix(1e9, 0)
 	check := func(want []byte) {
 		t.Helper()
 		s.take(t, tree)
@@ -172,15 +189,15 @@ func TestNoChangeHidesBehindItsTime(t *testing.T) {
 		content := []byte{byte('a' + i)}
 		must(t, errors.Join(os.WriteFile(tree.path("file"), content, 0o644), os.Chtimes(tree.path("file"), then, then)))
 		if i%4 == 0 {
-			awaitQuiet(t, tree)
+			awaitTrusted(t, tree)
 		}
 		check(content)
 		if i%5 == 0 {
 			tree = s.restore(t, dir)
 		}
 	}
-	if now := fileClock(); (quiet{since: now}).covers(stamp{ctime: unix.NsecToTimespec(now.UnixNano())}) {
-		t.Error("a file of this tick passes for quiet")
+	if now := fsutil.Now(); fsutil.NewCheckpoint(now).Trusts(fsutil.Stamp{Ctime: unix.NsecToTimespec(now.UnixNano())}) {
+		t.Error("a file of this tick is trusted")
 	}
 
 	f, err := os.OpenFile(tree.path("file"), os.O_RDWR, 0)
@@ -190,14 +207,14 @@ func TestNoChangeHidesBehindItsTime(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, unix.Munmap(memory)) }()
 	for _, memory[0] = range []byte("12") { // only the first write gives it a new time
-		awaitQuiet(t, tree)
+		awaitTrusted(t, tree)
 		check(memory)
 	}
 }
 
 func TestFilesMayChangeMeanwhile(t *testing.T) {
 	t.Parallel()
-	tree, s := newTree(t, t.TempDir()), newShelf()
+	tree, s := newTree(t, t.TempDir()), newMemorySink()
 	must(t, os.Mkdir(tree.path("folder"), 0o755))
 	for _, name := range []string{"fifo", "folder/file", "gone", "grown", "kept", "link", "shrunk"} {
 		must(t, os.WriteFile(tree.path(name), []byte("before"), 0o644))
@@ -222,4 +239,30 @@ func TestFilesMayChangeMeanwhile(t *testing.T) {
 	if got, want := describe(t, s.restore(t, t.TempDir())), describe(t, tree); got != want {
 		t.Errorf("the next snapshot has\n%swant\n%s", got, want)
 	}
+}
+
+// BenchmarkTree packs and unpacks Go's own sources.
+func BenchmarkTree(b *testing.B) {
+	goroot, err := exec.Command("go", "env", "GOROOT").Output()
+	must(b, err)
+	tree, s := newTree(b, b.TempDir()), newMemorySink()
+	tree.Roots[0].Dir = filepath.Join(strings.TrimSpace(string(goroot)), "src")
+	b.Run("first", func(b *testing.B) {
+		for b.Loop() {
+			s = newMemorySink()
+			s.take(b, tree)
+		}
+		b.ReportMetric(float64(s.added)/1e6, "MB")
+		b.ReportMetric(float64(len(s.last)), "chunks")
+	})
+	b.Run("unchanged", func(b *testing.B) {
+		for b.Loop() {
+			s.take(b, tree)
+		}
+	})
+	b.Run("unpack", func(b *testing.B) {
+		for b.Loop() {
+			s.restore(b, b.TempDir())
+		}
+	})
 }

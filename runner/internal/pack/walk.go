@@ -3,42 +3,47 @@ package pack
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/fsutil"
 )
 
-// maxLinked bounds the files whose other names are still to come. Beyond it, a
-// name becomes a file of its own.
+// maxLinked bounds how many hard-linked files are remembered while their other
+// names are unseen. Beyond it, each name is stored as a separate file.
 const maxLinked = 1 << 16
 
-// An item is an entry, with what it takes to read it.
+// An item is an entry, with the metadata needed to read its file.
 type item struct {
 	entry
-	stamp  stamp   // of a file
-	linked *linked // of a file that has other names
+	stamp  fsutil.Stamp // of a file
+	linked *linked      // of a file that has other names
 }
 
 // linked is a file with several names.
 type linked struct {
-	path    string // the first, in its root
-	missing uint64 // names
-	used    bool   // by a later entry
-	lost    bool   // before it was read
+	path    string // its first name, relative to the root
+	missing uint64 // how many of its names have not been seen
+	used    bool   // a later entry links to it
+	lost    bool   // it was replaced or removed before it was read
 }
 
-// A walker lists one root, and passes over what vanishes meanwhile.
+// A walker lists one root, and skips entries that disappear meanwhile.
 type walker struct {
 	root   Root
 	visit  func(folder string, it item) error
 	at     cursor
-	linked map[stamp]*linked
+	linked map[fsutil.Stamp]*linked
 }
 
 func walk(ctx context.Context, root Root, visit func(folder string, it item) error) error {
-	w := walker{root: root, visit: visit, linked: map[stamp]*linked{}}
+	w := walker{root: root, visit: visit, linked: map[fsutil.Stamp]*linked{}}
 	defer w.at.release()
 	var todo [][]string // for each level, the names that are left
 	descend := func(name string) error {
@@ -71,7 +76,8 @@ func walk(ctx context.Context, root Root, visit func(folder string, it item) err
 		case statErr != nil && !vanished(statErr):
 			return w.at.explain(name, statErr)
 		case statErr == nil && it.kind != 0:
-			if err = visit(folder, it); err == nil && it.kind == entryFolder {
+			err = visit(folder, it)
+			if err == nil && it.kind == entryFolder {
 				err = descend(name)
 			}
 		}
@@ -122,7 +128,7 @@ func (w *walker) describe(name string) (it item, err error) {
 		it.kind, it.target = entrySymlink, string(target[:max(n, 0)])
 		return it, err
 	case unix.S_IFREG:
-		it.kind, it.stamp = entryFile, stampOf(&stat)
+		it.kind, it.stamp = entryFile, fsutil.StampOf(&stat)
 		if stat.Nlink > 1 {
 			w.link(&it, uint64(stat.Nlink)) //nolint:unconvert // it is narrower on arm64
 		}
@@ -130,14 +136,16 @@ func (w *walker) describe(name string) (it item, err error) {
 	return it, nil
 }
 
-// link makes it another name for a file that came before, if there was one.
+// link turns the item into a hard link to an earlier file with the same inode, if
+// there is one.
 func (w *walker) link(it *item, names uint64) {
 	key := it.stamp
-	key.ctime = unix.Timespec{} // reading may change it
+	key.Ctime = unix.Timespec{} // reading may change it
 	if first := w.linked[key]; first != nil && !first.lost {
 		*it = item{entry: entry{kind: entryLink, name: it.name, target: first.path}}
 		first.used = true
-		if first.missing--; first.missing == 0 {
+		first.missing--
+		if first.missing == 0 {
 			delete(w.linked, key)
 		}
 		return
@@ -149,4 +157,143 @@ func (w *walker) link(it *item, names uint64) {
 		it.linked = &linked{path: path, missing: names - 1}
 		w.linked[key] = it.linked
 	}
+}
+
+const (
+	// heldLevels is how many levels keep a descriptor while a cursor is below
+	// them. Deeper ones are found again through "..".
+	heldLevels = 128
+
+	handleFlags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	folderRead  = 0o500
+	closed      = -1
+)
+
+// A cursor is a position in a tree of any depth, which may change concurrently. It
+// opens folders only on demand, and follows no link. A folder that its owner can't
+// read is made readable while it is open.
+type cursor struct {
+	path []string // a root's path, and then names
+	open []level  // the open folders, for a prefix of path
+}
+
+type level struct {
+	fd           int
+	inode        uint64
+	mode         uint32 // as it was found
+	madeReadable bool
+}
+
+func (c *cursor) enter(name string) { c.path = append(c.path, name) }
+
+func (c *cursor) leave() {
+	if len(c.open) == len(c.path) {
+		c.ascend()
+	}
+	c.path = c.path[:len(c.path)-1]
+}
+
+// folder returns a descriptor of the current folder, which is valid until the
+// cursor moves.
+func (c *cursor) folder() (int, error) {
+	for len(c.open) < len(c.path) {
+		if err := c.descend(); err != nil {
+			return closed, err
+		}
+	}
+	return c.open[len(c.open)-1].fd, nil
+}
+
+// release closes every folder, and keeps the position.
+func (c *cursor) release() {
+	for len(c.open) > 0 {
+		c.ascend()
+	}
+}
+
+func (c *cursor) descend() error {
+	depth, parent := len(c.open), unix.AT_FDCWD
+	if depth > 0 {
+		parent = c.open[depth-1].fd
+	}
+	fd, stat, err := openHandle(parent, c.path[depth], unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	l := level{fd: fd, inode: stat.Ino, mode: stat.Mode & modeBits}
+	if l.mode&folderRead != folderRead {
+		// On failure, the next use of the folder reports the error.
+		l.madeReadable = chmod(fd, l.mode|folderRead) == nil
+	}
+	if depth > heldLevels {
+		unix.Close(parent)
+		c.open[depth-1].fd = closed
+	}
+	c.open = append(c.open, l)
+	return nil
+}
+
+func (c *cursor) ascend() {
+	depth := len(c.open) - 1
+	l := c.open[depth]
+	c.open = c.open[:depth]
+	defer unix.Close(l.fd)
+	if l.madeReadable {
+		defer restoreMode(l.fd, l.mode, folderRead)
+	}
+	if depth == 0 || c.open[depth-1].fd != closed {
+		return
+	}
+	fd, stat, err := openHandle(l.fd, "..", unix.O_DIRECTORY)
+	if err == nil && stat.Ino == c.open[depth-1].inode {
+		c.open[depth-1].fd = fd
+		return
+	}
+	if err == nil {
+		unix.Close(fd)
+	}
+	c.open = c.open[:heldLevels] // it was moved, so the rest are found again by name
+}
+
+// explain wraps err with the path of an entry in the current folder.
+func (c *cursor) explain(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%.300q: %w", path.Join(append(slices.Clip(c.path), name)...), err)
+}
+
+// openHandle opens an entry with O_PATH, which needs no permission on the entry
+// itself.
+func openHandle(folder int, name string, flags int) (fd int, stat unix.Stat_t, err error) {
+	fd, err = unix.Openat(folder, name, handleFlags|flags, 0)
+	if err != nil {
+		return closed, stat, err
+	}
+	err = unix.Fstat(fd, &stat)
+	if err != nil {
+		unix.Close(fd)
+	}
+	return fd, stat, err
+}
+
+// handlePath returns a path for an O_PATH descriptor, for the system calls that
+// reject such descriptors.
+func handlePath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+func chmod(handle int, mode uint32) error { return unix.Chmod(handlePath(handle), mode) }
+
+// restoreMode removes the permission bits that were added to mode, unless the mode
+// has been changed again since.
+func restoreMode(handle int, mode, added uint32) {
+	var stat unix.Stat_t
+	if unix.Fstat(handle, &stat) == nil && stat.Mode&modeBits == mode|added {
+		_ = chmod(handle, mode) // the same call just succeeded
+	}
+}
+
+// vanished reports whether err means that an entry was removed, or replaced by one
+// of another type.
+func vanished(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO)
 }

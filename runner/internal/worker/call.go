@@ -4,14 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
+	"github.com/dop251/goja/file"
 
 	"github.com/berth/berth/internal/helper"
 	"github.com/berth/berth/runner/internal/ipc"
-	"github.com/berth/berth/runner/internal/script"
+	"github.com/berth/berth/runner/internal/jsenv"
 )
 
 const (
@@ -37,7 +39,7 @@ type calls struct {
 	sent   map[int]*call // remote calls that wait for a reply
 	queued []*call       // remote calls that wait for room in sent
 
-	// Taken before the script runs, since it may replace them.
+	// These are saved before the script runs, since it may replace them.
 	vm               *goja.Runtime
 	stringify, parse goja.Callable
 	errorClass       goja.Value
@@ -85,8 +87,8 @@ func (r *run) define(name string, f func(goja.FunctionCall) goja.Value) {
 	}
 }
 
-// defineHelper sets a global function that returns a promise, and leaves it to
-// start to settle that.
+// defineHelper defines a global function that returns a promise. The function
+// start must settle that promise.
 func (r *run) defineHelper(name string, start func(*call)) {
 	r.define(name, func(js goja.FunctionCall) goja.Value { return r.callHelper(name, js.Arguments, start) })
 }
@@ -141,15 +143,15 @@ func (c *call) newError(message string) *goja.Object {
 	headline, _, _ := strings.Cut(message, "\n")
 	stack := "Error: " + headline + "\n"
 	if at, ok := innermost(c.caller); ok {
-		stack += fmt.Sprintf("\tat %s:%d:%d(0)\n", script.Name, at.Line, at.Column)
+		stack += fmt.Sprintf("\tat %s:%d:%d(0)\n", jsenv.ScriptName, at.Line, at.Column)
 	}
 	check(err.DefineDataProperty("stack", c.calls.vm.ToValue(stack), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_FALSE))
 	return err
 }
 
-// startLocal runs work on another goroutine, and then its result on the loop.
-// It starts once after is closed, unless that is nil, and returns a channel
-// that is closed in turn.
+// startLocal runs work on another goroutine, and then the function that work
+// returns on the event loop. If after is not nil, work starts once after is
+// closed. The returned channel is closed when work is done.
 func (cs *calls) startLocal(after <-chan struct{}, work func() (settle func())) <-chan struct{} {
 	return cs.startIn(cs.slots, after, work)
 }
@@ -177,7 +179,8 @@ func (r *run) callRemote(c *call) {
 	r.sendQueued()
 }
 
-// callFirst makes a call on c's behalf. If that fails, so does c.
+// callFirst makes a remote call that must precede c, and calls then if it
+// succeeds. If it fails, c fails with its error.
 func (r *run) callFirst(c *call, name string, args json.RawMessage, then func()) {
 	first := *c
 	first.helper, first.args = name, args
@@ -232,4 +235,43 @@ func (cs *calls) fromJSON(data json.RawMessage) goja.Value {
 		return goja.Undefined()
 	}
 	return must(cs.parse(goja.Undefined(), cs.vm.ToValue(string(data))))
+}
+
+var promiseType = reflect.TypeFor[*goja.Promise]()
+
+// check rethrows an error from the runtime, which is how a native function
+// passes on an exception or an interruption.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// must is check for a call that also has a value.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func isArray(v goja.Value) bool {
+	object, ok := v.(*goja.Object)
+	return ok && object.ClassName() == "Array"
+}
+
+func isPromise(v goja.Value) bool { return v != nil && v.ExportType() == promiseType }
+
+// holdsPromise reports whether v or one of its fields is a promise.
+func holdsPromise(v goja.Value) bool {
+	object, ok := v.(*goja.Object)
+	return ok && (isPromise(v) || slices.ContainsFunc(object.Keys(), func(key string) bool { return isPromise(object.Get(key)) }))
+}
+
+// innermost returns the script's innermost position in stack.
+func innermost(stack []goja.StackFrame) (file.Position, bool) {
+	for _, frame := range stack {
+		if frame.SrcName() == jsenv.ScriptName {
+			return frame.Position(), true
+		}
+	}
+	return file.Position{}, false
 }

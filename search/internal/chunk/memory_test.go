@@ -23,6 +23,9 @@ func resident(t *testing.T) int {
 }
 
 func TestALargeParseGivesItsMemoryBack(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs a parse that takes seconds")
+	}
 	s := NewSplitter()
 	defer s.Close()
 	before := resident(t)
@@ -32,9 +35,9 @@ func TestALargeParseGivesItsMemoryBack(t *testing.T) {
 	}
 }
 
-func TestOnlyLargeFilesTakeTurns(t *testing.T) {
-	largeTurn <- struct{}{}
-	defer func() { <-largeTurn }()
+func TestOnlyLargeFilesAreParsedOneAtATime(t *testing.T) {
+	largeParseLock <- struct{}{}
+	defer func() { <-largeParseLock }()
 	const code = "def f(): pass\n"
 	s := NewSplitter()
 	defer s.Close()
