@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/fault"
 )
 
@@ -55,7 +55,7 @@ func (a *API) authorize(x *exchange, needs access) error {
 			return err
 		}
 	}
-	x.subject = hosting.Ref{Tenant: x.tenant.ID, Session: x.request.PathValue("id")}
+	x.subject = session.Ref{Tenant: x.tenant.ID, Session: x.request.PathValue("id")}
 	switch {
 	case needs == adminKey && !x.caller.Admin:
 		return fault.Forbidden.Errorf("this route needs the admin key")

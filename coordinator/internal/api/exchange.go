@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/size"
 )
@@ -39,7 +39,7 @@ type exchange struct {
 	key     string // the bearer key
 	caller  tenancy.Principal
 	tenant  tenancy.Tenant // the one that the request is about
-	subject hosting.Ref    // what its idempotency record is purged with
+	subject session.Ref    // what its idempotency record is purged with
 	id      string         // the same over retries, or ""
 	failure error          // for the log alone
 

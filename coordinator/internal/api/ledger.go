@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 )
@@ -59,12 +59,12 @@ func recordName(owner, key string) string {
 	return fmt.Sprintf("%s.%.16x", owner, sha256.Sum256([]byte(owner+" "+key)))
 }
 
-func indexPrefix(subject hosting.Ref) string {
+func indexPrefix(subject session.Ref) string {
 	return subject.Tenant + "." + cmp.Or(subject.Session, "_") + "."
 }
 
 // open stores fresh unless the name has a record, and returns the one it has then.
-func (l *ledger) open(ctx context.Context, name string, fresh record, subject hosting.Ref) (record, error) {
+func (l *ledger) open(ctx context.Context, name string, fresh record, subject session.Ref) (record, error) {
 	for {
 		if _, err := l.records.Create(ctx, name, fresh); err == nil {
 			return fresh, l.file(ctx, name, subject)
@@ -78,7 +78,7 @@ func (l *ledger) open(ctx context.Context, name string, fresh record, subject ho
 }
 
 // file has a record purged with its subject.
-func (l *ledger) file(ctx context.Context, name string, subject hosting.Ref) error {
+func (l *ledger) file(ctx context.Context, name string, subject session.Ref) error {
 	if subject.Session == "" && (subject.Tenant == "" || strings.HasPrefix(name, subject.Tenant+".")) {
 		return nil // it has none, or goes with its owner
 	}
@@ -89,7 +89,7 @@ func (l *ledger) file(ctx context.Context, name string, subject hosting.Ref) err
 }
 
 // purge removes the records about a session, or all of a tenant's.
-func (l *ledger) purge(ctx context.Context, subject hosting.Ref) error {
+func (l *ledger) purge(ctx context.Context, subject session.Ref) error {
 	prefix := indexPrefix(subject)
 	filed, err := l.index.Keys(ctx, prefix)
 	if err != nil {

@@ -10,81 +10,92 @@ import (
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/catalog"
 	"github.com/berth/berth/coordinator/internal/apitypes"
+	"github.com/berth/berth/coordinator/internal/durable"
+	"github.com/berth/berth/coordinator/internal/prompt"
 	"github.com/berth/berth/coordinator/internal/tenancy"
-	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/coordinator/internal/volume"
 	"github.com/berth/berth/provider"
 )
 
-func (h *session) agentOptions() coordinator.Options {
-	opts := h.service.config.Agent
-	opts.Log, opts.Attended = h.log, true
+func (w *worker) agentOptions() coordinator.Options {
+	opts := w.service.config.Agent
+	opts.Log, opts.Attended = w.log, true
 	opts.Agents, opts.SubagentModel, opts.Models = nil, nil, nil
-	opts.Embedder = h.service.embedder(h.ref.Tenant)
+	opts.Embedder = w.service.models.embedder(w.ref.Tenant)
 	return opts
 }
 
-// newAgent returns an agent that lives in the session, so its Send takes no text.
-// One without a model gets no mail, and only finishes what the log leaves open.
-func (h *session) newAgent(model provider.Provider, opts coordinator.Options) (*coordinator.Agent, error) {
-	return coordinator.NewAgent(h.life, model, keeper{session: h, hasMail: model != nil}, opts)
+// newAgent returns an agent that takes its messages from the inbox, so its Send needs
+// no text. Without a model it gets no messages, and only finishes what the log leaves open.
+func (w *worker) newAgent(model provider.Provider, opts coordinator.Options) (*coordinator.Agent, error) {
+	return coordinator.NewAgent(w.lease.Context(), model, workspace{worker: w, hasInbox: model != nil}, opts)
 }
 
-// scriptAgent returns the agent for scripts, which has no model. The caller holds the turn.
-func (h *session) scriptAgent() (agent *coordinator.Agent, err error) {
-	if h.scripted == nil {
-		h.scripted, err = h.newAgent(nil, h.agentOptions())
+// scriptAgent returns the agent for scripts, which has no model. The caller holds the execution lock.
+func (w *worker) scriptAgent() (agent *coordinator.Agent, err error) {
+	if w.cachedAgent == nil {
+		w.cachedAgent, err = w.newAgent(nil, w.agentOptions())
 	}
-	return h.scripted, err
+	return w.cachedAgent, err
 }
 
-// taskAgent returns an agent for one task, with the settings and the files of
-// this moment. What is wrong with those fails the task, through its model.
-func (h *session) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
-	s := h.service
-	tenant, err := s.config.Tenants.ByID(h.life, h.ref.Tenant)
+// taskAgent returns an agent for one task, with the current settings and files.
+// If those can't be used, the task fails at its first turn: see [failingModel].
+func (w *worker) taskAgent(ctx context.Context) (*coordinator.Agent, error) {
+	s := w.service
+	tenant, err := s.config.Tenants.ByID(w.lease.Context(), w.ref.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	r, _ := h.record()
-	opts := h.agentOptions()
-	model, err := s.model(tenant, r.Model)
+	name := w.lease.Peek().Model
+	opts := w.agentOptions()
+	model, err := w.setUpTask(ctx, tenant, name, &opts)
 	if err != nil {
-		return h.newAgent(unusable{r.Model, err}, opts)
+		model = failingModel{name, err}
 	}
-
-	model = metered{model, h, tenant}
-
-	// A definition that names a model which the tenant lacks gets the session's.
-	opts.Models = func(name string) (provider.Provider, error) {
-		if !s.allows(tenant, name) {
-			return model, nil
-		}
-		other, err := s.model(tenant, name)
-		return metered{other, h, tenant}, err
-	}
-	if name := s.config.SubagentModel; name != "" && tenant.Models == nil && tenant.BaseURL == "" {
-		var subagents provider.Provider
-		subagents, err = s.config.Provider(tenant, name)
-		opts.SubagentModel = metered{subagents, h, tenant}
-	}
-	if err == nil {
-		var found *catalog.Catalog
-		if found, err = h.catalog(ctx); err == nil {
-			opts.Agents, opts.Tools = found.Agents(), slices.Concat(found.Tools(), opts.Tools)
-		}
-	}
-	if err != nil {
-		model = unusable{r.Model, err}
-	}
-	return h.newAgent(model, opts)
+	return w.newAgent(model, opts)
 }
 
-// catalog finds the workspace's commands and agents, and the tenant's.
-func (h *session) catalog(ctx context.Context) (*catalog.Catalog, error) {
-	s := h.service
-	config := catalog.Config{Executor: h.sandbox, Plugins: s.config.Plugins}
+// setUpTask returns a task's model, and adds its subagents' models and the catalog to opts.
+func (w *worker) setUpTask(
+	ctx context.Context, tenant tenancy.Tenant, name string, opts *coordinator.Options,
+) (provider.Provider, error) {
+	s := w.service
+	opened, err := s.models.open(tenant, name)
+	if err != nil {
+		return nil, err
+	}
+	model := meteredModel{opened, w, tenant}
+
+	// A definition that names a model which the tenant may not use gets the session's.
+	opts.Models = func(name string) (provider.Provider, error) {
+		if !s.models.allowed(tenant, name) {
+			return model, nil
+		}
+		other, err := s.models.open(tenant, name)
+		return meteredModel{other, w, tenant}, err
+	}
+	if name := s.config.SubagentModel; name != "" && tenant.Models == nil && tenant.BaseURL == "" {
+		subagents, err := s.config.Provider(tenant, name)
+		opts.SubagentModel = meteredModel{subagents, w, tenant}
+		if err != nil {
+			return nil, err
+		}
+	}
+	found, err := w.loadCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	opts.Agents, opts.Tools = found.Agents(), slices.Concat(found.Tools(), opts.Tools)
+	return model, nil
+}
+
+// loadCatalog finds the workspace's commands and agents, and the tenant's.
+func (w *worker) loadCatalog(ctx context.Context) (*catalog.Catalog, error) {
+	s := w.service
+	config := catalog.Config{Executor: w.sandbox, Plugins: s.config.Plugins}
 	for _, kind := range []apitypes.DefinitionKind{apitypes.Commands, apitypes.Agents} {
-		definitions, err := s.config.Tenants.Definitions(ctx, h.ref.Tenant, kind)
+		definitions, err := s.config.Tenants.Definitions(ctx, w.ref.Tenant, kind)
 		if err != nil {
 			return nil, err
 		}
@@ -99,51 +110,119 @@ func (h *session) catalog(ctx context.Context) (*catalog.Catalog, error) {
 	return found, nil
 }
 
-func (s *Service) allows(tenant tenancy.Tenant, model string) bool {
-	return slices.Contains(s.config.Tenants.Allowance(tenant).Models, model)
-}
-
-// model returns a model that the tenant may use.
-func (s *Service) model(tenant tenancy.Tenant, name string) (provider.Provider, error) {
-	if (name != "" || tenant.Models != nil) && !s.allows(tenant, name) {
-		return nil, fault.Forbidden.Errorf("the tenant may not use this session's model, %q", name)
+// reportLoss logs an unreported loss between tasks. The caller holds the execution lock.
+func (w *worker) reportLoss(ctx context.Context) error {
+	if w.volume.UnreportedLoss() == nil {
+		return nil
 	}
-	model, err := s.config.Provider(tenant, name)
+	agent, err := w.scriptAgent()
 	if err != nil {
-		return nil, fault.Conflict.Errorf("the session can't run a task: %v", err)
+		return err
 	}
-	return model, nil
+	return w.logPending(ctx, agent)
 }
 
-// metered is a model that stops answering when a quota is spent, and whose
-// errors are fit for the tenant.
-type metered struct {
+// logPending has an agent without an inbox log what has happened outside it: the
+// results of the previous owner's scripts, and a loss.
+func (w *worker) logPending(ctx context.Context, agent *coordinator.Agent) error {
+	_, err := w.log.broadcast(agent.Send(ctx, ""))
+	return ignore(err, coordinator.ErrNoPrompt)
+}
+
+// A workspace is the executor, the durable workspace and the inbox that a worker
+// gives its agent. The agent runs under the execution lock.
+type workspace struct {
+	worker   *worker
+	hasInbox bool
+}
+
+var (
+	_ durable.Workspace = workspace{}
+	_ durable.Inbox     = workspace{}
+)
+
+func (workspace) Persistent() bool { return true }
+
+func (ws workspace) Execute(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return ws.worker.sandbox.Execute(ctx, job)
+}
+
+func (ws workspace) Adopt(ctx context.Context, job coordinator.Job) (coordinator.Result, error) {
+	return ws.worker.sandbox.Adopt(ctx, job)
+}
+
+func (ws workspace) JobID() string { return ws.worker.current.get().job }
+
+func (ws workspace) NextMessage(delivered int) (string, bool) {
+	if !ws.hasInbox {
+		return "", false
+	}
+	return ws.worker.lease.Peek().Inbox.Next(delivered)
+}
+
+// Save fails while a loss is unreported, so that no task ends on work that is gone.
+func (ws workspace) Save(ctx context.Context) error {
+	err := ws.worker.volume.Save(ctx)
+	if err == nil && ws.worker.volume.UnreportedLoss() != nil {
+		return volume.ErrLost
+	}
+	return err
+}
+
+// Check moves a task off a node that is leaving, and returns the event that reports
+// the move or a loss.
+func (ws workspace) Check(ctx context.Context, beforeMove func()) coordinator.Event {
+	w := ws.worker
+	var report coordinator.Event
+	if r := w.lease.Peek(); r.Running && w.volume.ShouldMove(r) && w.service.scheduler.HasCapacity() {
+		beforeMove()
+		if w.volume.Move(ctx) {
+			report = &coordinator.Nudge{Text: prompt.Moved}
+		}
+	}
+	err := w.volume.AbandonIfLost()
+	if loss := w.volume.UnreportedLoss(); err == nil && loss != nil {
+		report, err = w.volume.DescribeLoss(loss)
+	}
+	if err != nil {
+		w.lease.Release() // the next owner reports the loss
+		return nil
+	}
+	return report
+}
+
+// A meteredModel refuses requests once a quota is spent, and redacts errors for the tenant.
+type meteredModel struct {
 	provider.Provider
-	owner  *session
-	opened tenancy.Tenant // as it was when the provider was made for it
+	worker    *worker
+	openedFor tenancy.Tenant // the tenant as it was when the provider was opened
 }
 
-func (m metered) Complete(ctx context.Context, req provider.Request, stream func(provider.Delta)) (provider.Reply, error) {
-	s := m.owner.service
-	tenant, err := s.config.Tenants.ByID(ctx, m.owner.ref.Tenant)
-	if r, _ := m.owner.record(); err == nil {
-		err = cmp.Or(s.config.Tenants.CheckTokens(tenant), s.checkGrowth(tenant, &r))
+func (m meteredModel) Complete(
+	ctx context.Context, req provider.Request, stream func(provider.Delta),
+) (provider.Reply, error) {
+	s := m.worker.service
+	tenant, err := s.config.Tenants.ByID(ctx, m.worker.ref.Tenant)
+	if err == nil {
+		err = cmp.Or(s.config.Tenants.CheckTokens(tenant), s.quotas.checkGrowth(tenant, m.worker.lease.Peek()))
 	}
 	if err != nil {
 		return provider.Reply{}, err
 	}
 	reply, err := m.Provider.Complete(ctx, req, stream)
-	return reply, s.modelFailure(ctx, m.opened, err)
+	return reply, s.models.redact(ctx, m.openedFor, err)
 }
 
-// unusable is a model whose every request fails.
-type unusable struct {
-	model string
-	err   error
+// A failingModel returns the error of a task's set-up from every request. The task
+// must still run: only an agent can log its messages, adopt its open scripts and
+// finish it as failed, and a model is an agent's only source of such an error.
+type failingModel struct {
+	name string
+	err  error
 }
 
-func (u unusable) Info() provider.Info { return provider.Info{Model: u.model} }
+func (m failingModel) Info() provider.Info { return provider.Info{Model: m.name} }
 
-func (u unusable) Complete(context.Context, provider.Request, func(provider.Delta)) (provider.Reply, error) {
-	return provider.Reply{}, u.err
+func (m failingModel) Complete(context.Context, provider.Request, func(provider.Delta)) (provider.Reply, error) {
+	return provider.Reply{}, m.err
 }

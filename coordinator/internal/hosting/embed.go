@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/embedding"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
@@ -25,67 +26,68 @@ type Embeddings struct {
 	CacheSize int64
 }
 
-// An Account is a tenant's own way to a model. It may be empty.
+// An Account is a tenant's own provider, endpoint and key. It may be empty.
 type Account struct{ Provider, BaseURL, Key string }
 
-// openEmbeddings also lets a service that no longer embeds purge what it once cached.
-func (s *Service) openEmbeddings(ctx context.Context) (err error) {
-	s.OnPurge(func(ctx context.Context, ref Ref) error {
+// openEmbeddingCache returns the cache, or nil if the service doesn't embed. Even
+// then a deleted tenant's entries are purged, since an earlier run may have cached some.
+func (s *Service) openEmbeddingCache(ctx context.Context) (*embedding.Stream, error) {
+	s.OnPurge(func(ctx context.Context, ref session.Ref) error {
 		if ref.Session != "" {
-			return nil // the cache is the tenant's
+			return nil // the cache belongs to the tenant, not to a session
 		}
 		return embedding.Purge(ctx, s.config.Store.JetStream(), ref.Tenant)
 	})
-	if config := s.config.Embeddings; config.Open != nil {
-		s.vectors, err = embedding.OpenStream(ctx, s.config.Store, config.CacheSize, s.config.Log)
+	if s.config.Embeddings.Open == nil {
+		return nil, nil
 	}
-	return err
+	return embedding.OpenStream(ctx, s.config.Store, s.config.Embeddings.CacheSize, s.config.Log)
 }
 
-// embedder returns one for an agent of the tenant, or nil.
-func (s *Service) embedder(tenant string) provider.Embedder {
-	if s.vectors == nil {
+// embedder returns the embedder for a tenant's agent, or nil.
+func (m *models) embedder(tenant string) provider.Embedder {
+	if m.vectors == nil {
 		return nil
 	}
-	return &tenantEmbedder{service: s, tenant: tenant}
+	return &tenantEmbedder{models: m, tenant: tenant}
 }
 
 // A tenantEmbedder follows a tenant's account, which may change while an agent lives.
 type tenantEmbedder struct {
-	service *Service
-	tenant  string
+	models *models
+	tenant string
 
 	mu      sync.Mutex
 	account Account
 	opened  provider.Embedder // for account, behind the cache
 }
 
-// current returns the embedder for the account of this moment.
+// current returns the embedder for the tenant's current account.
 func (t *tenantEmbedder) current(ctx context.Context) (provider.Embedder, error) {
-	s := t.service
-	tenant, err := s.config.Tenants.ByID(ctx, t.tenant)
+	m := t.models
+	tenant, err := m.config.Tenants.ByID(ctx, t.tenant)
 	if err != nil {
 		return nil, err
 	}
 	account := Account{Provider: tenant.Provider, BaseURL: tenant.BaseURL}
-	if account.Key, err = s.config.Tenants.ProviderKey(tenant); err != nil {
+	if account.Key, err = m.config.Tenants.ProviderKey(tenant); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.opened == nil || t.account != account {
-		e, err := s.config.Embeddings.Open(account)
+		e, err := m.config.Embeddings.Open(account)
 		if err != nil {
 			return nil, err
 		}
-		t.account, t.opened = account, embedding.Cached(meteredEmbedder{e, s, tenant}, s.vectors.Tenant(t.tenant))
+		t.account, t.opened = account, embedding.Cached(meteredEmbedder{e, m, tenant}, m.vectors.Tenant(t.tenant))
 	}
 	return t.opened, nil
 }
 
-// Model leaves it to Embed to say why there is none.
+// Model returns a placeholder if the embedder can't be opened. Embed then returns the error.
 func (t *tenantEmbedder) Model() string {
-	ctx, cancel := context.WithTimeout(t.service.life, lookupTimeout)
+	ctx, cancel := context.WithTimeout(t.models.ctx, lookupTimeout)
 	defer cancel()
 	e, err := t.current(ctx)
 	if err != nil {
@@ -102,11 +104,11 @@ func (t *tenantEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 	got, err := e.Embed(ctx, texts)
 
 	// The tenant may have been purged while this call was writing.
-	s := t.service
+	m := t.models
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
 	defer cancel()
-	if tenant, missing := s.config.Tenants.ByID(ctx, t.tenant); tenant.Deleting || errors.Is(missing, fault.NotFound) {
-		err = errors.Join(err, embedding.Purge(ctx, s.config.Store.JetStream(), t.tenant))
+	if tenant, missing := m.config.Tenants.ByID(ctx, t.tenant); tenant.Deleting || errors.Is(missing, fault.NotFound) {
+		err = errors.Join(err, embedding.Purge(ctx, m.config.Store.JetStream(), t.tenant))
 	}
 	return got, err
 }
@@ -115,13 +117,13 @@ func (t *tenantEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 // itself, since the log has them only later.
 type meteredEmbedder struct {
 	provider.Embedder
-	service *Service
-	opened  tenancy.Tenant // as it was when the embedder was made for it
+	models    *models
+	openedFor tenancy.Tenant // the tenant as it was when the embedder was opened
 }
 
 func (m meteredEmbedder) Embed(ctx context.Context, texts []string) (provider.Embeddings, error) {
-	tenants := m.service.config.Tenants
-	tenant, err := tenants.ByID(ctx, m.opened.ID)
+	tenants := m.models.config.Tenants
+	tenant, err := tenants.ByID(ctx, m.openedFor.ID)
 	if err == nil {
 		err = tenants.CheckTokens(tenant)
 	}
@@ -131,6 +133,6 @@ func (m meteredEmbedder) Embed(ctx context.Context, texts []string) (provider.Em
 	got, err := m.Embedder.Embed(ctx, texts)
 	tokens := int64(max(got.Tokens, 0))
 	tenants.Count(tenant.ID, apitypes.Usage{EmbeddingTokens: tokens})
-	m.service.metrics.tokens.WithLabelValues("embedding").Add(float64(tokens))
-	return got, m.service.modelFailure(ctx, m.opened, err)
+	m.models.tokens.WithLabelValues("embedding").Add(float64(tokens))
+	return got, m.models.redact(ctx, m.openedFor, err)
 }

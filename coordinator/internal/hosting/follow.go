@@ -2,7 +2,6 @@ package hosting
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -12,14 +11,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
 
 const (
-	// seqHeader, on a live message, is the session's last stored event. The
+	// seqHeader, on a live message, is the seq of the last stored event. The
 	// message's body, if it has one, is a delta that follows that event.
 	seqHeader = "Berth-Seq"
 
@@ -36,34 +35,16 @@ const (
 // An Event is an event's JSON, on one line. A delta has no Seq.
 type Event = eventlog.Entry
 
-func liveSubject(ref Ref) string { return "berth.live." + ref.Session }
-
-// broadcast tells followers of an agent's events, and returns the last.
-func (h *session) broadcast(events iter.Seq2[coordinator.Event, error]) (last coordinator.Event, err error) {
-	seq := h.log.state().seq
-	for event, failure := range events {
-		if failure != nil {
-			return last, failure
-		}
-		msg := nats.NewMsg(liveSubject(h.ref))
-		if stored := event.Head().Seq; stored != 0 {
-			seq, last = stored, event
-		} else if msg.Data, failure = json.Marshal(event); failure != nil {
-			continue
-		}
-		msg.Header.Set(seqHeader, strconv.FormatUint(seq, 10))
-		_ = h.service.config.Conn.PublishMsg(msg) // followers also look for themselves
-	}
-	return last, nil
-}
+func liveSubject(ref session.Ref) string { return "berth.live." + ref.Session }
 
 // Events returns at most limit stored events, from after the given one.
-func (s *Service) Events(ctx context.Context, ref Ref, after uint64, limit int) ([]Event, error) {
-	if _, err := s.visible(ctx, ref); err != nil {
+func (s *Service) Events(ctx context.Context, ref session.Ref, after uint64, limit int) ([]Event, error) {
+	if _, err := s.records.Visible(ctx, ref); err != nil {
 		return nil, err
 	}
 	var events []Event
-	for reader, bytes := s.events.Read(ref.Session, after), 0; len(events) < limit && bytes < maxPage; {
+	reader, bytes := s.events.Read(ref.Session, after), 0
+	for len(events) < limit && bytes < maxPage {
 		event, ok, err := reader.Next(ctx)
 		if !ok {
 			return events, err
@@ -73,30 +54,31 @@ func (s *Service) Events(ctx context.Context, ref Ref, after uint64, limit int) 
 	return events, nil
 }
 
-// Follow yields the stored events after the given one, and then those and the
+// Follow yields the stored events after the given one, and then new events and
 // deltas as they come, until ctx ends or the session is deleted. Stored events
 // are always read from the log, so a slow reader loses only deltas. It calls
 // listening first, at the point from which deltas are kept for it.
-func (s *Service) Follow(ctx context.Context, ref Ref, after uint64, listening func()) iter.Seq2[Event, error] {
+func (s *Service) Follow(ctx context.Context, ref session.Ref, after uint64, listening func()) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		f := follower{service: s, ref: ref, reader: s.events.Read(ref.Session, after), yield: yield}
-		if err := f.run(ctx, listening); !errors.Is(err, errLeft) && ctx.Err() == nil {
+		if err := f.run(ctx, listening); !errors.Is(err, errStreamEnded) && ctx.Err() == nil {
 			yield(Event{}, err)
 		}
 	}
 }
 
-var errLeft = errors.New("the stream has ended")
+var errStreamEnded = errors.New("the stream has ended")
 
+// A follower reads stored events from the log, whenever a live message says that there are more.
 type follower struct {
 	service *Service
-	ref     Ref
+	ref     session.Ref
 	reader  *eventlog.Reader
 	yield   func(Event, error) bool
 }
 
 func (f *follower) run(ctx context.Context, listening func()) error {
-	if _, err := f.service.visible(ctx, f.ref); err != nil {
+	if _, err := f.service.records.Visible(ctx, f.ref); err != nil {
 		return err
 	}
 	live, err := f.service.config.Conn.SubscribeSync(liveSubject(f.ref))
@@ -104,7 +86,7 @@ func (f *follower) run(ctx context.Context, listening func()) error {
 		return fmt.Errorf("follow the session: %w", err)
 	}
 	defer func() { _ = live.Unsubscribe() }()          // fails only if the connection has closed
-	_ = live.SetPendingLimits(liveMessages, liveBytes) // fails only for a zero
+	_ = live.SetPendingLimits(liveMessages, liveBytes) // fails only for a limit of zero
 	listening()
 
 	for {
@@ -114,8 +96,8 @@ func (f *follower) run(ctx context.Context, listening func()) error {
 		if err := f.listen(ctx, live); err != nil {
 			return err
 		}
-		if _, err := f.service.peek(ctx, f.ref); errors.Is(err, fault.NotFound) {
-			return errLeft
+		if _, err := f.service.records.Lookup(ctx, f.ref); errors.Is(err, fault.NotFound) {
+			return errStreamEnded
 		}
 	}
 }
@@ -137,7 +119,7 @@ func (f *follower) listen(ctx context.Context, live *nats.Subscription) error {
 		}
 		// A delta that later events have overtaken would come out of order.
 		if len(msg.Data) > 0 && seq == f.reader.After() && !f.yield(Event{JSON: msg.Data}, nil) {
-			return errLeft
+			return errStreamEnded
 		}
 	}
 }
@@ -150,7 +132,7 @@ func (f *follower) catchUp(ctx context.Context, seq uint64) error {
 			return err
 		}
 		if !f.yield(event, nil) {
-			return errLeft
+			return errStreamEnded
 		}
 	}
 	return nil

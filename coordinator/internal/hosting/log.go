@@ -2,61 +2,63 @@ package hosting
 
 import (
 	"context"
+	"encoding/json"
 	"iter"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/coordinator/internal/eventlog"
+	"github.com/berth/berth/coordinator/internal/owner"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/size"
 )
 
-// A script's result is found again by its job: for a day if a client may repeat
-// its request, and otherwise for as long as a coordinator may.
+// A script's result can be found again by its job id. That lasts a day if a client
+// may retry its request, and otherwise for as long as a coordinator may retry.
 const (
-	requestedJob     = "r-"
-	requestedResults = 24 * time.Hour
-	otherResults     = 5 * time.Minute
+	idempotentJobPrefix = "r-"
+	idempotentResultTTL = 24 * time.Hour
+	otherResultTTL      = 5 * time.Minute
 )
 
-// logSizeStep is the growth of a log that is worth a write to its record.
+// logSizeStep is how much a log grows before its size alone is written to the record.
 const logSizeStep = 256 * size.KiB
 
-// A sessionLog is an owner's way to the log. It follows what the log says, and
-// keeps the record, the tenant's usage and the metrics in step.
+// A sessionLog is the log as a worker's agents read and write it. It keeps a summary
+// of the events, and updates the record, the tenant's usage and the metrics to match.
 type sessionLog struct {
 	*eventlog.Log
-	owner *session
+	service *Service
+	lease   *owner.Lease
+	current *currentWork
+
+	// finishMu is held from before a task's last event until the record shows that it has ended.
+	finishMu sync.Mutex
 
 	mu       sync.Mutex
-	progress progress
-	results  map[string]uint64 // the seq of a script's result, by its job
-	expiring [2][]result       // requested and other, each oldest first
+	progress session.Progress
+	results  map[string]uint64 // the seq of each script's result, by job id
+
+	idempotentJobs, otherJobs []finishedJob // the keys of results, oldest first
 }
 
-// progress is how far a session has come, by its log.
-type progress struct {
-	seq        uint64
-	said       int // the user's messages
-	scripts    int // without a result
-	taskOpen   bool
-	lastStatus coordinator.TaskStatus
-	lastScript uint64 // the seq of the last script's result
-	lastLoss   uint64 // the seq of the last loss
-}
-
-type result struct {
-	job  string
+type finishedJob struct {
+	id   string
 	time time.Time
 }
 
-func newSessionLog(owner *session, log *eventlog.Log) *sessionLog {
-	return &sessionLog{Log: log, owner: owner, results: map[string]uint64{}}
+func newSessionLog(s *Service, lease *owner.Lease, current *currentWork, log *eventlog.Log) *sessionLog {
+	return &sessionLog{Log: log, service: s, lease: lease, current: current, results: map[string]uint64{}}
 }
 
-func (l *sessionLog) state() progress {
+// Progress summarizes the events that have been read or appended.
+func (l *sessionLog) Progress() session.Progress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.progress
@@ -83,19 +85,18 @@ func (l *sessionLog) Events(ctx context.Context) iter.Seq2[coordinator.Event, er
 	}
 }
 
-// Append implements [coordinator.Log]. An owner that fails to write is let go,
-// and the next one finds out from the log what was stored.
+// Append implements [coordinator.Log]. A failed write releases the lease, and the
+// next owner finds out from the log whether the event was stored.
 func (l *sessionLog) Append(_ context.Context, event coordinator.Event) error {
 	err := l.append(event)
 	if err != nil {
-		l.owner.letGo()
+		l.lease.Release()
 	}
 	return err
 }
 
 func (l *sessionLog) append(event coordinator.Event) error {
-	h := l.owner
-	if h.parting.Load() {
+	if l.lease.Releasing() {
 		return context.Canceled
 	}
 	switch e := event.(type) {
@@ -105,70 +106,73 @@ func (l *sessionLog) append(event coordinator.Event) error {
 		e.Error = ForTenant(e.Error)
 	case *coordinator.TaskFinished:
 		e.Error = ForTenant(e.Error)
-		h.settling.Lock()
-		defer h.settling.Unlock()
+		l.finishMu.Lock()
+		defer l.finishMu.Unlock()
 	}
-	if err := l.Log.Append(h.life, event); err != nil {
+	if err := l.Log.Append(l.lease.Context(), event); err != nil {
 		return err
 	}
 	l.observe(event)
-	l.count(event)
+	l.countUsage(event)
 
 	switch event.(type) {
 	case *coordinator.UserMessage:
-		said := l.state().said
-		return h.update(func(r *record) { r.Mail.drop(said) })
+		delivered := l.Progress().UserMessages
+		return l.lease.Update(func(r *session.Record) { r.Inbox.Acknowledge(delivered) })
 	case *coordinator.TaskFinished:
-		return h.settle()
+		return l.finishTask()
 	}
-	if r, _ := h.record(); l.Size()-r.LogSize >= logSizeStep {
-		return h.update(func(*record) {})
+	if l.Size()-l.lease.Peek().LogSize >= logSizeStep {
+		return l.lease.Update(func(*session.Record) {}) // every update stores the size
 	}
 	return nil
+}
+
+// finishTask updates the record to match a log in which no task is open.
+func (l *sessionLog) finishTask() error {
+	progress := l.Progress()
+	// A cancel that arrives from here on is for the next task.
+	l.current.update(func(current *work) { current.cancel, current.isTask = nil, false })
+	return l.lease.Update(func(r *session.Record) {
+		r.Inbox.FinishTask(progress.UserMessages)
+		r.Running, r.LastStatus, r.Updated = false, string(progress.LastStatus), time.Now().UTC()
+	})
+}
+
+// awaitRecord returns once the record shows the end of every task that the log does.
+func (l *sessionLog) awaitRecord() {
+	l.finishMu.Lock()
+	defer l.finishMu.Unlock()
 }
 
 func (l *sessionLog) observe(event coordinator.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p := &l.progress
-	if event.Head().Seq <= p.seq {
+	if !l.progress.Apply(event) {
 		return
 	}
-	p.seq = event.Head().Seq
-	switch e := event.(type) {
-	case *coordinator.TaskStart:
-		p.taskOpen = true
-	case *coordinator.TaskFinished:
-		p.taskOpen, p.lastStatus = false, e.Status
-	case *coordinator.UserMessage:
-		p.said++
-	case *coordinator.ScriptStart:
-		p.scripts++
-	case *coordinator.WorkspaceLost:
-		p.lastLoss = e.Seq
-	case *coordinator.ScriptResult:
-		p.lastScript = e.Seq
-		if p.scripts--; e.Call == "" {
-			l.remember(e)
-		}
+	if result, ok := event.(*coordinator.ScriptResult); ok && result.Call == "" {
+		l.indexResult(result)
 	}
 }
 
-func (l *sessionLog) remember(e *coordinator.ScriptResult) {
-	queue, keep := &l.expiring[0], requestedResults
-	if !strings.HasPrefix(e.Job, requestedJob) {
-		queue, keep = &l.expiring[1], otherResults
+// indexResult adds the result of a script that no model asked for, and drops those
+// that have expired. The caller holds mu.
+func (l *sessionLog) indexResult(e *coordinator.ScriptResult) {
+	jobs, ttl := &l.idempotentJobs, idempotentResultTTL
+	if !strings.HasPrefix(e.Job, idempotentJobPrefix) {
+		jobs, ttl = &l.otherJobs, otherResultTTL
 	}
-	l.results[e.Job], *queue = e.Seq, append(*queue, result{e.Job, e.Time})
-	for e.Time.Sub((*queue)[0].time) > keep {
-		delete(l.results, (*queue)[0].job)
-		*queue = (*queue)[1:]
+	l.results[e.Job], *jobs = e.Seq, append(*jobs, finishedJob{e.Job, e.Time})
+	for e.Time.Sub((*jobs)[0].time) > ttl {
+		delete(l.results, (*jobs)[0].id)
+		*jobs = (*jobs)[1:]
 	}
 }
 
-// count adds a new event to the tenant's usage and to the metrics.
-func (l *sessionLog) count(event coordinator.Event) {
-	s, ref := l.owner.service, l.owner.ref
+// countUsage adds a new event to the tenant's usage and to the metrics.
+func (l *sessionLog) countUsage(event coordinator.Event) {
+	s, ref := l.service, l.lease.Ref()
 	var used apitypes.Usage
 	switch e := event.(type) {
 	case *coordinator.TaskStart:
@@ -181,7 +185,7 @@ func (l *sessionLog) count(event coordinator.Event) {
 		used.Scripts, used.ScriptMS = 1, e.DurationMS
 		s.metrics.scripts.WithLabelValues(string(e.Status)).Observe(float64(e.DurationMS) / 1000)
 	case *coordinator.Usage:
-		// A tenant's own endpoint may report anything.
+		// A tenant's own endpoint may report any count, even a negative one.
 		used.InputTokens, used.OutputTokens = int64(max(e.InputTokens, 0)), int64(max(e.OutputTokens, 0))
 		used.CachedTokens = int64(max(e.CachedTokens, 0))
 		s.metrics.tokens.WithLabelValues("input").Add(float64(used.InputTokens))
@@ -190,4 +194,23 @@ func (l *sessionLog) count(event coordinator.Event) {
 		return
 	}
 	s.config.Tenants.Count(ref.Tenant, used)
+}
+
+// broadcast publishes an agent's events to followers, and returns the last stored one.
+func (l *sessionLog) broadcast(events iter.Seq2[coordinator.Event, error]) (last coordinator.Event, err error) {
+	seq := l.Progress().Seq
+	for event, failure := range events {
+		if failure != nil {
+			return last, failure
+		}
+		msg := nats.NewMsg(liveSubject(l.lease.Ref()))
+		if stored := event.Head().Seq; stored != 0 {
+			seq, last = stored, event
+		} else if msg.Data, failure = json.Marshal(event); failure != nil {
+			continue
+		}
+		msg.Header.Set(seqHeader, strconv.FormatUint(seq, 10))
+		_ = l.service.config.Conn.PublishMsg(msg) // followers also poll the log
+	}
+	return last, nil
 }

@@ -5,6 +5,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
+	"github.com/berth/berth/coordinator/internal/membership"
+	"github.com/berth/berth/coordinator/internal/scheduler"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/control"
 )
 
@@ -18,14 +21,16 @@ type metrics struct {
 	snapshots prometheus.Histogram
 }
 
-func newMetrics(s *Service) *metrics {
-	factory := promauto.With(s.config.Metrics)
+func newMetrics(
+	registry prometheus.Registerer, records *session.Table, members *membership.View, tasks *scheduler.Queue,
+) *metrics {
+	factory := promauto.With(registry)
 	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
 	}
 	overNodes := func(value func(control.NodeStatus) int) func() int {
 		return func() (sum int) {
-			for _, node := range s.roster.Nodes() {
+			for _, node := range members.Nodes() {
 				sum += value(node)
 			}
 			return sum
@@ -33,8 +38,8 @@ func newMetrics(s *Service) *metrics {
 	}
 	for _, state := range []apitypes.State{apitypes.StateIdle, apitypes.StateQueued, apitypes.StateRunning, apitypes.StateHibernated} {
 		gauge("berth_sessions", "Sessions, by state.", prometheus.Labels{"state": string(state)}, func() (n int) {
-			for _, entry := range s.records.List("") {
-				if !entry.Value.Deleting && entry.Value.state() == state {
+			for _, entry := range records.All() {
+				if !entry.Deleting && entry.State() == state {
 					n++
 				}
 			}
@@ -45,7 +50,7 @@ func newMetrics(s *Service) *metrics {
 	gauge("berth_capacity", "Containers that sessions may have.", nil, overNodes(func(n control.NodeStatus) int { return n.Capacity }))
 	gauge("berth_containers", "Containers that sessions have.", nil, overNodes(func(n control.NodeStatus) int { return n.Running }))
 	gauge("berth_warm_containers", "Containers in the pools.", nil, overNodes(func(n control.NodeStatus) int { return n.Warm }))
-	gauge("berth_waiting_tasks", "Tasks that wait for a place on this coordinator.", nil, s.tasks.Waiting)
+	gauge("berth_waiting_tasks", "Tasks that wait for a place on this coordinator.", nil, tasks.Waiting)
 
 	return &metrics{
 		tasks:  factory.NewCounterVec(prometheus.CounterOpts{Name: "berth_tasks_total", Help: "Finished tasks, by status."}, []string{"status"}),

@@ -9,147 +9,180 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
+	"github.com/berth/berth/coordinator/internal/membership"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
 
 const (
-	// maxQueued bounds the tasks of a tenant that has no quota on them.
+	// maxQueued bounds the tasks of a tenant that has no max_tasks.
 	maxQueued = 1000
 
-	// quotaWait is a guess, since it is up to the tenant when a quota frees up.
+	// quotaWait is the Retry-After of a refusal. It is a guess, since the tenant
+	// decides when a quota frees up.
 	quotaWait = 10 * time.Second
 
-	recountsAtOnce = 32
+	parallelRefreshes = 32
 )
 
-// holdings is what a tenant has at one moment.
-type holdings struct {
+// quotas checks tenants' limits on sessions, tasks and disk against the cached
+// records. It is safe for concurrent use.
+type quotas struct {
+	records     *session.Table
+	members     *membership.View
+	tenants     *tenancy.Registry
+	maxLog      int64
+	workers     func() []*worker
+	readCurrent func(context.Context, session.Ref) (session.Record, error)
+
+	mu    sync.Mutex
+	locks map[string]*sync.Mutex // by tenant
+}
+
+// totals sums a tenant's records.
+type totals struct {
 	sessions, tasks, running int
 
-	// stored is the bytes that only JetStream has: logs, and the snapshots of
-	// sessions that are on no node.
+	// stored is the bytes that are in JetStream and on no node: logs, and the
+	// snapshots of sessions without a volume.
 	stored int64
 }
 
-func (s *Service) holdings(tenant string) (h holdings) {
-	for _, entry := range s.recordsOf(tenant) {
-		r := &entry.Value
-		if r.Deleting {
+func (q *quotas) totals(tenant string) (t totals) {
+	for _, e := range q.records.OfTenant(tenant) {
+		if e.Deleting {
 			continue
 		}
-		if h.sessions++; r.busy() {
-			h.tasks++
+		t.sessions++
+		if e.Busy() {
+			t.tasks++
 		}
-		if r.Running {
-			h.running++
+		if e.Running {
+			t.running++
 		}
-		if h.stored += r.LogSize; r.Node == "" {
-			h.stored += r.Snapshot.Size
+		t.stored += e.LogSize
+		if e.Node == "" {
+			t.stored += e.Snapshot.Size
 		}
 	}
-	return h
+	return t
 }
 
-func (s *Service) diskUsed(tenant string) int64 {
-	bytes := s.holdings(tenant).stored
-	for _, node := range s.roster.Nodes() {
+func (q *quotas) diskUsed(tenant string) int64 {
+	bytes := q.totals(tenant).stored
+	for _, node := range q.members.Nodes() {
 		bytes += node.Disk[tenant]
 	}
 	return bytes
 }
 
-// lockQuotas keeps this coordinator from giving a tenant's last place out twice.
-func (s *Service) lockQuotas(tenant tenancy.Tenant) (unlock func()) {
+// lock is held from a check of max_sessions or max_tasks until the record is written,
+// so that two requests to this coordinator can't both take the last of a quota.
+func (q *quotas) lock(tenant tenancy.Tenant) (unlock func()) {
 	if tenant.MaxSessions == 0 && tenant.MaxTasks == 0 {
 		return func() {}
 	}
-	s.mu.Lock()
-	lock := s.quotas[tenant.ID]
+	q.mu.Lock()
+	lock := q.locks[tenant.ID]
 	if lock == nil {
 		lock = new(sync.Mutex)
-		s.quotas[tenant.ID] = lock
+		q.locks[tenant.ID] = lock
 	}
-	s.mu.Unlock()
+	q.mu.Unlock()
 	lock.Lock()
 	return lock.Unlock
 }
 
-func (s *Service) checkSessions(tenant tenancy.Tenant) error {
-	if limit := tenant.MaxSessions; limit > 0 && s.holdings(tenant.ID).sessions >= limit {
-		return fault.Exhausted.Errorf("the tenant has its limit of %d sessions (max_sessions): delete one", limit).After(quotaWait)
+// forget drops the lock of a deleted tenant.
+func (q *quotas) forget(tenant string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.locks, tenant)
+}
+
+func (q *quotas) checkSessions(tenant tenancy.Tenant) error {
+	if limit := tenant.MaxSessions; limit > 0 && q.totals(tenant.ID).sessions >= limit {
+		return fault.Exhausted.Errorf("the tenant has its limit of %d sessions (max_sessions): delete one", limit).
+			After(quotaWait)
 	}
 	return nil
 }
 
-func (s *Service) checkTasks(tenant tenancy.Tenant, ref Ref) error {
-	if tasks := s.holdings(tenant.ID).tasks; tenant.MaxTasks == 0 && tasks >= maxQueued {
-		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).After(quotaWait)
+func (q *quotas) checkNewTask(tenant tenancy.Tenant, ref session.Ref) error {
+	if tasks := q.totals(tenant.ID).tasks; tenant.MaxTasks == 0 && tasks >= maxQueued {
+		return fault.Exhausted.Errorf("the service is busy, and the tenant has %d tasks queued or running", tasks).
+			After(quotaWait)
 	}
-	return cmp.Or(s.checkWork(tenant, ref), s.config.Tenants.CheckTokens(tenant))
+	return cmp.Or(q.checkMaxTasks(tenant, ref), q.tenants.CheckTokens(tenant))
 }
 
-// checkWork counts the tenant's tasks, and its other sessions that run a script here.
-func (s *Service) checkWork(tenant tenancy.Tenant, ref Ref) error {
+// checkMaxTasks counts the tenant's tasks, and its sessions other than ref that are
+// running a script on this coordinator.
+func (q *quotas) checkMaxTasks(tenant tenancy.Tenant, ref session.Ref) error {
 	if tenant.MaxTasks == 0 {
 		return nil
 	}
-	n := s.holdings(tenant.ID).tasks
-	for _, h := range s.owned() {
-		if h.ref.Tenant == tenant.ID && h.ref != ref && h.scripting() {
+	n := q.totals(tenant.ID).tasks
+	for _, w := range q.workers() {
+		if w.ref.Tenant == tenant.ID && w.ref != ref && w.current.get().isScript() {
 			n++
 		}
 	}
 	if n >= tenant.MaxTasks {
-		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).After(quotaWait)
+		return fault.Exhausted.Errorf("the tenant has its limit of %d tasks or scripts at once (max_tasks)", tenant.MaxTasks).
+			After(quotaWait)
 	}
 	return nil
 }
 
-// recountWork reads the records of the tenant's tasks again if checkWork would
-// refuse, since the client may have seen an end that they don't yet show. It can
-// take seconds, so the caller must not hold the lock on the quotas.
-func (s *Service) recountWork(ctx context.Context, tenant tenancy.Tenant, ref Ref) {
-	if s.checkWork(tenant, ref) == nil {
+// refreshTasks reads the records of the tenant's tasks again if checkMaxTasks would
+// refuse, since the client may have seen a task end before the cache has. It can
+// take seconds, so the caller must not hold the tenant's lock.
+func (q *quotas) refreshTasks(ctx context.Context, tenant tenancy.Tenant, ref session.Ref) {
+	if q.checkMaxTasks(tenant, ref) == nil {
 		return
 	}
 	var reads errgroup.Group
-	reads.SetLimit(recountsAtOnce)
-	for _, entry := range s.recordsOf(tenant.ID) {
-		if entry.Value.busy() {
+	reads.SetLimit(parallelRefreshes)
+	for _, e := range q.records.OfTenant(tenant.ID) {
+		if e.Busy() {
 			reads.Go(func() error {
-				_, err := s.readSettled(ctx, refOf(entry.Key))
+				_, err := q.readCurrent(ctx, e.Ref)
 				return err
 			})
 		}
 	}
-	_ = reads.Wait() // a failure leaves its task counted
+	_ = reads.Wait() // a task whose record can't be read stays counted
 }
 
 // checkGrowth refuses scripts and turns, which add to the log and may add files.
-// Up to twice its quota a tenant may still run them, so as to delete files.
-func (s *Service) checkGrowth(tenant tenancy.Tenant, r *record) error {
+// A tenant may still run them up to twice its max_disk, so that it can delete files.
+func (q *quotas) checkGrowth(tenant tenancy.Tenant, r *session.Record) error {
 	switch {
-	case r.LogSize >= s.config.MaxLog:
-		return fault.Conflict.Errorf("the session's log has reached %s (--max-log): go on in a new session", size.Format(s.config.MaxLog))
-	case tenant.MaxDisk > 0 && s.diskUsed(tenant.ID)/2 >= tenant.MaxDisk:
-		return fault.Exhausted.Errorf("the tenant's files and logs are over twice %s (max_disk): delete a session", size.Format(tenant.MaxDisk)).After(quotaWait)
+	case r.LogSize >= q.maxLog:
+		return fault.Conflict.Errorf("the session's log has reached %s (--max-log): go on in a new session",
+			size.Format(q.maxLog))
+	case tenant.MaxDisk > 0 && q.diskUsed(tenant.ID)/2 >= tenant.MaxDisk:
+		return fault.Exhausted.Errorf("the tenant's files and logs are over twice %s (max_disk): delete a session",
+			size.Format(tenant.MaxDisk)).After(quotaWait)
 	}
 	return nil
 }
 
-func (s *Service) checkDisk(tenant tenancy.Tenant) error {
-	if limit := tenant.MaxDisk; limit > 0 && s.diskUsed(tenant.ID) >= limit {
-		return fault.Exhausted.Errorf("the tenant's files and logs have reached %s (max_disk): delete some, or a session", size.Format(limit)).After(quotaWait)
+func (q *quotas) checkDisk(tenant tenancy.Tenant) error {
+	if limit := tenant.MaxDisk; limit > 0 && q.diskUsed(tenant.ID) >= limit {
+		return fault.Exhausted.Errorf("the tenant's files and logs have reached %s (max_disk): delete some, or a session",
+			size.Format(limit)).After(quotaWait)
 	}
 	return nil
 }
 
-// Usage reports what a tenant holds, and what it used between two days.
+// Usage reports what a tenant holds now, and what it used between two days.
 func (s *Service) Usage(ctx context.Context, tenant string, from, to time.Time) (apitypes.UsageReport, error) {
 	report, err := s.config.Tenants.Usage(ctx, tenant, from, to)
-	held := s.holdings(tenant)
-	report.Sessions, report.RunningTasks, report.DiskBytes = held.sessions, held.running, s.diskUsed(tenant)
+	now := s.quotas.totals(tenant)
+	report.Sessions, report.RunningTasks, report.DiskBytes = now.sessions, now.running, s.quotas.diskUsed(tenant)
 	return report, err
 }

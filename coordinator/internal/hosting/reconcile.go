@@ -3,8 +3,10 @@ package hosting
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 )
@@ -12,131 +14,157 @@ import (
 const (
 	reconcileInterval = time.Second
 
-	// maxChores bounds the takeovers and purges under way.
-	maxChores = 32
+	// maxActions bounds the takeovers, purges and collections that run at once.
+	maxActions = 32
 
-	// cloneTime is how long an unfinished session waits for its request to be repeated.
-	cloneTime = 5 * time.Minute
+	// cloneExpiry is how long an unfinished clone or fork waits for its request to be retried.
+	cloneExpiry = 5 * time.Minute
 )
 
-// reconcile does what the records call for and nobody is doing. Every
-// coordinator looks at them all, and compare-and-set picks one.
-func (s *Service) reconcile() {
-	for {
-		tenants := map[string]bool{}
-		for _, tenant := range s.config.Tenants.List() {
-			if tenants[tenant.ID] = true; tenant.Deleting {
-				s.chore(Ref{Tenant: tenant.ID}, func(ctx context.Context) error { return s.purgeTenant(ctx, tenant.ID) })
-			} else if s.collectionDue(tenant.ID) {
-				s.chore(Ref{Tenant: tenant.ID}, func(ctx context.Context) error { return s.collect(ctx, tenant.ID) })
-			}
-		}
-		for _, entry := range s.records.List("") {
-			if ref := refOf(entry.Key); tenants[ref.Tenant] || entry.Value.Deleting {
-				s.tend(ref, &entry.Value)
-			} else {
-				s.chore(ref, func(ctx context.Context) error { return s.deleteOrphan(ctx, ref) })
-			}
-		}
-		for _, h := range s.owned() {
-			h.enforce()
-		}
-		if sleep(s.accepting, reconcileInterval) != nil {
-			return
-		}
-	}
+// A reconciler does what the records call for and nobody is doing: takeovers,
+// purges, expiry and garbage collection. Every coordinator looks at all the
+// records, and compare-and-set decides which of them acts.
+type reconciler struct {
+	service *Service
+	running sync.WaitGroup
+
+	mu     sync.Mutex
+	active map[session.Ref]bool // the sessions, and tenants, that have an action running
 }
 
-// tend starts whatever one session needs.
-func (s *Service) tend(ref Ref, r *record) {
-	switch {
-	case s.ownedElsewhere(r):
-	case r.Deleting:
-		s.chore(ref, func(ctx context.Context) error { return s.purge(ctx, ref, r) })
-	case s.expired(r):
-		s.chore(ref, func(ctx context.Context) error { return s.deleteIf(ctx, ref, s.expired) })
-	case s.owns(ref):
-		if s.nodeLeaving(r.Node) || s.stranded(r) {
-			s.recordChanged(ref.key())
-		}
-	case r.Owner == "" && r.safe() && s.stranded(r):
-		s.chore(ref, func(ctx context.Context) error { return s.forgetCopy(ctx, ref, r.Copy) })
-	case r.Owner != "" || r.busy() || s.nodeLeaving(r.Node) || s.stranded(r):
-		s.chore(ref, func(ctx context.Context) error {
-			h, _, err := s.own(ctx, ref)
-			if h != nil && err == nil {
-				h.done()
+// start reconciles at intervals, until the service drains.
+func (rc *reconciler) start() {
+	rc.running.Go(func() {
+		for {
+			rc.reconcile()
+			select {
+			case <-time.After(reconcileInterval):
+			case <-rc.service.accepting.Done():
+				return
 			}
-			return ignore(err, fault.Fenced)
-		})
-	}
-}
-
-// forgetCopy gives up the copy of an unused session whose snapshot has it all.
-func (s *Service) forgetCopy(ctx context.Context, ref Ref, copyID string) error {
-	_, err := s.update(ctx, ref, func(r *record) error {
-		if r.Owner != "" || r.Copy != copyID || !r.safe() {
-			return errUnchanged
 		}
-		r.leaveNode()
-		return nil
 	})
-	return ignore(err, errUnchanged)
 }
 
-func (s *Service) owns(ref Ref) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.sessions[ref] != nil
+// wait waits for the loop and its actions. The service must be draining.
+func (rc *reconciler) wait() {
+	// A call to spawn that saw no draining has started its action once it unlocks.
+	rc.mu.Lock()
+	clear(rc.active)
+	rc.mu.Unlock()
+	rc.running.Wait()
 }
 
-func (s *Service) expired(r *record) bool {
-	keep := s.config.Retention
-	if r.Cloning {
-		keep = cloneTime
-	}
-	return keep > 0 && r.Owner == "" && !r.busy() && time.Since(r.Updated) > keep
-}
-
-// deleteOrphan deletes a session that was made while its tenant was being deleted.
-func (s *Service) deleteOrphan(ctx context.Context, ref Ref) error {
-	if _, err := s.config.Tenants.ByID(ctx, ref.Tenant); !errors.Is(err, fault.NotFound) {
-		return err
-	}
-	return s.Delete(ctx, ref)
-}
-
-// chore runs work in the background, unless there is too much of that or some
-// for the same session. Whatever is left undone comes up again.
-func (s *Service) chore(ref Ref, work func(context.Context) error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, running := s.chores[ref.key()]; running || len(s.chores) >= maxChores || s.draining() {
+// spawn runs an action in the background, unless too many are running, or one for
+// the same ref. The next pass finds whatever is skipped or fails.
+func (rc *reconciler) spawn(ref session.Ref, action func(context.Context) error) {
+	s := rc.service
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	if rc.active[ref] || len(rc.active) >= maxActions || s.draining() {
 		return
 	}
-	s.chores[ref.key()] = struct{}{}
-	s.background.Go(func() {
-		s.warn("upkeep failed, and will be tried again", ref, ignore(work(s.life), fault.NotFound))
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.chores, ref.key())
+	rc.active[ref] = true
+	rc.running.Go(func() {
+		s.warn("upkeep failed, and will be tried again", ref, ignore(action(s.ctx), fault.NotFound))
+		rc.mu.Lock()
+		defer rc.mu.Unlock()
+		delete(rc.active, ref)
 	})
 }
 
-// audit tells a node which of its copies and containers are strays.
-func (s *Service) audit(ctx context.Context, request control.AuditRequest) (control.Audited, error) {
+func (rc *reconciler) reconcile() {
+	s := rc.service
+	tenants := map[string]bool{}
+	for _, tenant := range s.config.Tenants.List() {
+		tenants[tenant.ID] = true
+		ref := session.Ref{Tenant: tenant.ID}
+		if tenant.Deleting {
+			rc.spawn(ref, func(ctx context.Context) error { return s.purgeTenant(ctx, tenant.ID) })
+		} else if s.collector.Due(tenant.ID) {
+			rc.spawn(ref, func(ctx context.Context) error { return s.collector.Collect(ctx, tenant.ID) })
+		}
+	}
+	entries := s.records.All()
+	for i := range entries {
+		e := &entries[i]
+		if tenants[e.Ref.Tenant] || e.Deleting {
+			rc.reconcileSession(e.Ref, &e.Record)
+		} else {
+			rc.spawn(e.Ref, func(ctx context.Context) error { return rc.deleteOrphan(ctx, e.Ref) })
+		}
+	}
+	for _, w := range s.owned.Workers() {
+		if update := w.sandbox.PendingSpecUpdate(); update != nil {
+			rc.spawn(w.ref, func(context.Context) error { return update() })
+		}
+	}
+}
+
+// reconcileSession starts whatever one session needs.
+func (rc *reconciler) reconcileSession(ref session.Ref, r *session.Record) {
+	s := rc.service
+	mustMove := func() bool { return s.members.NodeLeaving(r.Node) || s.scheduler.ShouldReplace(r.Node) }
+	switch w, ownedHere := s.owned.Find(ref); {
+	case s.members.OwnedElsewhere(r):
+	case r.Deleting:
+		rc.spawn(ref, func(ctx context.Context) error { return s.purge(ctx, ref, r) })
+	case rc.expired(r):
+		rc.spawn(ref, func(ctx context.Context) error { return s.deleteIf(ctx, ref, rc.expired) })
+	case ownedHere:
+		if mustMove() {
+			w.recordChanged()
+		}
+	case r.Owner == "" && r.AllSaved() && s.scheduler.ShouldReplace(r.Node):
+		rc.spawn(ref, func(ctx context.Context) error { return rc.forgetVolume(ctx, ref, r.Volume) })
+	case r.Owner != "" || r.Busy() || mustMove():
+		rc.spawn(ref, func(ctx context.Context) error { return ignore(s.owned.Acquire(ctx, ref), fault.Fenced) })
+	}
+}
+
+// forgetVolume gives up the volume of an unowned session whose snapshot has all its files.
+func (rc *reconciler) forgetVolume(ctx context.Context, ref session.Ref, volumeID string) error {
+	_, err := rc.service.records.Update(ctx, ref, func(r *session.Record) error {
+		if r.Owner != "" || r.Volume != volumeID || !r.AllSaved() {
+			return session.ErrUnchanged
+		}
+		r.ForgetVolume()
+		return nil
+	})
+	return ignore(err, session.ErrUnchanged)
+}
+
+func (rc *reconciler) expired(r *session.Record) bool {
+	keep := rc.service.config.Retention
+	if r.Cloning {
+		keep = cloneExpiry
+	}
+	return keep > 0 && r.Owner == "" && !r.Busy() && time.Since(r.Updated) > keep
+}
+
+// deleteOrphan deletes a session that was created while its tenant was being deleted.
+func (rc *reconciler) deleteOrphan(ctx context.Context, ref session.Ref) error {
+	if _, err := rc.service.config.Tenants.ByID(ctx, ref.Tenant); !errors.Is(err, fault.NotFound) {
+		return err
+	}
+	return rc.service.Delete(ctx, ref)
+}
+
+// audit tells a node which of its volumes and containers are strays.
+func (rc *reconciler) audit(ctx context.Context, request control.AuditRequest) (control.Audited, error) {
+	s := rc.service
 	verdict := control.Audited{Installation: s.config.Store.Installation()}
 	for _, held := range request.Volumes {
-		ref := Ref{held.Tenant, held.Session}
-		r, err := s.peek(ctx, ref)
-		// Only the leader's word is good enough to remove something.
-		if err == nil && (r.Copy != held.ID || r.Owner == "") {
-			r, err = s.read(ctx, ref)
+		ref := session.Ref{Tenant: held.Tenant, Session: held.Session}
+		r, err := s.records.Lookup(ctx, ref)
+		// The cache may lag, so nothing is removed without reading from the leader.
+		if err == nil && (r.Volume != held.ID || r.Owner == "") {
+			r, err = s.records.Read(ctx, ref)
 		}
 		switch {
 		case err != nil && !errors.Is(err, fault.NotFound):
 			return control.Audited{}, err
-		case err != nil || r.Copy != held.ID:
+		case err != nil || r.Volume != held.ID:
 			verdict.Stale = append(verdict.Stale, held.ID)
 		case r.Owner == "":
 			verdict.Unowned = append(verdict.Unowned, held.ID)

@@ -1,18 +1,17 @@
-// Package hosting owns the sessions of a hosted service: their records, who runs
-// each, their tasks and their sandboxes.
+// Package hosting is one coordinator of a hosted service. A [Service] has a method
+// for each thing that a tenant can do with a session, and a worker runs the tasks
+// and scripts of each session that this coordinator owns.
 //
-// All that matters of a session is in its record and its log, so any coordinator
-// can answer for it. At most one owns it: that one appends to the log and talks
-// to the sandbox, and the others forward to it what needs either. Ownership is
-// taken by compare-and-set on the record, with a higher epoch each time, by which
-// the log and the node refuse earlier owners.
+// It is built on four packages, each of which depends only on those before it:
+// session (the stored record and its inbox), owner (leases, forwarding and the
+// execution lock), scheduler (capacity and fairness), and volume (files,
+// containers, snapshots and lost nodes).
 package hosting
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,12 +20,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/eventlog"
-	"github.com/berth/berth/coordinator/internal/fair"
-	"github.com/berth/berth/coordinator/internal/roster"
+	"github.com/berth/berth/coordinator/internal/membership"
+	"github.com/berth/berth/coordinator/internal/owner"
+	"github.com/berth/berth/coordinator/internal/scheduler"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/coordinator/internal/volume"
 	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -35,8 +36,6 @@ import (
 	"github.com/berth/berth/internal/snapshot"
 	"github.com/berth/berth/provider"
 )
-
-var errDraining = fault.Unavailable.Errorf("this coordinator is shutting down").After(time.Second)
 
 // Config describes a [Service]. It has no defaults: see package server.
 type Config struct {
@@ -60,7 +59,7 @@ type Config struct {
 
 	Embeddings Embeddings
 
-	// Sandbox is the usual spec, with the operator's secrets.
+	// Sandbox is the default spec, with the operator's secrets.
 	Sandbox  control.Spec
 	Settings protocol.Settings
 
@@ -68,102 +67,140 @@ type Config struct {
 	MaxUpload   int64
 	MaxLog      int64
 	IdleTimeout time.Duration
-	Retention   time.Duration // zero for no end
+	Retention   time.Duration // zero keeps sessions for ever
 }
 
 // A Service is one coordinator. It is safe for concurrent use.
 type Service struct {
 	config    Config
-	id        string
-	records   *store.Table[record]
+	records   *session.Table
 	events    *eventlog.Stream
 	snapshots *snapshot.Store
-	vectors   *embedding.Stream // nil unless the service embeds
-	roster    *roster.Roster
 	metrics   *metrics
-	purgers   []func(context.Context, Ref) error
 
-	tasks *fair.Queue // places to run a task
-	room  *fair.Queue // the one place at the head of the line for a container
+	members    *membership.View
+	owned      *owner.Registry[*worker]
+	scheduler  *scheduler.Scheduler
+	volumes    *volume.Config
+	collector  *volume.Collector
+	quotas     *quotas
+	models     *models
+	reconciler *reconciler
+	purgeHooks []func(context.Context, session.Ref) error
 
-	life       context.Context // ends when every session is let go
-	end        context.CancelFunc
-	accepting  context.Context // ends when draining begins
-	drain      context.CancelFunc
-	background sync.WaitGroup
-	closers    []func()
+	ctx           context.Context // ends when the leases are released
+	cancel        context.CancelFunc
+	accepting     context.Context // a child of ctx, which ends when draining begins
+	stopAccepting context.CancelFunc
 
-	mu       sync.Mutex
-	sessions map[Ref]*session    // those that are owned, or being claimed
-	chores   map[string]struct{} // what the reconciler has under way
-	quotas   map[string]*sync.Mutex
-	starved  map[string]time.Time // when a tenant last found no room for a container
-	littered map[string]time.Time // when to collect a tenant's chunks next
+	mu      sync.Mutex
+	closers []func()
 }
 
 // Open returns a service that does nothing until [Service.Start].
 func Open(ctx context.Context, config Config) (*Service, error) {
-	s := &Service{
-		config: config, id: id.New(), tasks: fair.NewQueue(config.MaxTasks), room: fair.NewQueue(1),
-		sessions: map[Ref]*session{}, chores: map[string]struct{}{}, quotas: map[string]*sync.Mutex{},
-		starved: map[string]time.Time{}, littered: map[string]time.Time{},
-	}
+	s := &Service{config: config}
+	js, replicas := config.Store.JetStream(), config.Store.Replicas()
 	var err error
-	if s.records, err = store.OpenTable[record](ctx, config.Store, "SESSIONS", store.TableOptions{Mirror: true}); err != nil {
+	if s.records, err = session.OpenTable(ctx, config.Store); err != nil {
 		return nil, err
 	}
-	if s.events, err = eventlog.OpenStream(ctx, config.Store.JetStream(), config.Store.Replicas()); err != nil {
+	if s.events, err = eventlog.OpenStream(ctx, js, replicas); err != nil {
 		return nil, err
 	}
-	if s.snapshots, err = snapshot.Open(ctx, config.Store.JetStream(), config.Store.Replicas()); err != nil {
+	if s.snapshots, err = snapshot.Open(ctx, js, replicas); err != nil {
 		return nil, err
 	}
-	if err = s.openEmbeddings(ctx); err != nil {
+	vectors, err := s.openEmbeddingCache(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if s.roster, err = roster.Open(config.Conn, s.id, config.Log); err != nil {
+	s.members = membership.New(membership.Config{
+		Self: id.New(), Alone: config.Alone, Lease: config.Lease, NodeTimeout: config.NodeTimeout, Log: config.Log,
+	})
+	heartbeats, err := control.Listen(config.Conn, s.members.Heartbeat)
+	if err != nil {
 		return nil, err
 	}
-	s.closers = append(s.closers, s.roster.Close)
-	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
-	s.accepting, s.drain = context.WithCancel(s.life)
-	s.metrics = newMetrics(s)
+	s.closers = append(s.closers, func() { _ = heartbeats.Unsubscribe() }) // fails only on a closed connection
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
+
+	s.owned = owner.NewRegistry(owner.Config{
+		Conn: config.Conn, Records: s.records, Members: s.members, LeaseTime: config.Lease,
+		Log: config.Log, Draining: s.draining,
+	}, s.newWorker)
+	s.scheduler = scheduler.New(scheduler.Config{
+		Conn: config.Conn, Records: s.records, Members: s.members, MaxTasks: config.MaxTasks, Sessions: s.scheduled,
+	})
+	s.metrics = newMetrics(config.Metrics, s.records, s.members, s.scheduler.Tasks)
+	s.collector = volume.NewCollector(s.snapshots, s.records)
+	s.volumes = &volume.Config{
+		Conn: config.Conn, Members: s.members, Scheduler: s.scheduler, Events: s.events, Snapshots: s.snapshots,
+		Collector: s.collector, Log: config.Log, Settings: config.Settings, NodeTimeout: config.NodeTimeout,
+		Alone: config.Alone, Losses: s.metrics.losses, SnapshotSeconds: s.metrics.snapshots,
+	}
+	s.quotas = &quotas{
+		records: s.records, members: s.members, tenants: config.Tenants, maxLog: config.MaxLog,
+		workers: s.owned.Workers, readCurrent: s.readCurrent, locks: map[string]*sync.Mutex{},
+	}
+	s.models = &models{ctx: s.ctx, config: &s.config, vectors: vectors, tokens: s.metrics.tokens}
+	s.reconciler = &reconciler{service: s, active: map[session.Ref]bool{}}
 	return s, nil
 }
 
-// OnPurge adds something to purge with a session, or with a tenant, for which the
-// Session is "". It must be called before [Service.Start].
-func (s *Service) OnPurge(purge func(context.Context, Ref) error) {
-	s.purgers = append(s.purgers, purge)
+// scheduled returns the owned sessions as the scheduler sees them.
+func (s *Service) scheduled() []scheduler.Session {
+	var sessions []scheduler.Session
+	for _, w := range s.owned.Workers() {
+		sessions = append(sessions, w)
+	}
+	return sessions
 }
 
-// Start joins the service, and resumes what dead coordinators have left.
+// OnPurge adds a function to call when a session is purged, or a tenant, for which
+// the ref's Session is "". It must be called before [Service.Start].
+func (s *Service) OnPurge(purge func(context.Context, session.Ref) error) {
+	s.purgeHooks = append(s.purgeHooks, purge)
+}
+
+// Start joins the cluster, and resumes what dead coordinators have left.
 func (s *Service) Start() error {
-	evict := func(ctx context.Context, nodes map[string]bool) (bool, error) { return s.evictOwn(ctx, nodes), nil }
-	server, err := rpc.Serve(s.config.Conn, control.CoordinatorAddress(s.id),
-		append(s.forwarded(), control.Audit.Handle(s.audit), evictIdle.Handle(evict))...)
+	self := s.members.Self()
+	server, err := rpc.Serve(s.config.Conn, control.CoordinatorAddress(self),
+		awaitRecordOp.Handler(s.owned), expandOp.Handler(s.owned), cancelScriptOp.Handler(s.owned),
+		approveOp.Handler(s.owned), executeOp.Handler(s.owned), cloneOp.Handler(s.owned),
+		transferOp.Handler(s.owned), hibernateOp.Handler(s.owned), forkOp.Handler(s.owned),
+		control.Audit.Handle(s.reconciler.audit), s.scheduler.Handler())
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, server.Close)
-	leave, err := control.Announce(s.config.Conn, func() control.Member { return control.Member{ID: s.id} })
+	leave, err := control.Announce(s.config.Conn, func() control.Member { return control.Member{ID: self} })
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, leave, s.records.Watch(s.recordChanged))
-	s.background.Go(s.reconcile)
+	s.reconciler.start()
 	return nil
+}
+
+// recordChanged passes a change in a record on to its worker, if that is here.
+func (s *Service) recordChanged(ref session.Ref) {
+	if w, ok := s.owned.Find(ref); ok {
+		w.recordChanged()
+	}
 }
 
 // Ready returns why the service can't take work, or nil.
 func (s *Service) Ready() error {
 	switch {
 	case s.draining():
-		return errDraining
+		return owner.ErrDraining
 	case !s.config.Conn.IsConnected():
 		return fault.Unavailable.Errorf("NATS is not connected")
-	case len(s.roster.Nodes()) == 0:
-		return errNoNode
+	case len(s.members.Nodes()) == 0:
+		return scheduler.ErrNoNode
 	}
 	return nil
 }
@@ -173,19 +210,14 @@ func (s *Service) draining() bool { return s.accepting.Err() != nil }
 // Drain refuses new work, and waits until the work under way has ended or ctx
 // has. What is left then stays as it is, for the next owner.
 func (s *Service) Drain(ctx context.Context) {
-	s.drain()
-	for _, h := range s.owned() {
-		select {
-		case <-h.gone:
-		case <-ctx.Done():
-		}
-	}
-	s.letAllGo()
+	s.stopAccepting()
+	s.owned.Wait(ctx)
+	s.stopWork()
 }
 
-// Close lets go of every session, and leaves the service. It may be called twice.
+// Close releases every lease, and leaves the cluster. It may be called twice.
 func (s *Service) Close() {
-	s.letAllGo()
+	s.stopWork()
 	s.mu.Lock()
 	closers := s.closers
 	s.closers = nil
@@ -195,35 +227,24 @@ func (s *Service) Close() {
 	}
 }
 
-func (s *Service) letAllGo() {
-	s.mu.Lock() // so that nothing is claimed from here on
-	s.end()
-	s.mu.Unlock()
-	for _, h := range s.owned() {
-		h.letGo()
-	}
-	s.background.Wait()
+// stopWork stops the workers and the reconciler, and waits for them.
+func (s *Service) stopWork() {
+	s.cancel() // first, so that no lease is acquired and no job started from here on
+	s.owned.ReleaseAll()
+	s.reconciler.wait()
 }
 
-func (s *Service) owned() []*session {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Values(s.sessions))
-}
-
-// warn logs the failure of something that is tried again, unless shutdown caused it.
-func (s *Service) warn(what string, ref Ref, err error) {
+// warn logs a failure that is retried or repaired later, unless shutdown caused it.
+func (s *Service) warn(what string, ref session.Ref, err error) {
 	if err != nil && !errors.Is(err, context.Canceled) {
 		s.config.Log.Warn(what, "session", ref.Session, "error", err)
 	}
 }
 
-// sleep waits for d, unless ctx ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
+// ignore returns err, or nil if it is harmless.
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
 		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	return err
 }

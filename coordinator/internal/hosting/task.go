@@ -3,129 +3,183 @@ package hosting
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/internal/owner"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/rpc"
 )
 
-const (
-	// A task at the head of the line for a container asks this often, and gives
-	// way after this many tries, since others may want another node.
-	roomRetry = 250 * time.Millisecond
-	roomTries = 8
-)
+const maxTitle = 120
 
-// finishInherited finishes what the last owner left. The caller holds the turn.
-func (h *session) finishInherited() error {
-	switch left := h.log.state(); {
-	case left.taskOpen:
-		ctx, end := h.beginTask()
-		defer end()
-		h.service.tasks.Seize(h.ref.Tenant)
-		defer h.service.tasks.Release(h.ref.Tenant)
-		h.awaitSandbox(ctx)
-		return h.runTask(ctx)
-	case left.scripts > 0:
-		ctx, cancel := context.WithCancel(h.life)
-		defer cancel()
-		h.setWork(work{agent: h.scripted, cancel: cancel})
-		defer h.setWork(work{})
-		if err := h.catchUp(ctx, h.scripted); err != nil {
-			return err
-		}
-	}
-	if r, _ := h.record(); r.Running { // the last owner died at one end of a task
-		return h.settle()
-	}
-	return nil
-}
-
-// runNextTask runs the task that the mail asks for, once there is room for it.
-func (h *session) runNextTask() error {
-	if err := h.takeTurn(h.life); err != nil {
+// Message starts a task, or steers the one that runs. Once it returns, the
+// message survives any crash.
+func (s *Service) Message(ctx context.Context, ref session.Ref, text, request string) error {
+	r, err := s.records.Visible(ctx, ref)
+	if err != nil {
 		return err
+	} else if strings.TrimSpace(text) == "" {
+		return fault.Invalid.Errorf("the message is empty")
 	}
-	defer func() { <-h.turn }()
-	ctx, end := h.beginTask()
-	defer end()
-
-	s := h.service
-	queueing, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(s.accepting, stop)()
-	if s.tasks.Acquire(queueing, h.ref.Tenant) == nil {
-		defer s.tasks.Release(h.ref.Tenant)
-		h.awaitSandbox(queueing)
-		h.saveBeforeTask(queueing)
-	}
-	// A cancelled task goes on, to say so in the log.
-	if s.draining() {
-		return nil
-	}
-	if err := h.update(func(r *record) { r.Running, r.Updated = true, time.Now().UTC() }); err != nil {
-		return err
-	}
-	return h.runTask(ctx)
-}
-
-// beginTask returns a context that ends when the record cancels the task.
-func (h *session) beginTask() (ctx context.Context, end func()) {
-	ctx, cancel := context.WithCancel(h.life)
-	h.setWork(work{cancel: cancel, isTask: true})
-	if r, _ := h.record(); r.Mail.Cancel != 0 {
-		cancel()
-	}
-	return ctx, func() {
-		h.setWork(work{})
-		cancel()
-	}
-}
-
-// awaitSandbox waits in line until a node has room. Any other trouble is left for
-// the task to run into, and report.
-func (h *session) awaitSandbox(ctx context.Context) {
-	room := h.service.room
-	full := func() bool {
-		err := h.sandbox.start(ctx)
-		return errors.Is(err, fault.Exhausted) || errors.Is(err, errNoNode)
-	}
-	if (h.sandbox.attached() || !room.Busy()) && !full() {
-		return
-	}
-	for waiting := true; waiting && room.Acquire(ctx, h.ref.Tenant) == nil; room.Release(h.ref.Tenant) {
-		for try := 0; waiting && try < roomTries; try++ {
-			waiting = full() && sleep(ctx, roomRetry) == nil
-		}
-	}
-}
-
-// runTask runs one task to its end. The error is the session's, not the task's.
-func (h *session) runTask(ctx context.Context) error {
-	h.scripted = nil // its history is about to be out of date
-	agent, err := h.taskAgent(ctx)
+	tenant, err := s.activeTenant(ctx, ref.Tenant)
 	if err != nil {
 		return err
 	}
-	h.mu.Lock()
-	h.work.agent = agent
-	h.mu.Unlock()
-
-	last, _ := h.broadcast(agent.Send(ctx, ""))
-	if _, finished := last.(*coordinator.TaskFinished); finished || h.life.Err() != nil {
-		return h.life.Err()
+	if _, err := s.models.open(tenant, r.Model); err != nil {
+		return err
 	}
-	return errors.Join(errors.New("the log and the record disagree on the next message"), h.settle())
+	if err := s.quotas.checkGrowth(tenant, &r); err != nil {
+		return err
+	}
+	title := plain.Line(plain.Head(strings.TrimSpace(text), maxTitle))
+	if strings.HasPrefix(strings.TrimSpace(text), "/") {
+		if text, err = expandOp.Do(ctx, s.owned, ref, text); err != nil {
+			return err
+		}
+	}
+
+	if !r.Busy() {
+		s.quotas.refreshTasks(ctx, tenant, ref)
+	}
+	defer s.quotas.lock(tenant)()
+	r, err = s.records.Update(ctx, ref, func(r *session.Record) error {
+		switch {
+		case r.Inbox.Has(request):
+			return session.ErrUnchanged
+		case r.Busy(): // the message joins a task that has been admitted
+		case s.draining():
+			return owner.ErrDraining
+		default:
+			if err := s.quotas.checkNewTask(tenant, ref); err != nil {
+				return err
+			}
+		}
+		r.Updated = time.Now().UTC()
+		if r.Title == "" {
+			r.Title = title
+		}
+		return r.Inbox.Post(text, request)
+	})
+	if err != nil {
+		return ignore(err, session.ErrUnchanged)
+	}
+	s.reconciler.reconcileSession(ref, &r)
+	return nil
 }
 
-// settle brings the record in line with a log in which no task is open.
-func (h *session) settle() error {
-	state := h.log.state()
-	h.mu.Lock()
-	h.work.cancel, h.work.isTask = nil, false // a cancel from here on is for the next
-	h.mu.Unlock()
-	return h.update(func(r *record) {
-		r.Mail.settle(state.said)
-		r.Running, r.LastStatus, r.Updated = false, string(state.lastStatus), time.Now().UTC()
+var expandOp = owner.NewOperation("expand", (*worker).expand)
+
+// expand replaces a slash command with its text.
+func (w *worker) expand(ctx context.Context, text string) (string, error) {
+	found, err := w.loadCatalog(ctx)
+	if err != nil {
+		return "", err
+	}
+	if text, err = found.Expand(text); err != nil {
+		return "", fault.Invalid.Errorf("%v", err)
+	}
+	return text, nil
+}
+
+// Cancel stops the session's task, or else its scripts. It doesn't wait for them to end.
+func (s *Service) Cancel(ctx context.Context, ref session.Ref) error {
+	var owned bool
+	_, err := s.records.Update(ctx, ref, func(r *session.Record) error {
+		owned = r.Owner != ""
+		if !r.Busy() {
+			return session.ErrUnchanged
+		}
+		r.Inbox.Cancel()
+		return nil
 	})
+	err = ignore(err, session.ErrUnchanged)
+	// Scripts are cancelled even if there is a task, which may be queued behind one.
+	if err == nil && owned {
+		_, err = cancelScriptOp.Do(ctx, s.owned, ref, rpc.None{})
+	}
+	return ignore(err, owner.ErrDraining)
+}
+
+var cancelScriptOp = owner.NewOperation("cancel", func(w *worker, _ context.Context, _ rpc.None) (rpc.None, error) {
+	w.current.cancelScripts()
+	return rpc.None{}, nil
+})
+
+// Approve answers a request for approval.
+func (s *Service) Approve(ctx context.Context, ref session.Ref, approval string, allow bool) error {
+	_, err := approveOp.Do(ctx, s.owned, ref, approveRequest{approval, allow})
+	return err
+}
+
+type approveRequest struct {
+	Approval string `json:"approval"`
+	Allow    bool   `json:"allow"`
+}
+
+var approveOp = owner.NewOperation("approve", func(w *worker, _ context.Context, req approveRequest) (rpc.None, error) {
+	agent := w.current.get().agent
+	if agent == nil || errors.Is(agent.Approve(req.Approval, req.Allow), coordinator.ErrNoApproval) {
+		return rpc.None{}, fault.NotFound.Errorf("no approval %.64q is waiting", req.Approval)
+	}
+	return rpc.None{}, nil
+})
+
+// runNextTask runs the task that the inbox asks for, once it has a task slot and a
+// container. The caller holds the execution lock.
+func (w *worker) runNextTask() error {
+	ctx, end := w.beginTask()
+	defer end()
+
+	s := w.service
+	queueing, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.accepting, stop)()
+	if s.scheduler.Tasks.Acquire(queueing, w.ref.Tenant) == nil {
+		defer s.scheduler.Tasks.Release(w.ref.Tenant)
+		w.sandbox.AwaitCapacity(queueing)
+		w.volume.SaveBeforeTask(queueing)
+	}
+	// A task that was cancelled while it queued still runs, so that the log shows the cancel.
+	if s.draining() {
+		return nil
+	}
+	if err := w.lease.Update(func(r *session.Record) { r.Running, r.Updated = true, time.Now().UTC() }); err != nil {
+		return err
+	}
+	return w.runTask(ctx)
+}
+
+// beginTask returns a context that ends when the record cancels the task.
+func (w *worker) beginTask() (ctx context.Context, end func()) {
+	ctx, cancel := context.WithCancel(w.lease.Context())
+	w.setWork(work{cancel: cancel, isTask: true})
+	if w.cancelRequested() {
+		cancel()
+	}
+	return ctx, func() {
+		w.setWork(work{})
+		cancel()
+	}
+}
+
+// runTask runs one task to its end. A task that fails is no error: an error means
+// that the worker can't go on.
+func (w *worker) runTask(ctx context.Context) error {
+	w.cachedAgent = nil // the task makes its history out of date
+	agent, err := w.taskAgent(ctx)
+	if err != nil {
+		return err
+	}
+	w.current.update(func(current *work) { current.agent = agent })
+
+	last, _ := w.log.broadcast(agent.Send(ctx, ""))
+	leaseErr := w.lease.Context().Err()
+	if _, finished := last.(*coordinator.TaskFinished); finished || leaseErr != nil {
+		return leaseErr
+	}
+	return errors.Join(errors.New("the log and the record disagree on the next message"), w.log.finishTask())
 }

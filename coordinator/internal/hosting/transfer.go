@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"time"
 
-	"github.com/berth/berth/coordinator/internal/dispatch"
+	"github.com/berth/berth/coordinator/internal/owner"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/bound"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
@@ -17,12 +17,7 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-const (
-	abortTimeout = 2 * time.Second
-
-	// transferIdle is how long an open transfer keeps its container after a step.
-	transferIdle = time.Minute
-)
+const abortTimeout = 2 * time.Second
 
 // A transferStep is a step, and the path that its operation writes, if any.
 type transferStep struct {
@@ -30,43 +25,15 @@ type transferStep struct {
 	Upload string `json:"upload,omitempty"`
 }
 
-var stepTransfer = operation[transferStep, protocol.Transferred]{"transfer", (*session).step}
+var transferOp = owner.NewOperation("transfer", (*worker).step)
 
-func (h *session) step(ctx context.Context, step transferStep) (protocol.Transferred, error) {
-	h.still.RLock()
-	defer h.still.RUnlock()
-	answer, err := h.sandbox.step(ctx, step.Transfer)
-	h.mu.Lock()
-	if h.transfers[step.ID] = time.Now(); answer.Done || step.Abort {
-		delete(h.transfers, step.ID)
-	}
-	h.mu.Unlock()
-	switch {
-	case errors.Is(err, dispatch.ErrClosed): // the container was attached again
-		err = errMoved
-	case err == nil && answer.Done && answer.Failure == "" && step.Upload != "":
-		err = h.noteUpload(h.sandbox.copyID(), step.Upload)
-	}
-	return answer, err
-}
-
-// inUse reports whether a request is under way. The caller holds h.mu.
-func (h *session) inUse() bool { return h.users > 0 || h.openTransfers() > 0 }
-
-func (h *session) transferring() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.openTransfers() > 0
-}
-
-func (h *session) openTransfers() int {
-	maps.DeleteFunc(h.transfers, func(_ string, stepped time.Time) bool { return time.Since(stepped) > transferIdle })
-	return len(h.transfers)
+func (w *worker) step(ctx context.Context, step transferStep) (protocol.Transferred, error) {
+	return w.volume.Step(ctx, step.Transfer, step.Upload)
 }
 
 // Download reads a file, an artifact, the archive or the diff out of a sandbox.
-func (s *Service) Download(ctx context.Context, ref Ref, op protocol.TransferOp, path string) (io.ReadCloser, error) {
-	if _, err := s.visible(ctx, ref); err != nil {
+func (s *Service) Download(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string) (io.ReadCloser, error) {
+	if _, err := s.records.Visible(ctx, ref); err != nil {
 		return nil, err
 	}
 	// An archive has headers, and a diff has both sides, on top of the files' bytes.
@@ -81,15 +48,15 @@ func (s *Service) Download(ctx context.Context, ref Ref, op protocol.TransferOp,
 }
 
 // Upload writes a file or an archive into a sandbox, or marks the base of its diff.
-func (s *Service) Upload(ctx context.Context, ref Ref, op protocol.TransferOp, path string, body io.Reader) error {
-	if _, err := s.visible(ctx, ref); err != nil {
+func (s *Service) Upload(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, body io.Reader) error {
+	if _, err := s.records.Visible(ctx, ref); err != nil {
 		return err
 	}
-	tenant, err := s.tenant(ctx, ref.Tenant)
+	tenant, err := s.activeTenant(ctx, ref.Tenant)
 	if err != nil {
 		return err
 	}
-	if err := s.checkDisk(tenant); err != nil {
+	if err := s.quotas.checkDisk(tenant); err != nil {
 		return err
 	}
 	limit := min(s.config.MaxUpload, s.config.Sandbox.Disk)
@@ -101,9 +68,11 @@ func (s *Service) Upload(ctx context.Context, ref Ref, op protocol.TransferOp, p
 	defer t.Close()
 	var chunk bytes.Buffer
 	for end := false; !t.done; {
-		if chunk.Reset(); !end {
+		chunk.Reset()
+		if !end {
 			_, err := io.CopyN(&chunk, body, bound.TransferChunk)
-			if end = errors.Is(err, io.EOF); err != nil && !end {
+			end = errors.Is(err, io.EOF)
+			if err != nil && !end {
 				return fmt.Errorf("read the request: %w", err)
 			}
 		}
@@ -117,22 +86,22 @@ func (s *Service) Upload(ctx context.Context, ref Ref, op protocol.TransferOp, p
 // A transfer takes an operation through its steps, each of which goes to
 // whichever coordinator owns the session then. Reading it gives the output.
 type transfer struct {
-	do   func(context.Context, protocol.Transfer) (protocol.Transferred, error)
-	ctx  context.Context
-	next protocol.Transfer
-	room int64 // for more output
+	do        func(context.Context, protocol.Transfer) (protocol.Transferred, error)
+	ctx       context.Context
+	next      protocol.Transfer
+	remaining int64 // the bytes of output that are still allowed
 
 	output []byte
 	done   bool
 }
 
-func (s *Service) newTransfer(ctx context.Context, ref Ref, op protocol.TransferOp, path string, limit int64) *transfer {
+func (s *Service) newTransfer(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, limit int64) *transfer {
 	upload := map[protocol.TransferOp]string{protocol.PutFile: path, protocol.PutArchive: "."}[op]
 	return &transfer{
 		do: func(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {
-			return stepTransfer.do(ctx, s, ref, transferStep{step, upload})
+			return transferOp.Do(ctx, s.owned, ref, transferStep{step, upload})
 		},
-		ctx: ctx, next: protocol.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, room: limit,
+		ctx: ctx, next: protocol.Transfer{ID: id.New(), Op: op, Path: path, Limit: limit}, remaining: limit,
 	}
 }
 
@@ -145,8 +114,9 @@ func (t *transfer) advance(input []byte, end bool) error {
 	}
 	t.next = protocol.Transfer{ID: step.ID, Step: step.Step + 1}
 	t.output, t.done = answer.Data, answer.Done
-	// An empty step costs a little too, so that a sandbox can't go on for ever.
-	if t.room -= int64(max(len(answer.Data), 4*size.KiB)); t.room < 0 && !t.done && end {
+	// Even an empty step counts as some output, so that a sandbox can't go on for ever.
+	t.remaining -= int64(max(len(answer.Data), 4*size.KiB))
+	if t.remaining < 0 && !t.done && end {
 		return fault.TooLarge.Errorf("the sandbox's answer is longer than its files can be (--disk)")
 	}
 	if answer.Failure != "" {
@@ -173,7 +143,7 @@ func (t *transfer) Close() error {
 	if !t.done {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), abortTimeout)
 		defer cancel()
-		_, _ = t.do(ctx, protocol.Transfer{ID: t.next.ID, Step: max(t.next.Step, 1), Abort: true}) // or else it times out
+		_, _ = t.do(ctx, protocol.Transfer{ID: t.next.ID, Step: max(t.next.Step, 1), Abort: true}) // if this fails, it times out
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
-	"github.com/berth/berth/coordinator/internal/hosting"
+	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -38,10 +38,10 @@ type target struct {
 	token string
 }
 
-func unusedKey(ref hosting.Ref) string { return ref.Tenant + "." + ref.Session }
+func unusedKey(ref session.Ref) string { return ref.Tenant + "." + ref.Session }
 
 // made names the session that the target's token stands for.
-func (t target) made() hosting.Ref { return hosting.Ref{Tenant: t.tenant, Session: t.token} }
+func (t target) made() session.Ref { return session.Ref{Tenant: t.tenant, Session: t.token} }
 
 // tokenOf ends a nonce with a digest of it and the tenant. A client can
 // therefore name neither another tenant's session, nor one that the API made.
@@ -58,7 +58,7 @@ func (h *handler) target(r *http.Request) (target, error) {
 	case t.token != "" && (!id.Valid(t.token) || t.token != tokenOf(t.tenant, nonce)):
 		return t, errUnknownToken
 	case query.Has("session"):
-		_, err := h.service.Get(r.Context(), hosting.Ref{Tenant: t.tenant, Session: t.session})
+		_, err := h.service.Get(r.Context(), session.Ref{Tenant: t.tenant, Session: t.session})
 		return t, err
 	}
 	return t, nil
@@ -88,12 +88,12 @@ func (h *handler) find(ctx context.Context, t target) (unused bool, err error) {
 }
 
 // open returns the target's session, which it creates on the token's first call.
-func (h *handler) open(ctx context.Context, t target) (hosting.Ref, error) {
+func (h *handler) open(ctx context.Context, t target) (session.Ref, error) {
 	switch {
 	case t.session != "":
-		return hosting.Ref{Tenant: t.tenant, Session: t.session}, nil
+		return session.Ref{Tenant: t.tenant, Session: t.session}, nil
 	case t.token == "":
-		return hosting.Ref{}, errNoSession
+		return session.Ref{}, errNoSession
 	}
 	ref := t.made()
 	if unused, err := h.find(ctx, t); !unused {
@@ -125,7 +125,7 @@ func (h *handler) end(ctx context.Context, t target) error {
 
 // purge forgets the tokens of a tenant or a session that is deleted. A session
 // still has one if its first call was cut short.
-func (h *handler) purge(ctx context.Context, ref hosting.Ref) error {
+func (h *handler) purge(ctx context.Context, ref session.Ref) error {
 	if ref.Session != "" {
 		return h.unused.Delete(ctx, unusedKey(ref))
 	}

@@ -1,4 +1,4 @@
-package fair
+package scheduler
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// enqueue returns once a request of the tenant's is waiting. It reports its turn on served.
+// enqueue returns once a request of the tenant's is waiting. The outcome is sent on served.
 func enqueue(ctx context.Context, q *Queue, name string, served chan<- string) {
 	before := q.Waiting()
 	go func() {
@@ -24,7 +24,7 @@ func enqueue(ctx context.Context, q *Queue, name string, served chan<- string) {
 
 func TestTenantsTakeTurnsHoweverManyOneQueues(t *testing.T) {
 	q, served := NewQueue(1), make(chan string)
-	q.Seize("flood")
+	q.ForceAcquire("flood")
 	for _, name := range []string{"flood", "flood", "flood", "modest", "modest"} {
 		enqueue(t.Context(), q, name, served)
 	}
@@ -39,19 +39,19 @@ func TestTenantsTakeTurnsHoweverManyOneQueues(t *testing.T) {
 	}
 }
 
-func TestWithdrawnRequestKeepsNoPlace(t *testing.T) {
+func TestWithdrawnRequestKeepsNoSlot(t *testing.T) {
 	q, served := NewQueue(1), make(chan string)
-	q.Seize("a")
-	q.Seize("a") // one too many
+	q.ForceAcquire("a")
+	q.ForceAcquire("a") // one too many
 	ctx, cancel := context.WithCancel(t.Context())
 	enqueue(ctx, q, "b", served)
 	q.Release("a")
 	cancel()
 	if got := <-served; got != "withdrawn" {
-		t.Fatalf("%s got a place while the queue was full", got)
+		t.Fatalf("%s got a slot while the queue was full", got)
 	}
 	q.Release("a")
 	if q.Busy() || q.free != 1 {
-		t.Errorf("an unused queue has %d places free and tenants %v", q.free, q.tenants)
+		t.Errorf("an unused queue has %d slots free and tenants %v", q.free, q.tenants)
 	}
 }

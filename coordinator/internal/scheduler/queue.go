@@ -1,5 +1,4 @@
-// Package fair owns a semaphore that tenants share evenly.
-package fair
+package scheduler
 
 import (
 	"context"
@@ -7,28 +6,28 @@ import (
 	"sync"
 )
 
-// A Queue hands out a fixed number of places. A place that comes free goes to
+// A Queue is a semaphore that tenants share evenly. A slot that comes free goes to
 // the waiting tenant that holds the fewest; among equals, to the one that was
 // served longest ago. One tenant's requests are served in order.
 type Queue struct {
 	mu      sync.Mutex
 	free    int
 	served  uint64
-	tenants map[string]*tenant // those that hold or wait
+	tenants map[string]*tenant // those that hold a slot or wait for one
 }
 
 type tenant struct {
 	held    int
-	served  uint64 // when it last got a place
+	served  uint64 // the value of Queue.served when it last got a slot
 	waiting []chan struct{}
 }
 
-// NewQueue returns a queue with that many places.
-func NewQueue(places int) *Queue {
-	return &Queue{free: places, tenants: map[string]*tenant{}}
+// NewQueue returns a queue with that many slots.
+func NewQueue(slots int) *Queue {
+	return &Queue{free: slots, tenants: map[string]*tenant{}}
 }
 
-// Acquire waits for a place, which the caller gives back with [Queue.Release].
+// Acquire waits for a slot, which the caller gives back with [Queue.Release].
 func (q *Queue) Acquire(ctx context.Context, name string) error {
 	granted := make(chan struct{})
 	q.mu.Lock()
@@ -53,14 +52,14 @@ func (q *Queue) Acquire(ctx context.Context, name string) error {
 	return ctx.Err()
 }
 
-// Seize takes a place at once, even one too many, for work that is under way.
-func (q *Queue) Seize(name string) {
+// ForceAcquire takes a slot at once, even over the limit. It is for work that is already running.
+func (q *Queue) ForceAcquire(name string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.give(q.tenant(name))
 }
 
-// Release gives a place back.
+// Release gives a slot back.
 func (q *Queue) Release(name string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -69,7 +68,7 @@ func (q *Queue) Release(name string) {
 	q.grant()
 }
 
-// Waiting counts the requests that have no place yet.
+// Waiting counts the requests that have no slot yet.
 func (q *Queue) Waiting() (n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -79,7 +78,7 @@ func (q *Queue) Waiting() (n int) {
 	return n
 }
 
-// Busy reports whether any place is held or waited for.
+// Busy reports whether any slot is held or waited for.
 func (q *Queue) Busy() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()

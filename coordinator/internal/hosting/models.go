@@ -10,18 +10,46 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth/berth/coordinator/internal/embedding"
 	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
 )
+
+// models opens the models and embedders that tenants may use, and redacts their errors.
+type models struct {
+	ctx     context.Context // the service's
+	config  *Config
+	vectors *embedding.Stream // the cache of embeddings, or nil if the service doesn't embed
+	tokens  *prometheus.CounterVec
+}
+
+func (m *models) allowed(tenant tenancy.Tenant, name string) bool {
+	return slices.Contains(m.config.Tenants.Allowance(tenant).Models, name)
+}
+
+// open returns a model, if the tenant may use it.
+func (m *models) open(tenant tenancy.Tenant, name string) (provider.Provider, error) {
+	if (name != "" || tenant.Models != nil) && !m.allowed(tenant, name) {
+		return nil, fault.Forbidden.Errorf("the tenant may not use this session's model, %q", name)
+	}
+	model, err := m.config.Provider(tenant, name)
+	if err != nil {
+		return nil, fault.Conflict.Errorf("the session can't run a task: %v", err)
+	}
+	return model, nil
+}
 
 var (
 	citedFlag = regexp.MustCompile(`\((--[a-z-]+)\)`)
 
-	// query is that of a URL, which a service may echo with a key in it.
-	query = regexp.MustCompile(`\?\S+=\S*`)
+	// urlQuery matches the query of a URL, which a service may echo with a key in it.
+	urlQuery = regexp.MustCompile(`\?\S+=\S*`)
 
-	// tenantTerms turn a provider's advice, which is for the command line, into a tenant's.
-	tenantTerms = strings.NewReplacer(
+	// tenantWording replaces the flags in a provider's advice with the tenant's settings.
+	tenantWording = strings.NewReplacer(
 		"--embedding-base-url or --base-url", "the tenant's base_url",
 		"--base-url", "the tenant's base_url",
 		"OPENAI_API_KEY, or with --embedding-base-url BERTH_EMBEDDING_API_KEY", "the tenant's provider key",
@@ -31,8 +59,8 @@ var (
 		"--reasoning-effort", "the operator's --reasoning-effort",
 	)
 
-	// requestStatuses are those by which a service finds fault with the request
-	// itself. A failure within a reply has none.
+	// requestStatuses are the HTTP statuses that blame the request itself. A
+	// failure in the middle of a reply has status 0.
 	requestStatuses = []int{0, http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
 )
 
@@ -42,29 +70,30 @@ func ForTenant(message string) string {
 	return citedFlag.ReplaceAllString(message, "(the operator's $1)")
 }
 
-// modelFailure returns what a tenant may know of the error of a model or an
-// embedder, which may be nil, and logs the rest. It stays as fit for a retry.
-func (s *Service) modelFailure(ctx context.Context, tenant tenancy.Tenant, err error) error {
+// redact returns what a tenant may know of the error of a model or an embedder,
+// which may be nil, and logs the rest. The result is retryable if err is.
+func (m *models) redact(ctx context.Context, tenant tenancy.Tenant, err error) error {
 	if err == nil {
 		return nil
 	} else if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	told := provider.Error{Message: err.Error(), Err: err}
+	public := provider.Error{Message: err.Error(), Err: err}
 	if failure, ok := errors.AsType[*provider.Error](err); ok {
-		told = *failure
+		public = *failure
 	}
 	if tenant.BaseURL == "" {
-		s.config.Log.Warn("a request to the model's service failed", "tenant", tenant.Name, "error", query.ReplaceAllString(err.Error(), "?…"))
-		told.Message = withoutEndpoint(&told, tenant)
+		m.config.Log.Warn("a request to the model's service failed",
+			"tenant", tenant.Name, "error", urlQuery.ReplaceAllString(err.Error(), "?…"))
+		public.Message = withoutEndpoint(&public, tenant)
 	}
-	told.Message = tenantTerms.Replace(told.Message)
-	return &told
+	public.Message = tenantWording.Replace(public.Message)
+	return &public
 }
 
-// withoutEndpoint describes a failure of the operator's endpoint. The words of a
-// service or of the network may hold any part of its address, so they are passed
-// on only if they are about the tenant's request, and speak of no key.
+// withoutEndpoint describes a failure of the operator's endpoint. An error from the
+// service or the network may hold any part of its address, so its text is passed
+// on only if it is about the tenant's request, and mentions no key.
 func withoutEndpoint(failure *provider.Error, tenant tenancy.Tenant) string {
 	const service = "the model's service "
 	first, words, _ := strings.Cut(failure.Message, " ")
@@ -95,7 +124,7 @@ func withoutAddresses(text string, where *url.URL) string {
 		holds := func(part string) bool {
 			return part != "" && strings.Contains(strings.ToLower(word), strings.ToLower(part))
 		}
-		if query.MatchString(word) || slices.ContainsFunc(parts, holds) {
+		if urlQuery.MatchString(word) || slices.ContainsFunc(parts, holds) {
 			words[i] = "[address]"
 		}
 	}

@@ -1,0 +1,237 @@
+// Package scheduler shares a hosted service's capacity among its tenants: which
+// node gets a new volume, which task runs next, and which idle container is
+// evicted to make room. It changes no record, and sends nothing to a node.
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/coordinator/internal/membership"
+	"github.com/berth/berth/coordinator/internal/session"
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/rpc"
+)
+
+const (
+	// starvedTime is how long other tenants yield to one that found no capacity.
+	starvedTime = 15 * time.Second
+
+	// The task at the head of the queue for a container tries this often. After
+	// this many tries it queues again, since others may be waiting for another node.
+	capacityRetry = 250 * time.Millisecond
+	capacityTries = 8
+)
+
+// ErrNoNode says that no node can take a new volume.
+var ErrNoNode = fault.Unavailable.Errorf(
+	"no node takes a new sandbox: none is connected, or all are draining, low on disk or of another protocol",
+).After(5 * time.Second)
+
+// evictMethod asks another coordinator to evict a session on any of some nodes.
+const evictMethod rpc.Method[map[string]bool, bool] = "evict"
+
+// A Session is one that this coordinator owns.
+type Session interface {
+	// Tenant returns its tenant's id.
+	Tenant() string
+
+	// Working reports whether it has a container, and is running something.
+	Working() bool
+
+	// IdleOn reports whether it is idle on one of the nodes, and since when.
+	IdleOn(nodes map[string]bool) (since time.Time, idle bool)
+
+	// Evict makes it retire if it is still idle on one of the nodes. done is closed
+	// once it has retired.
+	Evict(nodes map[string]bool) (done <-chan struct{}, ok bool)
+}
+
+// Config describes a [Scheduler].
+type Config struct {
+	Conn     *nats.Conn
+	Records  *session.Table
+	Members  *membership.View
+	MaxTasks int
+
+	// Sessions returns the sessions that this coordinator owns.
+	Sessions func() []Session
+}
+
+// A Scheduler is one coordinator's. It is safe for concurrent use.
+type Scheduler struct {
+	// Tasks has a slot for each task that may run on this coordinator.
+	Tasks *Queue
+
+	config   Config
+	capacity *Queue // has one slot, whose holder may try for a container
+
+	mu      sync.Mutex
+	starved map[string]time.Time // when each tenant last found no capacity
+}
+
+// New returns a scheduler.
+func New(config Config) *Scheduler {
+	return &Scheduler{
+		Tasks: NewQueue(config.MaxTasks), config: config, capacity: NewQueue(1), starved: map[string]time.Time{},
+	}
+}
+
+// Candidates returns the nodes that take new volumes and are not in full, roughly
+// the emptiest first. Heartbeats may be a second old, so a node that looks full is
+// still a candidate: only the node itself can refuse.
+func (s *Scheduler) Candidates(full map[string]bool) []string {
+	nodes := s.config.Members.Nodes()
+	maps.DeleteFunc(nodes, func(id string, n control.NodeStatus) bool { return n.Draining || full[id] })
+	// The random factor keeps a burst of sessions from all going to the same node.
+	score := map[string]float64{}
+	for id, n := range nodes {
+		score[id] = float64(n.Capacity-n.Running) * (1 + rand.Float64())
+	}
+	return slices.SortedFunc(maps.Keys(nodes), func(a, b string) int { return cmp.Compare(score[b], score[a]) })
+}
+
+// HasCapacity reports whether some node can start a container at once.
+func (s *Scheduler) HasCapacity() bool {
+	for _, node := range s.config.Members.Nodes() {
+		if !node.Draining && node.Running < node.Capacity {
+			return true
+		}
+	}
+	return false
+}
+
+// ShouldReplace reports whether a node is lost, and another could take its sessions.
+// Without another, nothing is gained by giving up volumes that may still come back.
+func (s *Scheduler) ShouldReplace(node string) bool {
+	return s.config.Members.NodeLost(node) && len(s.Candidates(nil)) > 0
+}
+
+// AwaitCapacity calls tryStart until it returns true or ctx ends, taking fair turns
+// with the other tasks that wait. A session that has a container skips the queue
+// for its first try, and so does any session while the queue is empty.
+func (s *Scheduler) AwaitCapacity(ctx context.Context, tenant string, hasContainer bool, tryStart func() bool) {
+	if (hasContainer || !s.capacity.Busy()) && tryStart() {
+		return
+	}
+	for s.capacity.Acquire(ctx, tenant) == nil {
+		finished := retryStart(ctx, tryStart)
+		s.capacity.Release(tenant)
+		if finished {
+			return
+		}
+	}
+}
+
+// retryStart returns false if it has used up its tries while ctx is still live.
+func retryStart(ctx context.Context, tryStart func() bool) (finished bool) {
+	for range capacityTries {
+		if tryStart() {
+			return true
+		}
+		select {
+		case <-time.After(capacityRetry):
+		case <-ctx.Done():
+			return true
+		}
+	}
+	return false
+}
+
+// MarkStarved records that a tenant found no capacity for a container.
+func (s *Scheduler) MarkStarved(tenant string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.starved[tenant] = time.Now()
+}
+
+// ClearStarved records that a tenant is no longer waiting for capacity.
+func (s *Scheduler) ClearStarved(tenant string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.starved, tenant)
+}
+
+// CheckShare refuses a tenant's script while a tenant with fewer working sessions
+// is starved. Scripts don't queue, so a stream of them could keep a container for ever.
+func (s *Scheduler) CheckShare(tenant string) error {
+	s.mu.Lock()
+	maps.DeleteFunc(s.starved, func(_ string, at time.Time) bool { return time.Since(at) > starvedTime })
+	starved := maps.Clone(s.starved)
+	s.mu.Unlock()
+	if len(starved) == 0 {
+		return nil
+	}
+	working := map[string]int{}
+	for _, owned := range s.config.Sessions() {
+		if owned.Working() {
+			working[owned.Tenant()]++
+		}
+	}
+	for other := range starved {
+		if working[tenant] > working[other]+1 {
+			return fault.Exhausted.Errorf("the service is full (--capacity), and another tenant is waiting for its share").
+				After(2 * time.Second)
+		}
+	}
+	return nil
+}
+
+// Evict stops an idle container on one of the nodes, whichever coordinator owns
+// its session, and reports whether there was one.
+func (s *Scheduler) Evict(ctx context.Context, nodes map[string]bool) bool {
+	if s.evictLocally(ctx, nodes) {
+		return true
+	}
+	asked := map[string]bool{}
+	for _, e := range s.config.Records.All() {
+		if nodes[e.Node] && !e.Busy() && !asked[e.Owner] && s.config.Members.OwnedElsewhere(&e.Record) {
+			asked[e.Owner] = true
+			if evicted, _ := evictMethod.Call(ctx, s.config.Conn, control.CoordinatorAddress(e.Owner), nodes); evicted {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Handler serves other coordinators' requests to evict.
+func (s *Scheduler) Handler() rpc.Handler {
+	return evictMethod.Handle(func(ctx context.Context, nodes map[string]bool) (bool, error) {
+		return s.evictLocally(ctx, nodes), nil
+	})
+}
+
+// evictLocally evicts this coordinator's session that has been idle longest on one of the nodes.
+func (s *Scheduler) evictLocally(ctx context.Context, nodes map[string]bool) bool {
+	for {
+		var oldest Session
+		var oldestSince time.Time
+		for _, owned := range s.config.Sessions() {
+			if since, idle := owned.IdleOn(nodes); idle && (oldest == nil || since.Before(oldestSince)) {
+				oldest, oldestSince = owned, since
+			}
+		}
+		if oldest == nil {
+			return false
+		}
+		done, ok := oldest.Evict(nodes)
+		if !ok {
+			continue
+		}
+		select {
+		case <-done:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
