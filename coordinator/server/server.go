@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/internal/api"
 	"github.com/berth/berth/coordinator/internal/hosting"
@@ -47,7 +48,7 @@ func Open(ctx context.Context, conn *nats.Conn, config Config) (*Server, error) 
 		return nil, err
 	}
 	s := &Server{}
-	s.close = sync.OnceValue(s.unwind)
+	s.close = sync.OnceValue(s.closeAll)
 	if err := s.open(ctx, conn, config); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -91,7 +92,7 @@ func (s *Server) open(ctx context.Context, conn *nats.Conn, config Config) error
 	if err := s.service.Start(); err != nil {
 		return err
 	}
-	// Last, since a key that a failed start had made would never be shown.
+	// This comes last, since a key that was made by a failed start would never be shown.
 	s.adminKey, err = tenants.EnsureAdminKey(ctx)
 	return err
 }
@@ -123,18 +124,18 @@ func (c Config) resolve() (Config, error) {
 }
 
 func (c Config) hosting(tenants *tenancy.Registry) hosting.Config {
-	box := c.Sandbox
+	sandbox := c.Sandbox
 	spec := control.Spec{
-		Container: control.Container{Image: c.Images[0], Runtime: box.Runtime, Memory: box.Memory, CPUs: box.CPUs, Pids: box.Pids},
-		Env:       box.Env, MaxConnections: box.MaxConnections, MaxBytes: box.MaxBytes, Disk: box.Disk,
+		Container: control.Container{Image: c.Images[0], Runtime: sandbox.Runtime, Memory: sandbox.Memory, CPUs: sandbox.CPUs, Pids: sandbox.Pids},
+		Env:       sandbox.Env, MaxConnections: sandbox.MaxConnections, MaxBytes: sandbox.MaxBytes, Disk: sandbox.Disk,
 	}
-	for _, secret := range box.Secrets {
+	for _, secret := range sandbox.Secrets {
 		spec.Secrets = append(spec.Secrets, control.Secret(secret))
 	}
 	return hosting.Config{
 		Tenants: tenants, Log: c.Log, Alone: c.Alone, Lease: c.Lease, NodeTimeout: c.NodeTimeout,
 		SubagentModel: c.SubagentModel, Agent: c.Agent, Plugins: c.Plugins, Embeddings: c.embeddings(),
-		Sandbox: spec, Settings: protocol.Settings{Shell: box.Shell, Limits: box.Limits},
+		Sandbox: spec, Settings: protocol.Settings{Shell: sandbox.Shell, Limits: sandbox.Limits},
 		MaxTasks: c.MaxTasks, MaxUpload: c.MaxUpload, MaxLog: c.MaxLog, IdleTimeout: c.IdleTimeout, Retention: c.Retention,
 		Provider: func(tenant tenancy.Tenant, model string) (provider.Provider, error) {
 			key, err := tenants.ProviderKey(tenant)
@@ -182,10 +183,123 @@ func (s *Server) Drain(ctx context.Context) {
 // It may be called twice.
 func (s *Server) Close() error { return s.close() }
 
-func (s *Server) unwind() error {
+func (s *Server) closeAll() error {
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
+}
+
+// Config describes a [Server]. Its zero fields mean the defaults. The
+// coordinators of one cluster should have the same config.
+type Config struct {
+	// Replicas is how many NATS servers keep what is stored. The default is 1.
+	Replicas int
+
+	// Alone says that no other coordinator uses the store, so that what an
+	// earlier one left can be taken over without a wait.
+	Alone bool
+
+	// Lease is how long a coordinator may be silent before others take its
+	// sessions. The default is 8 seconds.
+	Lease time.Duration
+
+	// NodeTimeout is how long a node may be silent before its sessions go on
+	// elsewhere, from their last snapshots. The default is 30 seconds.
+	NodeTimeout time.Duration
+
+	// AdminKey manages tenants. Without one, the first start makes one: see
+	// [Server.NewAdminKey].
+	AdminKey string
+
+	// SecretKey encrypts tenants' secrets and provider keys. Without one, they
+	// can't be stored.
+	SecretKey string
+
+	// Models and Images are what a session may choose from, unless its tenant
+	// has lists of its own. The first of each is the default.
+	Models, Images []string
+
+	// Provider returns a model. An account's empty fields are the server's.
+	Provider func(account Account, model string) (provider.Provider, error)
+
+	// SubagentModel is for the subagents of tenants that may use it.
+	SubagentModel string
+
+	// Embedder returns the embedder for search. An account's empty fields are
+	// the server's. Without it, Agent.Embedder serves the tenants that have no
+	// base URL or key of their own; with neither, search goes by keywords.
+	Embedder func(account Account) (provider.Embedder, error)
+
+	// EmbeddingCache bounds the bytes of all tenants' cached embeddings. The
+	// default is 2 GiB.
+	EmbeddingCache int64
+
+	// Agent shapes every session's agent. Its Log, Attended, Agents,
+	// SubagentModel and Models are ignored.
+	Agent coordinator.Options
+
+	// Plugins are directories of commands, agents and skills for every session.
+	Plugins []string
+
+	Sandbox Sandbox
+
+	// MaxTasks bounds the tasks that this coordinator runs at once. Others
+	// wait, and tenants are served evenly. The default is 64.
+	MaxTasks int
+
+	// MaxUpload bounds a file or an archive that is put. The default is 1 GiB.
+	MaxUpload int64
+
+	// MaxLog bounds the bytes of a session's log. The default is 256 MiB.
+	MaxLog int64
+
+	// IdleTimeout stops an unused container. The default is 10 minutes.
+	IdleTimeout time.Duration
+
+	// Retention deletes a session that has not been used for this long. By
+	// default, sessions are kept.
+	Retention time.Duration
+
+	// Log gets no key, secret, prompt or script. The default discards.
+	Log *slog.Logger
+}
+
+// An Account is a tenant's own provider, endpoint and key.
+type Account struct {
+	Provider string // "compat" or "openai"
+	BaseURL  string
+	Key      string
+}
+
+// Sandbox describes every session's sandbox.
+type Sandbox struct {
+	Runtime string
+	Memory  int64
+	CPUs    float64
+	Pids    int64
+
+	// Disk bounds the bytes of a session's files. The default is 10 GiB.
+	Disk int64
+
+	// Shell is the program, and any arguments, that runs each command with -c.
+	Shell  []string
+	Env    map[string]string
+	Limits bus.Limits
+
+	// AllowHosts is what a tenant without a list of its own may reach. Unless
+	// it is empty, no tenant may reach more.
+	AllowHosts []string
+
+	// Secrets are usable in each session that may reach their hosts.
+	Secrets []Secret
+
+	MaxConnections int
+	MaxBytes       int64
+}
+
+// A Secret is a credential that the proxy puts into requests to one host.
+type Secret struct {
+	Name, Value, Host, Header string
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth/berth/coordinator/internal/hosting"
-	"github.com/berth/berth/coordinator/internal/mcphttp"
 	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/coordinator/internal/tenancy"
 	"github.com/berth/berth/internal/fault"
@@ -29,13 +28,13 @@ import (
 )
 
 const (
-	// patience is how long a client may send or take nothing before it is dropped.
-	patience = 30 * time.Second
+	// clientTimeout is how long a client may send or receive nothing before it is dropped.
+	clientTimeout = 30 * time.Second
 
 	// maxJSON bounds a body that holds no script.
 	maxJSON = size.MiB
 
-	// maxEscape is the most bytes that JSON spends on one, as in \u0000.
+	// maxEscape is the most bytes that JSON uses to escape one byte, as in \u0000.
 	maxEscape = 6
 )
 
@@ -46,7 +45,7 @@ type Config struct {
 	Store   *store.Store
 	Log     *slog.Logger
 
-	// Metrics gets the API's own, and is what /metrics shows.
+	// Metrics gets the API's metrics too, and is what /metrics shows.
 	Metrics *prometheus.Registry
 
 	// MaxUpload bounds the bytes of a file or an archive that is put.
@@ -62,15 +61,15 @@ type Config struct {
 // An API is an [http.Handler] for all of the service's routes. It sets its own
 // deadlines, so its server needs no ReadTimeout or WriteTimeout.
 type API struct {
-	cfg     Config
-	mux     *http.ServeMux
-	routes  huma.API
-	spec    []byte
-	limits  *limits
-	ledger  *ledger
-	watcher *watcher
+	cfg         Config
+	mux         *http.ServeMux
+	routes      huma.API
+	spec        []byte
+	limits      *limits
+	idempotency *idempotencyStore
+	monitor     *requestMonitor
 
-	// streams is done once streams must end.
+	// streams ends when the event streams must.
 	streams    context.Context
 	endStreams context.CancelFunc
 }
@@ -79,18 +78,16 @@ type API struct {
 func New(ctx context.Context, cfg Config) (*API, error) {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	a := &API{cfg: cfg, mux: http.NewServeMux()}
-	a.limits = newLimits(bodiesAtOnce * a.maxScriptJSON())
+	a.limits = newLimits(maxLargeBodies * a.maxScriptJSON())
 	var err error
-	if a.ledger, err = openLedger(ctx, cfg.Store); err != nil {
+	if a.idempotency, err = openIdempotencyStore(ctx, cfg.Store); err != nil {
 		return nil, fmt.Errorf("open the idempotency records: %w", err)
 	}
-	cfg.Service.OnPurge(a.ledger.purge)
-	if a.watcher, err = newWatcher(cfg.Log, cfg.Metrics); err != nil {
+	cfg.Service.OnPurge(a.idempotency.purge)
+	if a.monitor, err = newRequestMonitor(cfg.Log, cfg.Metrics); err != nil {
 		return nil, fmt.Errorf("register the API's metrics: %w", err)
 	}
-	mcp, err := mcphttp.Handler(ctx, cfg.Service, cfg.Store, cfg.Describe, a.maxScriptJSON(), func(r *http.Request) string {
-		return exchangeOf(r.Context()).tenant.ID
-	})
+	mcp, err := newMCPHandler(ctx, cfg, a.maxScriptJSON())
 	if err != nil {
 		return nil, fmt.Errorf("open the MCP sessions: %w", err)
 	}
@@ -116,9 +113,9 @@ func (a *API) EndStreams() { a.endStreams() }
 func (a *API) maxScriptJSON() int64 { return maxEscape*a.cfg.MaxScript + maxJSON }
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := newExchange(w, r, patience)
+	x := newExchange(w, r, clientTimeout)
 	defer x.linger()
-	defer a.watcher.begin(x)()
+	defer a.monitor.begin(x)()
 	defer func() { x.finish(recover()) }()
 
 	// The mux would redirect such a path to another file, or another session.

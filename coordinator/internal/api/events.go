@@ -44,7 +44,7 @@ func wantsStream(r *http.Request) bool {
 func (a *API) addEventRoutes() {
 	add(a, route{
 		pattern: "GET " + sessionRoot + "/events", name: "get-events", summary: "Get a page of events, or follow them", access: tenantKey,
-		gives: map[string]*huma.MediaType{
+		responseMedia: map[string]*huma.MediaType{
 			jsonType:   {Schema: schemaOf[eventPage](a.routes)},
 			eventsType: textMedia("Each event is one data line of JSON. Stored ones have their seq as id, and deltas have none."),
 		},
@@ -73,7 +73,7 @@ func (a *API) pageEvents(ctx context.Context, x *exchange, in *eventsInput) (*hu
 	}}, nil
 }
 
-// followEvents refuses all that it can while there is still a status to do it with.
+// followEvents makes all its checks first, since an error has no status once the stream has begun.
 func (a *API) followEvents(ctx context.Context, x *exchange, in *eventsInput) (*huma.StreamResponse, error) {
 	after := in.After
 	if in.LastEventID != "" {
@@ -94,8 +94,8 @@ func (a *API) followEvents(ctx context.Context, x *exchange, in *eventsInput) (*
 // stream sends events until the client leaves or stalls, its key is revoked, the
 // session is deleted, or the API ends its streams.
 func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
-	var beating sync.WaitGroup
-	defer beating.Wait()
+	var keepAlives sync.WaitGroup
+	defer keepAlives.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(a.streams, stop)()
@@ -112,7 +112,7 @@ func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
 	}
 	x.Header().Set("Content-Type", eventsType)
 	x.Header().Set("X-Accel-Buffering", "no") // for nginx
-	beating.Go(func() {
+	keepAlives.Go(func() {
 		ticker := time.NewTicker(keepAlive)
 		defer ticker.Stop()
 		for {
@@ -131,7 +131,7 @@ func (a *API) stream(ctx context.Context, x *exchange, after uint64) {
 			return
 		}
 		if err != nil {
-			x.record(err) // the client learns of it when it reconnects
+			x.logFailure(err) // the client learns of it when it reconnects
 			return
 		}
 		send(frame(event))

@@ -3,33 +3,41 @@ package api
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
+	"os"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/berth/berth/coordinator/internal/session"
 	"github.com/berth/berth/coordinator/internal/tenancy"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/size"
 )
 
 const (
-	// stride is how much a client must take within the patience.
-	stride = 32 * size.KiB
+	// writeChunk is how much a client must receive within the timeout.
+	writeChunk = 32 * size.KiB
 
-	// lingerTime is how long the rest of a refused body is thrown away for.
+	// lingerTime is how long the rest of a refused body is read and discarded.
 	lingerTime = 2 * time.Second
 )
 
 // An exchange is one request, what is known of it so far, and the
-// [http.ResponseWriter] of its answer.
+// [http.ResponseWriter] of its response.
 //
 // A 200 that is not JSON is a stream: it goes out as it is written, under
-// deadlines that move with progress. Any other answer is held until finish, so
+// a deadline that each write renews. Any other response is buffered until finish, so
 // that it can be stored or replaced first.
 type exchange struct {
 	request *http.Request
@@ -40,22 +48,22 @@ type exchange struct {
 	caller  tenancy.Principal
 	tenant  tenancy.Tenant // the one that the request is about
 	subject session.Ref    // what its idempotency record is purged with
-	id      string         // the same over retries, or ""
-	failure error          // for the log alone
+	id      string         // the request id, which is the same over retries, or ""
+	failure error          // logged, and never sent
 
 	w         http.ResponseWriter
 	conn      *http.ResponseController
-	patience  time.Duration
+	timeout   time.Duration
 	status    int
 	streaming bool
-	held      bytes.Buffer
+	buffer    bytes.Buffer
 }
 
 type exchangeKey struct{}
 
-func newExchange(w http.ResponseWriter, r *http.Request, patience time.Duration) *exchange {
-	x := &exchange{route: "unknown", w: w, conn: http.NewResponseController(w), patience: patience}
-	x.body = newBody(r, x.conn, patience)
+func newExchange(w http.ResponseWriter, r *http.Request, timeout time.Duration) *exchange {
+	x := &exchange{route: "unknown", w: w, conn: http.NewResponseController(w), timeout: timeout}
+	x.body = newBody(r, x.conn, timeout)
 	x.request = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
 	x.request.Body = x.body
 	w.Header().Set("Cache-Control", "no-store")
@@ -63,7 +71,7 @@ func newExchange(w http.ResponseWriter, r *http.Request, patience time.Duration)
 	return x
 }
 
-// exchangeOf takes a request's context, or one made from it.
+// exchangeOf returns the exchange in a request's context, or in one derived from it.
 func exchangeOf(ctx context.Context) *exchange { return ctx.Value(exchangeKey{}).(*exchange) }
 
 func (x *exchange) Header() http.Header { return x.w.Header() }
@@ -73,7 +81,8 @@ func (x *exchange) WriteHeader(status int) {
 		return
 	}
 	x.status = status
-	if x.streaming = status == http.StatusOK && x.Header().Get("Content-Type") != jsonType; x.streaming {
+	x.streaming = status == http.StatusOK && x.Header().Get("Content-Type") != jsonType
+	if x.streaming {
 		x.sendHeader()
 	}
 }
@@ -81,7 +90,7 @@ func (x *exchange) WriteHeader(status int) {
 func (x *exchange) Write(p []byte) (int, error) {
 	x.WriteHeader(http.StatusOK)
 	if !x.streaming {
-		return x.held.Write(p)
+		return x.buffer.Write(p)
 	}
 	return x.send(p)
 }
@@ -95,20 +104,20 @@ func (x *exchange) FlushError() error {
 	if !x.streaming {
 		return nil
 	}
-	return x.promptly(x.conn.Flush)
+	return x.withDeadline(x.conn.Flush)
 }
 
 func (x *exchange) sendHeader() {
 	if x.body.unread() && x.request.ProtoMajor == 1 {
-		// Or else the server would wait for the body before it answered.
+		// Otherwise the server would wait for the body before it answered.
 		x.Header().Set("Connection", "close")
 	}
 	x.w.WriteHeader(x.status)
 }
 
 func (x *exchange) send(p []byte) (sent int, err error) {
-	for chunk := range slices.Chunk(p, stride) {
-		err := x.promptly(func() error {
+	for chunk := range slices.Chunk(p, writeChunk) {
+		err := x.withDeadline(func() error {
 			n, err := x.w.Write(chunk)
 			sent += n
 			return err
@@ -120,10 +129,10 @@ func (x *exchange) send(p []byte) (sent int, err error) {
 	return sent, nil
 }
 
-// promptly gives write a deadline. It lifts it again, because in HTTP/2 one
-// also ends a stream that is only quiet.
-func (x *exchange) promptly(write func() error) error {
-	_ = x.conn.SetWriteDeadline(time.Now().Add(x.patience)) // fails only on a closed connection
+// withDeadline calls write under a deadline. It then clears the deadline, because in
+// HTTP/2 one also ends a stream that is only idle.
+func (x *exchange) withDeadline(write func() error) error {
+	_ = x.conn.SetWriteDeadline(time.Now().Add(x.timeout)) // fails only on a closed connection
 	if err := write(); err != nil {
 		return err
 	}
@@ -131,15 +140,15 @@ func (x *exchange) promptly(write func() error) error {
 	return nil
 }
 
-// refuse replaces the answer, which must not be a stream, with a problem.
+// refuse replaces the response, which must not be a stream, with a problem.
 func (x *exchange) refuse(err error) {
 	p := x.explain(err)
 	x.status = 0
-	x.held.Reset()
+	x.buffer.Reset()
 	p.write(x)
 }
 
-// finish sends a held answer. panicked is what the handler panicked with, if it did.
+// finish sends a buffered response. panicked is what the handler panicked with, if it did.
 func (x *exchange) finish(panicked any) {
 	if panicked != nil {
 		if panicked != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
@@ -154,26 +163,120 @@ func (x *exchange) finish(panicked any) {
 	if !x.streaming {
 		// The handlers that the API only mounts refuse in plain text.
 		if x.status >= http.StatusBadRequest && strings.HasPrefix(x.Header().Get("Content-Type"), "text/plain") {
-			x.refuse(newProblem(x.status, strings.TrimSpace(x.held.String())))
+			x.refuse(newProblem(x.status, strings.TrimSpace(x.buffer.String())))
 		}
 		if x.status != http.StatusNoContent && x.status != http.StatusNotModified {
-			x.Header().Set("Content-Length", strconv.Itoa(x.held.Len()))
+			x.Header().Set("Content-Length", strconv.Itoa(x.buffer.Len()))
 		}
 		x.sendHeader()
-		if _, err := x.send(x.held.Bytes()); err != nil {
+		if _, err := x.send(x.buffer.Bytes()); err != nil {
 			return
 		}
 	}
 	// This deadline stays, for what the server writes last.
-	_ = x.conn.SetWriteDeadline(time.Now().Add(x.patience))
+	_ = x.conn.SetWriteDeadline(time.Now().Add(x.timeout))
 	_ = x.conn.Flush() // there is nobody left to tell
 }
 
 // linger lets a client finish sending a body that was refused. Many read no
-// answer until they have, and would see only a broken connection.
+// response until they have, and would see only a broken connection.
 func (x *exchange) linger() {
 	if x.body.unread() && x.request.ProtoMajor == 1 {
 		_ = x.conn.SetReadDeadline(time.Now().Add(lingerTime))
 		_, _ = io.Copy(io.Discard, x.body.source)
 	}
+}
+
+// A body reads a request's body, under a deadline that each read renews. Its
+// errors say what the client did wrong.
+type body struct {
+	source   io.Reader
+	conn     *http.ResponseController
+	timeout  time.Duration
+	declared int64 // or -1
+	limit    int64
+	read     int64
+	ended    bool
+	failure  error
+
+	// charge, unless it is nil, may refuse bytes that will be kept in memory.
+	charge func(n int64) error
+}
+
+func newBody(r *http.Request, conn *http.ResponseController, timeout time.Duration) *body {
+	return &body{source: r.Body, conn: conn, timeout: timeout, declared: r.ContentLength, limit: math.MaxInt64, ended: r.ContentLength == 0}
+}
+
+// setLimit sets the limit, and fails at once if the request says that it is larger.
+func (b *body) setLimit(limit int64) error {
+	b.limit = limit
+	if b.declared > limit {
+		return b.tooLarge()
+	}
+	return nil
+}
+
+func (b *body) tooLarge() error {
+	return fault.TooLarge.Errorf("the request's body is larger than this route's limit of %s", size.Format(b.limit))
+}
+
+func (b *body) unread() bool { return !b.ended }
+
+func (b *body) Read(p []byte) (int, error) {
+	if b.failure != nil {
+		return 0, b.failure
+	} else if b.ended {
+		return 0, io.EOF
+	}
+	n, err := b.next(p)
+	if err != io.EOF { //nolint:errorlint // a reader never wraps it
+		b.failure = err
+	}
+	return n, err
+}
+
+func (b *body) next(p []byte) (int, error) {
+	_ = b.conn.SetReadDeadline(time.Now().Add(b.timeout)) // fails only on a closed connection
+	n, err := b.source.Read(p)
+	b.ended = err == io.EOF
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return 0, newProblem(http.StatusRequestTimeout, fmt.Sprintf("no more of the request's body came for %s", b.timeout))
+	case err != nil && !b.ended:
+		return 0, newProblem(http.StatusBadRequest, "the request's body was cut short")
+	}
+	_ = b.conn.SetReadDeadline(time.Time{})
+	b.read += int64(n)
+	if b.read > b.limit {
+		return 0, b.tooLarge()
+	}
+	if b.charge != nil {
+		if err := b.charge(int64(n)); err != nil {
+			return 0, err
+		}
+	}
+	return n, err
+}
+
+// Close leaves the closing to the server.
+func (b *body) Close() error { return nil }
+
+// readJSON returns a body as UTF-8 without a byte order mark, and an empty one
+// as an empty object.
+func readJSON(body io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(body)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > 0 && data[0] >= utf8.RuneSelf {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	// Package json would quietly replace what is not valid.
+	if err != nil || !utf8.Valid(data) {
+		return nil, fault.Invalid.Errorf("the request's body is not valid UTF-8, as JSON must be")
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return []byte("{}"), nil
+	}
+	return data, nil
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/berth/berth/internal/fault"
 )
 
-// The routes are tested in e2e/hosted. These tests are of what would take too
+// The routes are tested in e2e/hosted. These tests cover what would take too
 // long there, or needs the service to fail.
 
-const shortPatience = 200 * time.Millisecond
+const shortTimeout = 200 * time.Millisecond
 
 // An httpVersion is a version of HTTP. Each has its own deadlines.
 type httpVersion string
@@ -27,7 +27,7 @@ var httpVersions = []httpVersion{"HTTP/1.1", "HTTP/2.0"}
 func (p httpVersion) send(t *testing.T, body io.Reader, handle func(*exchange)) *http.Response {
 	t.Helper()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		x := newExchange(w, r, shortPatience)
+		x := newExchange(w, r, shortTimeout)
 		defer func() { x.finish(recover()) }()
 		handle(x)
 	}))
@@ -50,7 +50,7 @@ func TestAStalledSenderIsDropped(t *testing.T) {
 				x.refuse(err)
 			})
 			defer resp.Body.Close()
-			defer stalled.Close() // first, since closing the answer waits for the sender
+			defer stalled.Close() // first, since closing the response waits for the sender
 			if resp.StatusCode != http.StatusRequestTimeout {
 				t.Errorf("got %s", resp.Status)
 			}
@@ -79,7 +79,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // The deadlines are for the client's progress, and not for the service's.
-func TestQuietWorkOutlastsThePatience(t *testing.T) {
+func TestQuietWorkOutlastsTheTimeout(t *testing.T) {
 	for _, p := range httpVersions {
 		t.Run(string(p), func(t *testing.T) {
 			resp := p.send(t, strings.NewReader("{}"), func(x *exchange) {
@@ -87,7 +87,7 @@ func TestQuietWorkOutlastsThePatience(t *testing.T) {
 				_, _ = x.Write(data)
 				x.Flush()
 				select {
-				case <-time.After(2 * shortPatience):
+				case <-time.After(2 * shortTimeout):
 					fmt.Fprint(x, " and later")
 				case <-x.request.Context().Done():
 				}
@@ -132,7 +132,7 @@ func TestFailuresBecomeProblems(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			w := httptest.NewRecorder()
-			x := newExchange(w, httptest.NewRequest(http.MethodGet, "/", nil), patience)
+			x := newExchange(w, httptest.NewRequest(http.MethodGet, "/", nil), clientTimeout)
 			func() {
 				defer func() { x.finish(recover()) }()
 				tc.handle(x)

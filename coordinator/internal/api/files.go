@@ -31,10 +31,16 @@ type (
 
 func (a *API) addFileRoutes() {
 	get := func(path, name, summary string) route {
-		return route{pattern: "GET " + sessionRoot + path, name: name, summary: summary, access: tenantKey, gives: rawBytes()}
+		return route{
+			pattern: "GET " + sessionRoot + path, name: name, summary: summary,
+			access: tenantKey, responseMedia: rawBytes(),
+		}
 	}
 	put := func(path, name, summary string) route {
-		return route{pattern: "PUT " + sessionRoot + path, name: name, summary: summary, access: tenantKey, takes: rawBytes(), streamed: true, maxBody: a.cfg.MaxUpload}
+		return route{
+			pattern: "PUT " + sessionRoot + path, name: name, summary: summary,
+			access: tenantKey, requestMedia: rawBytes(), streamed: true, maxBody: a.cfg.MaxUpload,
+		}
 	}
 	add(a, get(filePath, "get-file", "Read a file"), a.getFile)
 	add(a, put(filePath, "put-file", "Write a file"), a.putFile)
@@ -42,7 +48,10 @@ func (a *API) addFileRoutes() {
 	add(a, get("/archive", "get-archive", "Get the workspace as a tar"), a.getArchive)
 	add(a, put("/archive", "put-archive", "Unpack a tar into the workspace"), a.putArchive)
 	add(a, get("/diff", "get-diff", "Get the changes since the base, for git apply"), a.getDiff)
-	add(a, route{pattern: "POST " + sessionRoot + "/base", name: "mark-base", summary: "Make the workspace the base of the diff", access: tenantKey}, a.markBase)
+	add(a, route{
+		pattern: "POST " + sessionRoot + "/base", name: "mark-base", summary: "Make the workspace the base of the diff",
+		access: tenantKey,
+	}, a.markBase)
 }
 
 func (a *API) getFile(ctx context.Context, x *exchange, in *fileInput) (*huma.StreamResponse, error) {
@@ -95,8 +104,8 @@ func (x *exchange) attach(name string, content io.Reader) {
 		return
 	}
 	if _, err := io.Copy(x, content); err != nil {
-		if x.FlushError() == nil { // or else it was the client that left or stalled
-			x.record(fmt.Errorf("the download broke off: %w", err))
+		if x.FlushError() == nil { // otherwise it was the client that left or stalled
+			x.logFailure(fmt.Errorf("the download broke off: %w", err))
 		}
 		panic(http.ErrAbortHandler)
 	}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -10,8 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/coordinator/internal/session"
+	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -21,26 +27,26 @@ const (
 	replayedHeader    = "Idempotent-Replayed"
 	maxIdempotencyKey = 255
 
-	// staleAfter is when a request that has not finished is taken for dead.
+	// staleAfter is when a request that has not finished is assumed to have died.
 	staleAfter = 30 * time.Second
 
 	// maxDetached bounds work that goes on after its client has left.
 	maxDetached = 5 * time.Minute
 )
 
-// A retry says what a repeat of a POST does, when it has the same Idempotency-Key.
-type retry int
+// A retryMode says how a POST is handled when its Idempotency-Key has been used before.
+type retryMode int
 
 const (
-	// exclude replays the answer. Until there is one, it refuses.
-	exclude retry = iota
+	// replayOrRefuse replays the stored response. While there is none, it refuses the retry.
+	replayOrRefuse retryMode = iota
 
-	// resume replays the answer. Until there is one, it calls the handler with
-	// the same request id, by which hosting takes it once.
-	resume
+	// replayOrRerun replays the stored response. While there is none, it calls the
+	// handler with the same request id, by which hosting applies the request once.
+	replayOrRerun
 
-	// askAgain always does that, and so stores no answer.
-	askAgain
+	// alwaysRerun always calls the handler with the same request id, and stores no response.
+	alwaysRerun
 )
 
 // once calls handle so that a request with an Idempotency-Key takes effect once.
@@ -56,7 +62,7 @@ func (a *API) once(x *exchange, rt route, body []byte, handle func(context.Conte
 		return fault.Invalid.Errorf("the %s is longer than %d bytes", idempotencyHeader, maxIdempotencyKey)
 	}
 	if x.subject.Session != "" {
-		// A record is filed under its session, so that must be one.
+		// A record is indexed under its session, so the session must exist.
 		if _, err := a.cfg.Service.Get(ctx, x.subject); err != nil {
 			return err
 		}
@@ -80,37 +86,37 @@ func (a *API) once(x *exchange, rt route, body []byte, handle func(context.Conte
 	}
 
 	x.id = found.Request
-	if rt.retry == exclude {
+	if rt.retry == replayOrRefuse {
 		ctx = detached
 	}
 	subject := x.subject
 	handle(ctx)
 
-	// The answer goes out even if it can't be stored: the work is done.
+	// The response goes out even if it can't be stored: the work is done.
 	detached, cancel = context.WithTimeout(context.WithoutCancel(ctx), staleAfter)
 	defer cancel()
 	if x.subject != subject {
-		err = a.ledger.file(detached, name, x.subject)
+		err = a.idempotency.addToIndex(detached, name, x.subject)
 	}
-	if err = errors.Join(err, a.settle(detached, x, rt, name, seal)); err != nil {
+	if err = errors.Join(err, a.storeResponse(detached, x, rt, name, seal)); err != nil {
 		x.failure = errors.Join(x.failure, fmt.Errorf("record the answer: %w", err))
 	}
 	return nil
 }
 
-// claim returns the record to go by, which is mine if the key is new.
+// claim returns the record that applies to the request, which is mine if the key is new or stale.
 func (a *API) claim(ctx context.Context, x *exchange, rt route, name string, mine record) (record, error) {
-	found, err := a.ledger.open(ctx, name, mine, x.subject)
+	found, err := a.idempotency.open(ctx, name, mine, x.subject)
 	switch {
 	case err != nil:
 		return found, err
 	case !hmac.Equal(found.Fingerprint, mine.Fingerprint):
 		return found, newProblem(http.StatusUnprocessableEntity, "this "+idempotencyHeader+" was used for another request, or with another API key")
-	case found.Request == mine.Request || found.Status != 0 || rt.retry != exclude:
+	case found.Request == mine.Request || found.Status != 0 || rt.retry != replayOrRefuse:
 		return found, nil
 	}
-	busy := newProblem(http.StatusConflict, "a request with this "+idempotencyHeader+" is still in progress").passing(codeInProgress, time.Second)
-	entry, err := a.ledger.records.Update(ctx, name, func(r *record) error {
+	busy := newProblem(http.StatusConflict, "a request with this "+idempotencyHeader+" is still in progress").temporary(codeInProgress, time.Second)
+	entry, err := a.idempotency.records.Update(ctx, name, func(r *record) error {
 		if r.Status != 0 || time.Since(r.Started) < staleAfter {
 			return busy
 		}
@@ -123,19 +129,19 @@ func (a *API) claim(ctx context.Context, x *exchange, rt route, name string, min
 	return entry.Value, err
 }
 
-// settle stores the answer that x holds, unless another try might get a better one.
-func (a *API) settle(ctx context.Context, x *exchange, rt route, name string, seal seal) error {
+// storeResponse stores the response that x has buffered, unless a retry might get a better one.
+func (a *API) storeResponse(ctx context.Context, x *exchange, rt route, name string, seal seal) error {
 	refused := x.status == http.StatusConflict || x.status == http.StatusTooManyRequests || x.status >= statusClientLeft
 	switch {
-	case refused && rt.retry == exclude:
-		return a.ledger.records.Delete(ctx, name)
-	case refused || rt.retry == askAgain:
+	case refused && rt.retry == replayOrRefuse:
+		return a.idempotency.records.Delete(ctx, name)
+	case refused || rt.retry == alwaysRerun:
 		return nil // the request id stays, since some of the work may be done
 	}
-	_, err := a.ledger.records.Update(ctx, name, func(r *record) error {
+	_, err := a.idempotency.records.Update(ctx, name, func(r *record) error {
 		if r.Request == x.id && r.Status == 0 {
 			r.Status, r.Type = x.status, x.Header().Get("Content-Type")
-			r.Answer = seal.aead.Seal(nil, nil, x.held.Bytes(), r.Fingerprint)
+			r.Answer = seal.aead.Seal(nil, nil, x.buffer.Bytes(), r.Fingerprint)
 		}
 		return nil
 	})
@@ -145,8 +151,8 @@ func (a *API) settle(ctx context.Context, x *exchange, rt route, name string, se
 	return err
 }
 
-// A seal keeps a record from whoever reads the store, since an answer may hold
-// an API key. It is made of two keys that the service does not keep.
+// A seal encrypts a stored response, which may hold an API key. It is derived from
+// the caller's API key and the Idempotency-Key, neither of which the service stores.
 type seal struct {
 	aead cipher.AEAD
 	mac  []byte
@@ -185,4 +191,97 @@ func (s seal) replay(w http.ResponseWriter, r record) error {
 	w.WriteHeader(r.Status)
 	_, err = w.Write(answer)
 	return err
+}
+
+const (
+	recordTTL = 24 * time.Hour
+
+	// parallelDeletes bounds the writes of one purge.
+	parallelDeletes = 16
+)
+
+// A record is the first use of an Idempotency-Key.
+type record struct {
+	Fingerprint []byte    `json:"fingerprint"`
+	Request     string    `json:"request"`
+	Started     time.Time `json:"started"`
+
+	// These are zero until there is a response to replay.
+	Status int    `json:"status,omitempty"`
+	Type   string `json:"type,omitempty"`
+	Answer []byte `json:"answer,omitempty"` // sealed
+}
+
+// An idempotencyStore keeps records for every coordinator. There may be millions, so none
+// is kept in memory.
+type idempotencyStore struct {
+	// records has the keys OWNER.HASH.
+	records *store.Table[record]
+
+	// index has TENANT.SESSION.OWNER.HASH for each record that is about a
+	// session, and TENANT._.OWNER.HASH for each about a tenant alone.
+	index *store.Table[none]
+}
+
+func openIdempotencyStore(ctx context.Context, s *store.Store) (*idempotencyStore, error) {
+	records, err := store.OpenTable[record](ctx, s, "idempotency", store.TableOptions{TTL: recordTTL})
+	if err != nil {
+		return nil, err
+	}
+	index, err := store.OpenTable[none](ctx, s, "idempotency_index", store.TableOptions{TTL: recordTTL})
+	return &idempotencyStore{records: records, index: index}, err
+}
+
+func recordName(owner, key string) string {
+	return fmt.Sprintf("%s.%.16x", owner, sha256.Sum256([]byte(owner+" "+key)))
+}
+
+func indexPrefix(subject session.Ref) string {
+	return subject.Tenant + "." + cmp.Or(subject.Session, "_") + "."
+}
+
+// open stores fresh unless the name has a record already, and returns the stored record.
+func (is *idempotencyStore) open(ctx context.Context, name string, fresh record, subject session.Ref) (record, error) {
+	for {
+		if _, err := is.records.Create(ctx, name, fresh); err == nil {
+			return fresh, is.addToIndex(ctx, name, subject)
+		} else if !errors.Is(err, fault.Conflict) {
+			return record{}, err
+		}
+		if entry, err := is.records.Get(ctx, name); !errors.Is(err, fault.NotFound) {
+			return entry.Value, err
+		}
+	}
+}
+
+// addToIndex makes sure that a record is purged with its session or tenant.
+func (is *idempotencyStore) addToIndex(ctx context.Context, name string, subject session.Ref) error {
+	if subject.Session == "" && (subject.Tenant == "" || strings.HasPrefix(name, subject.Tenant+".")) {
+		return nil // it has no subject, or is under the tenant's prefix already
+	}
+	if _, err := is.index.Create(ctx, indexPrefix(subject)+name, none{}); !errors.Is(err, fault.Conflict) {
+		return err
+	}
+	return nil
+}
+
+// purge removes the records about a session, or all of a tenant's.
+func (is *idempotencyStore) purge(ctx context.Context, subject session.Ref) error {
+	prefix := indexPrefix(subject)
+	indexed, err := is.index.Keys(ctx, prefix)
+	if err != nil {
+		return fmt.Errorf("list idempotency records: %w", err)
+	}
+	var deletes errgroup.Group
+	deletes.SetLimit(parallelDeletes)
+	for _, key := range indexed {
+		deletes.Go(func() error { return is.records.Delete(ctx, strings.TrimPrefix(key, prefix)) })
+	}
+	if err := deletes.Wait(); err != nil {
+		return fmt.Errorf("delete idempotency records: %w", err)
+	}
+	if subject.Session != "" {
+		return is.index.DeletePrefix(ctx, prefix)
+	}
+	return errors.Join(is.records.DeletePrefix(ctx, subject.Tenant+"."), is.index.DeletePrefix(ctx, subject.Tenant+"."))
 }

@@ -15,25 +15,25 @@ import (
 )
 
 const (
-	// maxOpen bounds one caller's requests, and apart from them its streams.
+	// maxOpen bounds one caller's requests, and separately its streams.
 	maxOpen = 256
 
-	// bodiesAtOnce is how many of the largest JSON bodies one caller may have in memory.
-	bodiesAtOnce = 2
+	// maxLargeBodies is how many of the largest JSON bodies one caller may have in memory.
+	maxLargeBodies = 2
 
 	sweepInterval = time.Minute
 )
 
-// A use is what a slot is for. Streams are counted apart, so that a caller with
+// A slotKind says what a slot is used for. Streams are counted separately, so that a caller with
 // too many can still cancel and delete.
-type use int
+type slotKind int
 
 const (
-	requests use = iota
+	requests slotKind = iota
 	streams
 )
 
-var useNames = [...]string{requests: "requests in flight", streams: "open streams"}
+var slotNames = [...]string{requests: "requests in flight", streams: "open streams"}
 
 // limits bounds what each caller costs this process. What is over a bound is
 // refused, and never queued.
@@ -45,18 +45,18 @@ type limits struct {
 	swept time.Time
 }
 
-// A load is what one caller has going on.
+// A load is one caller's open requests and rate.
 type load struct {
-	pace  *rate.Limiter // nil without a max_rate
-	open  [len(useNames)]int
-	bytes int64
+	limiter *rate.Limiter // nil without a max_rate
+	open    [len(slotNames)]int
+	bytes   int64
 }
 
 // A slot is one request's part of a load.
 type slot struct {
 	limits *limits
 	load   *load
-	use    use
+	kind   slotKind
 	bytes  int64
 }
 
@@ -64,8 +64,8 @@ func newLimits(maxBytes int64) *limits {
 	return &limits{maxBytes: maxBytes, loads: map[string]*load{}}
 }
 
-// take admits a request, whose slot must be released. A maxRate of 0 is no limit.
-func (l *limits) take(owner string, maxRate float64, use use) (*slot, error) {
+// acquire admits a request, whose slot must be released. A maxRate of 0 is no limit.
+func (l *limits) acquire(owner string, maxRate float64, kind slotKind) (*slot, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -78,45 +78,45 @@ func (l *limits) take(owner string, maxRate float64, use use) (*slot, error) {
 		ld = &load{}
 		l.loads[owner] = ld
 	}
-	if ld.open[use] >= maxOpen {
-		return nil, fault.Exhausted.Errorf("the limit of %d %s is reached", maxOpen, useNames[use])
+	if ld.open[kind] >= maxOpen {
+		return nil, fault.Exhausted.Errorf("the limit of %d %s is reached", maxOpen, slotNames[kind])
 	}
 	if wait := ld.spend(now, maxRate); wait > 0 {
 		detail := fmt.Sprintf("the tenant is over its max_rate of %g requests a second", maxRate)
-		return nil, newProblem(http.StatusTooManyRequests, detail).passing(codeRateLimited, wait)
+		return nil, newProblem(http.StatusTooManyRequests, detail).temporary(codeRateLimited, wait)
 	}
-	ld.open[use]++
-	return &slot{limits: l, load: ld, use: use}, nil
+	ld.open[kind]++
+	return &slot{limits: l, load: ld, kind: kind}, nil
 }
 
 // spend counts a request, or else returns how long it is until one is allowed. A
 // second's worth may come at once.
 func (ld *load) spend(now time.Time, maxRate float64) time.Duration {
 	if maxRate <= 0 {
-		ld.pace = nil
+		ld.limiter = nil
 		return 0
 	}
-	if ld.pace == nil || ld.pace.Limit() != rate.Limit(maxRate) {
-		ld.pace = rate.NewLimiter(rate.Limit(maxRate), int(min(math.Ceil(maxRate), math.MaxInt32)))
+	if ld.limiter == nil || ld.limiter.Limit() != rate.Limit(maxRate) {
+		ld.limiter = rate.NewLimiter(rate.Limit(maxRate), int(min(math.Ceil(maxRate), math.MaxInt32)))
 	}
-	if ld.pace.AllowN(now, 1) {
+	if ld.limiter.AllowN(now, 1) {
 		return 0
 	}
 	const day = 24 * time.Hour
-	seconds := min((1-ld.pace.TokensAt(now))/maxRate, day.Seconds())
+	seconds := min((1-ld.limiter.TokensAt(now))/maxRate, day.Seconds())
 	return max(time.Duration(seconds*float64(time.Second)), time.Millisecond)
 }
 
 // idle reports whether forgetting the load would change nothing.
 func (ld *load) idle(now time.Time) bool {
-	return ld.open[requests]+ld.open[streams] == 0 && (ld.pace == nil || ld.pace.TokensAt(now) >= float64(ld.pace.Burst()))
+	return ld.open[requests]+ld.open[streams] == 0 && (ld.limiter == nil || ld.limiter.TokensAt(now) >= float64(ld.limiter.Burst()))
 }
 
 // charge counts bytes that the request keeps in memory.
 func (s *slot) charge(n int64) error {
 	s.limits.mu.Lock()
 	defer s.limits.mu.Unlock()
-	// A small request, such as a cancel, always has room.
+	// A small request, such as a cancel, is always accepted.
 	const small = 64 * size.KiB
 	if s.bytes+n > small && s.load.bytes+n > s.limits.maxBytes {
 		return fault.Exhausted.Errorf("the limit of %s for the JSON of all requests in flight is reached", size.Format(s.limits.maxBytes))
@@ -129,6 +129,6 @@ func (s *slot) charge(n int64) error {
 func (s *slot) release() {
 	s.limits.mu.Lock()
 	defer s.limits.mu.Unlock()
-	s.load.open[s.use]--
+	s.load.open[s.kind]--
 	s.load.bytes -= s.bytes
 }

@@ -16,7 +16,7 @@ func TestOneCallersLoadIsBounded(t *testing.T) {
 	l := newLimits(size.MiB)
 	take := func(owner string) *slot {
 		t.Helper()
-		s, err := l.take(owner, 0, requests)
+		s, err := l.acquire(owner, 0, requests)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -26,7 +26,7 @@ func TestOneCallersLoadIsBounded(t *testing.T) {
 	for range maxOpen {
 		slots = append(slots, take("busy"))
 	}
-	if _, err := l.take("busy", 0, requests); !errors.Is(err, fault.Exhausted) {
+	if _, err := l.acquire("busy", 0, requests); !errors.Is(err, fault.Exhausted) {
 		t.Errorf("one request too many gave %v", err)
 	}
 
@@ -55,7 +55,8 @@ func TestRate(t *testing.T) {
 		for passed, gap := range gaps {
 			now = now.Add(time.Duration(gap))
 			if wait := ld.spend(now, maxRate); wait > 0 {
-				if now = now.Add(wait + time.Microsecond); ld.spend(now, maxRate) > 0 {
+				now = now.Add(wait + time.Microsecond)
+				if ld.spend(now, maxRate) > 0 {
 					t.Fatalf("a wait of %s was not enough", wait)
 				}
 			}

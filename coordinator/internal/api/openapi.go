@@ -16,7 +16,7 @@ import (
 const bytesType = "application/octet-stream"
 
 // newRoutes leaves out huma's defaults: its docs page loads outside assets, and
-// it would add $schema to every answer.
+// it would add $schema to every response.
 func newRoutes(mux *http.ServeMux) huma.API {
 	return humago.New(pathMux{mux}, huma.Config{
 		OpenAPI: &huma.OpenAPI{
@@ -26,11 +26,11 @@ func newRoutes(mux *http.ServeMux) huma.API {
 			}},
 		},
 		Formats:      huma.DefaultFormats,
-		Transformers: []huma.Transformer{restate},
+		Transformers: []huma.Transformer{toProblem},
 	})
 }
 
-// operation documents all of a route that its handler's types don't.
+// operation documents the parts of a route that its handler's types don't.
 func operation(routes huma.API, rt route) huma.Operation {
 	method, path, _ := strings.Cut(rt.pattern, " ")
 	op := huma.Operation{
@@ -45,18 +45,18 @@ func operation(routes huma.API, rt route) huma.Operation {
 	if rt.access != anyone {
 		op.Security = []map[string][]string{{"bearer": {}}}
 	}
-	if method == http.MethodPost && rt.takes == nil {
+	if method == http.MethodPost && rt.requestMedia == nil {
 		op.Parameters = []*huma.Param{{
 			Name: idempotencyHeader, In: "header", Schema: &huma.Schema{Type: huma.TypeString, MaxLength: new(maxIdempotencyKey)},
 			Description: "Makes a repeat of this request, within a day, take effect once.",
 		}}
 	}
-	if rt.takes != nil {
-		op.RequestBody = &huma.RequestBody{Required: true, Content: rt.takes}
+	if rt.requestMedia != nil {
+		op.RequestBody = &huma.RequestBody{Required: true, Content: rt.requestMedia}
 	}
-	if rt.gives != nil {
+	if rt.responseMedia != nil {
 		status := cmp.Or(rt.status, http.StatusOK)
-		op.Responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: rt.gives}
+		op.Responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: rt.responseMedia}
 	}
 	return op
 }
@@ -65,7 +65,7 @@ func operation(routes huma.API, rt route) huma.Operation {
 func document(routes huma.API) *huma.OpenAPI {
 	doc := routes.OpenAPI()
 	schemas := doc.Components.Schemas
-	// These are huma's own form of a problem, which restate replaces.
+	// These are huma's own form of a problem, which toProblem replaces.
 	delete(schemas.Map(), "ErrorModel")
 	delete(schemas.Map(), "ErrorDetail")
 	for _, item := range doc.Paths {

@@ -30,7 +30,7 @@ const (
 	statusClientLeft = 499
 )
 
-// The codes that are no fault's kind. Clients try again after the first two.
+// These codes are not kinds of package fault. Clients try again after the first two.
 const (
 	codeRateLimited = "rate_limited"
 	codeInProgress  = "in_progress"
@@ -68,8 +68,8 @@ func newProblem(status int, detail string) *problem {
 	return p
 }
 
-// passing marks p as a refusal that is over after wait.
-func (p *problem) passing(code string, wait time.Duration) *problem {
+// temporary marks p as a refusal that the client can retry after wait.
+func (p *problem) temporary(code string, wait time.Duration) *problem {
 	p.Code, p.RetryAfter = code, wait
 	return p
 }
@@ -98,7 +98,7 @@ func (p *problem) write(w http.ResponseWriter) {
 	maps.Copy(w.Header(), p.GetHeaders())
 	w.Header().Set("Content-Type", problemType)
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // an exchange holds it in memory
+	_ = json.NewEncoder(w).Encode(p) // an exchange buffers it in memory
 }
 
 // explain returns what the client may know of err, and keeps the rest for the log.
@@ -125,12 +125,12 @@ func (x *exchange) explain(err error) *problem {
 	return newProblem(http.StatusInternalServerError, "the service failed, and its log says why")
 }
 
-// record keeps for the log what it should have of an error that came too late to send.
-func (x *exchange) record(err error) { _ = x.explain(err) }
+// logFailure keeps for the log an internal error that came too late to send.
+func (x *exchange) logFailure(err error) { _ = x.explain(err) }
 
-// restate is a [huma.Transformer] that gives huma's own refusals the form of the
+// toProblem is a [huma.Transformer] that gives huma's own refusals the form of the
 // others. It leaves out the values that they quote, which may be large or secret.
-func restate(_ huma.Context, _ string, answer any) (any, error) {
+func toProblem(_ huma.Context, _ string, answer any) (any, error) {
 	refusal, ok := answer.(*huma.ErrorModel)
 	if !ok {
 		return answer, nil

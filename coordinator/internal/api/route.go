@@ -10,6 +10,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/berth/berth/coordinator/internal/session"
+	"github.com/berth/berth/internal/fault"
 )
 
 // A route says how requests reach one handler.
@@ -19,7 +22,7 @@ type route struct {
 	summary string
 	access  access
 	status  int // of success; by default 200 with a body, and 204 without
-	retry   retry
+	retry   retryMode
 
 	// maxBody bounds the request's body. The default is maxJSON.
 	maxBody int64
@@ -27,25 +30,25 @@ type route struct {
 	// streamed says that the handler passes the body on as it comes.
 	streamed bool
 
-	// takes and gives describe the bodies that the handler's types don't.
-	takes, gives map[string]*huma.MediaType
+	// requestMedia and responseMedia describe the bodies that the handler's types don't.
+	requestMedia, responseMedia map[string]*huma.MediaType
 }
 
 // none is the input or the output of a handler that has none.
 type none struct{}
 
-// An answer is a handler's output with a JSON body.
-type answer[T any] struct{ Body T }
+// A response is a handler's output with a JSON body.
+type response[T any] struct{ Body T }
 
-func answerWith[T any](body T, err error) (*answer[T], error) {
+func respond[T any](body T, err error) (*response[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &answer[T]{body}, nil
+	return &response[T]{body}, nil
 }
 
-// listed makes a nil list an empty one, so that its JSON is not null.
-func listed[T any](items []T) []T {
+// orEmpty turns a nil list into an empty one, so that its JSON is not null.
+func orEmpty[T any](items []T) []T {
 	if items == nil {
 		return []T{}
 	}
@@ -55,7 +58,7 @@ func listed[T any](items []T) []T {
 // add serves a route. huma validates I from the request, and documents I and O.
 func add[I, O any](a *API, rt route, handle func(context.Context, *exchange, *I) (*O, error)) {
 	op := operation(a.routes, rt)
-	op.MaxBodyBytes, op.BodyReadTimeout = -1, -1 // the exchange has its own
+	op.MaxBodyBytes, op.BodyReadTimeout = -1, -1 // the exchange has its own limit and timeout
 	op.Middlewares = huma.Middlewares{func(hc huma.Context, next func(huma.Context)) {
 		x := exchangeOf(hc.Context())
 		a.guard(x, rt, func() error {
@@ -68,7 +71,7 @@ func add[I, O any](a *API, rt route, handle func(context.Context, *exchange, *I)
 				return err
 			}
 			x.request.Body = io.NopCloser(bytes.NewReader(data))
-			x.request.Header.Set("Content-Type", jsonType) // whatever curl -d says
+			x.request.Header.Set("Content-Type", jsonType) // curl -d sends another type
 			return a.once(x, rt, data, func(ctx context.Context) { next(huma.WithContext(hc, ctx)) })
 		})
 	}}
@@ -87,10 +90,11 @@ func (a *API) mount(rt route, handler http.Handler) {
 	a.mux.HandleFunc(rt.pattern, func(_ http.ResponseWriter, r *http.Request) {
 		x := exchangeOf(r.Context())
 		a.guard(x, rt, func() error {
-			if handler.ServeHTTP(x, r); x.streaming {
+			handler.ServeHTTP(x, r)
+			if x.streaming {
 				return nil
 			}
-			return x.body.failure // says more than the handler can
+			return x.body.failure // is more precise than the handler's own error
 		})
 	})
 }
@@ -110,11 +114,11 @@ func (a *API) admit(x *exchange, rt route, serve func() error) error {
 	if err := a.authenticate(x); err != nil {
 		return err
 	}
-	use := requests
+	kind := requests
 	if wantsStream(x.request) {
-		use = streams
+		kind = streams
 	}
-	slot, err := a.limits.take(x.owner(), x.caller.Tenant.MaxRate, use)
+	slot, err := a.limits.acquire(x.owner(), x.caller.Tenant.MaxRate, kind)
 	if err != nil {
 		return err
 	}
@@ -122,7 +126,7 @@ func (a *API) admit(x *exchange, rt route, serve func() error) error {
 	if err := a.authorize(x, rt.access); err != nil {
 		return err
 	}
-	if err := x.body.bound(cmp.Or(rt.maxBody, maxJSON)); err != nil {
+	if err := x.body.setLimit(cmp.Or(rt.maxBody, maxJSON)); err != nil {
 		return err
 	}
 	if !rt.streamed {
@@ -142,4 +146,82 @@ func (m pathMux) HandleFunc(pattern string, handler func(http.ResponseWriter, *h
 		pattern = strings.TrimSuffix(pattern, "}") + "...}"
 	}
 	m.ServeMux.HandleFunc(pattern, handler)
+}
+
+// An access says whose key a route takes. The zero value is the strictest.
+type access int
+
+const (
+	adminKey  access = iota
+	ownerKey         // the admin's, or that of the tenant in the path
+	tenantKey        // any tenant's, for its own sessions
+	anyKey
+	anyone
+)
+
+var accessDocs = map[access]string{
+	adminKey:  "Needs the admin key.",
+	ownerKey:  "Needs the admin key, or one of this tenant's.",
+	tenantKey: "Needs a tenant's key.",
+	anyKey:    "Needs any key.",
+	anyone:    "Needs no key.",
+}
+
+// adminOwner takes the place of a tenant's id for the admin. Real ids are longer.
+const adminOwner = "admin"
+
+// owner returns whose limits and idempotency keys the request uses.
+func (x *exchange) owner() string {
+	if x.caller.Admin {
+		return adminOwner
+	}
+	return x.caller.Tenant.ID
+}
+
+func (a *API) authenticate(x *exchange) (err error) {
+	scheme, key, _ := strings.Cut(x.request.Header.Get("Authorization"), " ")
+	x.key = strings.TrimSpace(key)
+	if x.key == "" || !strings.EqualFold(scheme, "Bearer") {
+		return fault.Unauthorized.Errorf(`the request needs an API key, in the header "Authorization: Bearer KEY"`)
+	}
+	x.caller, err = a.cfg.Tenants.Authenticate(x.request.Context(), x.key)
+	return err
+}
+
+// authorize finds the tenant and the session in the path, and checks that the caller may use the route.
+func (a *API) authorize(x *exchange, needs access) error {
+	x.tenant = x.caller.Tenant
+	if name := x.request.PathValue("tenant"); name != "" {
+		if err := a.findTenant(x, name); err != nil {
+			return err
+		}
+	}
+	x.subject = session.Ref{Tenant: x.tenant.ID, Session: x.request.PathValue("id")}
+	switch {
+	case needs == adminKey && !x.caller.Admin:
+		return fault.Forbidden.Errorf("this route needs the admin key")
+	case needs == tenantKey && x.caller.Admin:
+		return fault.Forbidden.Errorf("the admin key has no sessions: use a tenant's key")
+	}
+	return nil
+}
+
+// findTenant looks up the tenant in the path. A tenant gets the same error for every
+// name but its own, so it can't learn which names exist.
+func (a *API) findTenant(x *exchange, name string) (err error) {
+	missing := fault.NotFound.Errorf("there is no tenant %.80q", name)
+	if !x.caller.Admin {
+		if !strings.EqualFold(name, x.caller.Tenant.Name) {
+			return missing
+		}
+		return nil
+	}
+	if x.tenant, err = a.cfg.Tenants.ByName(x.request.Context(), name); err != nil {
+		return err
+	}
+	// A deletion that was interrupted can be requested again.
+	if x.tenant.Deleting && x.request.Method != http.MethodDelete {
+		return missing
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -32,7 +33,7 @@ var (
 
 func validKey(key string) bool { return len(key) <= maxKey && keyPattern.MatchString(key) }
 
-// A record is a key's latest message. The zero record is that of a key with none.
+// A record is a key's latest message. The zero record stands for a key with no message.
 type record struct {
 	revision uint64
 	data     []byte // nil unless the key has a value
@@ -40,7 +41,7 @@ type record struct {
 }
 
 func newRecord(revision uint64, header nats.Header, data []byte) record {
-	if len(data) == 0 { // a marker, since JSON is never empty
+	if len(data) == 0 { // a deletion marker, since JSON is never empty
 		data = nil
 	}
 	return record{revision: revision, data: data, lineage: header.Get(lineageHeader)}
@@ -51,12 +52,12 @@ func (r record) exists() bool { return r.data != nil }
 // A bucket is the stream under a table. It has the layout of NATS's key-value
 // buckets, whose own client can neither add headers nor read from the leader.
 type bucket struct {
-	js     jetstream.JetStream
-	stream jetstream.Stream
-	name   string
-	prefix string // of the keys' subjects
-	timing timing
-	lanes  *lanes
+	js      jetstream.JetStream
+	stream  jetstream.Stream
+	name    string
+	prefix  string // of the keys' subjects
+	timing  timing
+	writers *writerIDs
 }
 
 func subjectPrefix(table string) string { return "$KV.BERTH_" + table + "." }
@@ -74,10 +75,10 @@ func bucketConfig(table string, opts TableOptions, timing timing) jetstream.Stre
 }
 
 func newBucket(s *Store, table string, stream jetstream.Stream) bucket {
-	return bucket{js: s.js, stream: stream, name: table, prefix: subjectPrefix(table), timing: s.timing, lanes: &lanes{}}
+	return bucket{js: s.js, stream: stream, name: table, prefix: subjectPrefix(table), timing: s.timing, writers: &writerIDs{}}
 }
 
-// read asks the leader.
+// read returns a key's latest record from the stream's leader.
 func (b bucket) read(ctx context.Context, key string) (record, error) {
 	return retry(ctx, b.timing, "read "+b.name, func(ctx context.Context) (record, error) {
 		msg, err := b.stream.GetLastMsgForSubject(ctx, b.prefix+key)
@@ -108,16 +109,16 @@ func (b bucket) keys(ctx context.Context, prefix string) ([]string, error) {
 }
 
 // swap replaces old with data, or with a marker if data is nil. After errStale,
-// the write has not landed and never will.
+// the write has not taken effect and never will.
 func (b bucket) swap(ctx context.Context, key string, old record, data []byte) (record, error) {
 	if len(data) > maxValue {
 		return record{}, fault.TooLarge.Errorf("a value in %s may have %s at most", b.name, size.Format(maxValue))
 	}
-	lane := b.lanes.take()
-	defer b.lanes.release(lane)
-	write := lane + id.New()
+	writer := b.writers.take()
+	defer b.writers.release(writer)
+	write := writer + id.New()
 	msg := &nats.Msg{Subject: b.prefix + key, Data: data, Header: nats.Header{
-		lineageHeader:                       {old.successor(lane, write)},
+		lineageHeader:                       {old.successor(writer, write)},
 		jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(old.revision, 10)},
 	}}
 	if data == nil {
@@ -139,7 +140,7 @@ func (b bucket) swap(ctx context.Context, key string, old record, data []byte) (
 			return record{}, errStale
 		}
 
-		// What stands in the way may be an earlier attempt.
+		// The newer revision may be an earlier attempt at this same write.
 		latest, err := b.read(ctx, key)
 		if err != nil {
 			return record{}, err
@@ -154,4 +155,70 @@ func (b bucket) swap(ctx context.Context, key string, old record, data []byte) (
 func wrongRevision(err error) bool {
 	api, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+// A record's lineage is a header that tells a writer which got no acknowledgement
+// whether its write took effect, however many writes have followed. It lists the
+// id of the record's own write, and then the latest write of each other writer
+// id, with its revision: "write 17:write 9:write".
+const (
+	lineageHeader = "Berth-Writes"
+	maxLineage    = 32
+)
+
+// writerIDs is a pool of ids. Each is used by one write at a time, as the prefix of
+// that write's id, so there are only as many as there have been concurrent writes.
+type writerIDs struct {
+	mu   sync.Mutex
+	free []string
+}
+
+func (w *writerIDs) take() (writer string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := len(w.free) - 1
+	if last < 0 {
+		return id.New()
+	}
+	writer, w.free = w.free[last], w.free[:last]
+	return writer
+}
+
+func (w *writerIDs) release(writer string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.free = append(w.free, writer)
+}
+
+// writes returns r's lineage as "revision:write", newest first.
+func (r record) writes() []string {
+	if r.lineage == "" {
+		return nil
+	}
+	return strings.Fields(strconv.FormatUint(r.revision, 10) + ":" + r.lineage)
+}
+
+// successor returns the lineage of a write that replaces r.
+func (r record) successor(writer, write string) string {
+	others := slices.DeleteFunc(r.writes(), func(entry string) bool { return strings.Contains(entry, ":"+writer) })
+	return strings.Join(append([]string{write}, others[:min(len(others), maxLineage-1)]...), " ")
+}
+
+// trace returns the revision of a write that was to replace old, or errStale if
+// r's lineage shows that it never took effect.
+func (r record) trace(write string, old record) (uint64, error) {
+	writes := r.writes()
+	for _, entry := range writes {
+		digits, name, _ := strings.Cut(entry, ":")
+		switch revision, err := strconv.ParseUint(digits, 10, 64); {
+		case name == write:
+			return revision, err
+		case revision <= old.revision:
+			return 0, errStale
+		}
+	}
+	if len(writes) > 0 && len(writes) < maxLineage { // no writer has been dropped
+		return 0, errStale
+	}
+	return 0, fault.Unavailable.Errorf("NATS JetStream gave no answer to a write, and its key has changed too much to tell the outcome")
 }

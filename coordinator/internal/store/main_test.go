@@ -13,7 +13,7 @@ import (
 
 // quick lets tests see markers expire and consumers be replaced. A second is
 // the shortest life that NATS gives a message.
-var quick = timing{attempt: 2 * time.Second, patience: time.Minute, heartbeat: 100 * time.Millisecond, marker: time.Second}
+var quick = timing{attempt: 2 * time.Second, operation: time.Minute, heartbeat: 100 * time.Millisecond, marker: time.Second}
 
 var mirroring = TableOptions{Mirror: true}
 

@@ -13,12 +13,12 @@ import (
 // A mirror is a table in memory. Records reach it from the watcher and from
 // this process's reads and writes, in any order, and the newest wins.
 type mirror[T any] struct {
-	mu        sync.RWMutex
-	live      map[string]mirrored[T]
-	graves    map[string]grave
-	listeners map[*func(string)]struct{}
+	mu         sync.RWMutex
+	live       map[string]mirrored[T]
+	tombstones map[string]tombstone
+	listeners  map[*func(string)]struct{}
 
-	// forgotten is the revision of the newest grave that was dropped. The watcher
+	// forgotten is the revision of the newest tombstone that was dropped. The watcher
 	// was past it, so an unknown key that is no newer has been deleted.
 	forgotten uint64
 }
@@ -28,14 +28,14 @@ type mirrored[T any] struct {
 	value T
 }
 
-// A grave keeps a deleted key's late records out.
-type grave struct {
+// A tombstone marks a deleted key, so that older records which arrive late are ignored.
+type tombstone struct {
 	record
-	dug time.Time
+	created time.Time
 }
 
 func newMirror[T any]() *mirror[T] {
-	return &mirror[T]{live: map[string]mirrored[T]{}, graves: map[string]grave{}, listeners: map[*func(string)]struct{}{}}
+	return &mirror[T]{live: map[string]mirrored[T]{}, tombstones: map[string]tombstone{}, listeners: map[*func(string)]struct{}{}}
 }
 
 func (m *mirror[T]) get(key string) (Entry[T], bool) {
@@ -61,7 +61,7 @@ func (m *mirror[T]) list(prefix string) []Entry[T] {
 	return entries
 }
 
-// revisions returns that of every key with a value.
+// revisions returns the revision of every key with a value.
 func (m *mirror[T]) revisions() map[string]uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -72,7 +72,7 @@ func (m *mirror[T]) revisions() map[string]uint64 {
 	return revisions
 }
 
-// guess returns what is likely to be a key's record. A nil mirror knows of none.
+// guess returns what is likely to be a key's record. A nil mirror returns the zero record.
 func (m *mirror[T]) guess(key string) record {
 	if m == nil {
 		return record{}
@@ -86,11 +86,12 @@ func (m *mirror[T]) known(key string) record {
 	if found, ok := m.live[key]; ok {
 		return found.record
 	}
-	return m.graves[key].record
+	return m.tombstones[key].record
 }
 
-// outdates reports whether r is news. A deletion beats a value of its own revision.
-func (m *mirror[T]) outdates(key string, r record) bool {
+// isNewer reports whether r is newer than what the mirror has. A deletion wins over a
+// value of the same revision.
+func (m *mirror[T]) isNewer(key string, r record) bool {
 	old := m.known(key)
 	if old.revision == 0 {
 		return r.revision > m.forgotten
@@ -98,40 +99,40 @@ func (m *mirror[T]) outdates(key string, r record) bool {
 	return r.revision > old.revision || r.revision == old.revision && old.exists() && !r.exists()
 }
 
-// wants saves decoding each of this process's writes a second time.
+// wants is isNewer with the lock. It saves decoding this process's own writes twice.
 func (m *mirror[T]) wants(key string, r record) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.outdates(key, r)
+	return m.isNewer(key, r)
 }
 
-// apply takes a record if it is news. A nil mirror takes none.
+// apply stores a record if it is newer, and calls the listeners. On a nil mirror it does nothing.
 func (m *mirror[T]) apply(key string, r record) {
 	if m == nil || !m.wants(key, r) {
 		return
 	}
 	value := new(T)
 	if json.Unmarshal(r.data, value) != nil {
-		value = nil // a marker, or a value of which Table.Get says what is wrong
+		value = nil // a deletion marker, or invalid JSON, which Table.Get reports
 	}
 	for _, changed := range m.put(key, r, value) {
 		(*changed)(key)
 	}
 }
 
-// put returns the listeners to tell.
+// put stores a record if it is newer, and returns the listeners to call.
 func (m *mirror[T]) put(key string, r record, value *T) []*func(string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.outdates(key, r) {
+	if !m.isNewer(key, r) {
 		return nil
 	}
 	_, existed := m.live[key]
 	if value != nil {
 		m.live[key] = mirrored[T]{r, *value}
-		delete(m.graves, key)
+		delete(m.tombstones, key)
 	} else {
-		m.graves[key] = grave{r, time.Now()}
+		m.tombstones[key] = tombstone{r, time.Now()}
 		delete(m.live, key)
 	}
 	if !existed && value == nil {
@@ -140,15 +141,15 @@ func (m *mirror[T]) put(key string, r record, value *T) []*func(string) {
 	return slices.Collect(maps.Keys(m.listeners))
 }
 
-// forget drops the graves that were dug before a time, and that the watcher has
+// forget drops the tombstones that were created before a time, and that the watcher has
 // passed on its way to the revision reached.
 func (m *mirror[T]) forget(before time.Time, reached uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for key, g := range m.graves {
-		if g.dug.Before(before) && g.revision <= reached {
+	for key, g := range m.tombstones {
+		if g.created.Before(before) && g.revision <= reached {
 			m.forgotten = max(m.forgotten, g.revision)
-			delete(m.graves, key)
+			delete(m.tombstones, key)
 		}
 	}
 }

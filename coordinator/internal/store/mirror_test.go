@@ -19,20 +19,22 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-// The watcher goes through a history in order, while answers bring any part of
-// it at any time, and graves are dropped as early as they may be.
+// The watcher goes through a history in order, while reads and writes bring any part of
+// it at any time, and tombstones are dropped as early as they may be.
 func TestMirrorNeverGoesBack(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		keys := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 20).Draw(t, "keys")
 		history := make([]record, len(keys))
 		for i := range history {
-			if history[i].revision = uint64(i + 1); rapid.Bool().Draw(t, "put") {
+			history[i].revision = uint64(i + 1)
+			if rapid.Bool().Draw(t, "put") {
 				history[i].data = []byte("{}")
 			}
 		}
 		m, newest := newMirror[item](), map[string]record{}
 		give := func(i int) {
-			if m.apply(keys[i], history[i]); history[i].revision > newest[keys[i]].revision {
+			m.apply(keys[i], history[i])
+			if history[i].revision > newest[keys[i]].revision {
 				newest[keys[i]] = history[i]
 			}
 			for key, want := range newest {
@@ -46,15 +48,15 @@ func TestMirrorNeverGoesBack(t *testing.T) {
 			m.forget(time.Now().Add(time.Hour), history[i].revision)
 			give(rapid.IntRange(0, len(history)-1).Draw(t, "answer"))
 		}
-		if len(m.graves) > 0 {
-			t.Fatalf("graves are left: %v", m.graves)
+		if len(m.tombstones) > 0 {
+			t.Fatalf("tombstones are left: %v", m.tombstones)
 		}
 	})
 }
 
 func TestMirrorIsFullAtOnce(t *testing.T) {
 	t.Parallel()
-	s := openStore(t, embed(t), usualTiming)
+	s := openStore(t, embed(t), defaultTiming)
 	writer := items(t, s, TableOptions{})
 	var want []string
 	for i := range 24 { // more than flow control lets through unanswered
@@ -71,7 +73,7 @@ func TestMirrorIsFullAtOnce(t *testing.T) {
 
 func TestWatch(t *testing.T) {
 	t.Parallel()
-	s := openStore(t, embed(t), usualTiming)
+	s := openStore(t, embed(t), defaultTiming)
 	table, other := items(t, s, mirroring), items(t, s, TableOptions{})
 	changes := make(chan string, 10)
 	stop := table.Watch(func(key string) {
@@ -91,7 +93,8 @@ func TestWatch(t *testing.T) {
 	must(t, other.Delete(t.Context(), "own"))
 	expect("own false")
 	stop()
-	if create(t, table, "late"); len(changes) > 0 {
+	create(t, table, "late")
+	if len(changes) > 0 {
 		t.Errorf("after stop: %s", <-changes)
 	}
 }
@@ -103,14 +106,15 @@ func TestDeletedAndExpiredKeysLeaveNothing(t *testing.T) {
 			timing := quick
 			timing.heartbeat = 2 * time.Second // so that the marker does it, and not a new consumer
 			table := items(t, openStore(t, embed(t), timing), TableOptions{TTL: ttl, Mirror: true})
-			if create(t, table, "a"); ttl == 0 {
+			create(t, table, "a")
+			if ttl == 0 {
 				must(t, table.Delete(t.Context(), "a"))
 			}
 			eventually(t, "the bucket and the mirror are empty", func() bool {
 				stored := messages(t, table)
 				table.mirror.mu.RLock()
 				defer table.mirror.mu.RUnlock()
-				return stored == 0 && len(table.mirror.live)+len(table.mirror.graves) == 0
+				return stored == 0 && len(table.mirror.live)+len(table.mirror.tombstones) == 0
 			})
 			create(t, table, "a")
 			if _, ok := table.Cached("a"); !ok {

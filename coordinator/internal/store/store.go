@@ -10,12 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/jsretry"
 )
 
 // Format is the version of all that a hosted service stores.
@@ -26,7 +28,7 @@ const (
 	metaKey   = "store"
 )
 
-// meta has the same place and the same first field in every format.
+// meta has the same key and the same first field in every format.
 type meta struct {
 	Format       int    `json:"format"`
 	Installation string `json:"installation"`
@@ -48,7 +50,7 @@ type Store struct {
 // Open returns the store on conn, and makes it if there is none. Any number of
 // processes may do so at once. A store of a newer format is refused, untouched.
 func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Store, error) {
-	return open(ctx, conn, replicas, usualTiming)
+	return open(ctx, conn, replicas, defaultTiming)
 }
 
 func open(ctx context.Context, conn *nats.Conn, replicas int, timing timing) (*Store, error) {
@@ -64,7 +66,7 @@ func open(ctx context.Context, conn *nats.Conn, replicas int, timing timing) (*S
 	return s, nil
 }
 
-// identify checks the format, and learns the installation.
+// identify checks the format, and reads the installation id.
 func (s *Store) identify(ctx context.Context) error {
 	config := bucketConfig(metaTable, TableOptions{}, s.timing)
 	stream, err := s.findOrCreate(ctx, config)
@@ -94,11 +96,11 @@ func (s *Store) Installation() string { return s.installation }
 func (s *Store) JetStream() jetstream.JetStream { return s.js }
 
 // Replicas returns how many servers keep what is stored: the most that the
-// store has been opened with, so that a forgotten flag costs no copies.
+// store has been opened with, so that a forgotten flag removes no replicas.
 func (s *Store) Replicas() int { return s.replicas }
 
 // OpenStream returns a stream with the store's replicas, and makes it if there
-// is none. An existing one takes on only those and config's MaxAge.
+// is none. An existing one is updated only to the store's replicas and config's MaxAge.
 func (s *Store) OpenStream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	stream, err := s.findOrCreate(ctx, config)
 	if err != nil {
@@ -146,3 +148,25 @@ func (s *Store) Close() {
 	s.mu.Unlock()
 	s.watchers.Wait()
 }
+
+// timing holds the store's durations.
+type timing struct {
+	attempt   time.Duration // for one answer from NATS
+	operation time.Duration // for one operation, with all its attempts
+	heartbeat time.Duration // of a watcher's consumer
+	marker    time.Duration // for which a deletion is remembered
+}
+
+var defaultTiming = timing{attempt: 2 * time.Second, operation: 20 * time.Second, heartbeat: time.Second, marker: 5 * time.Minute}
+
+// retry is [jsretry.Do], with an error that says what failed.
+func retry[T any](ctx context.Context, t timing, what string, attempt func(context.Context) (T, error)) (T, error) {
+	value, err := jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Patience: t.operation, Backoff: time.Millisecond}, attempt)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", what, err)
+	}
+	return value, err
+}
+
+// pause waits between the rounds of a compare-and-set, for longer each round.
+func pause(ctx context.Context, round int) { jsretry.Pause(ctx, time.Millisecond, round) }

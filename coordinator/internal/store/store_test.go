@@ -20,7 +20,7 @@ import (
 func TestFormatIsStoredAndANewerOneIsRefusedUntouched(t *testing.T) {
 	t.Parallel()
 	ctx, conn := t.Context(), embed(t)
-	s := openStore(t, conn, usualTiming)
+	s := openStore(t, conn, defaultTiming)
 	kv, err := s.JetStream().KeyValue(ctx, "BERTH_META")
 	must(t, err)
 	stored, err := kv.Get(ctx, "store")
@@ -28,7 +28,7 @@ func TestFormatIsStoredAndANewerOneIsRefusedUntouched(t *testing.T) {
 	if want := fmt.Sprintf(`{"format":1,"installation":%q}`, s.Installation()); string(stored.Value()) != want || s.Installation() == "" {
 		t.Fatalf("stored %s, want %s", stored.Value(), want)
 	}
-	if again := openStore(t, conn, usualTiming); again.Installation() != s.Installation() {
+	if again := openStore(t, conn, defaultTiming); again.Installation() != s.Installation() {
 		t.Error("the installation changed")
 	}
 
@@ -53,7 +53,7 @@ func TestFormatIsStoredAndANewerOneIsRefusedUntouched(t *testing.T) {
 
 func TestOpeningChangesTheTTLAndKeepsTheValues(t *testing.T) {
 	t.Parallel()
-	s := openStore(t, embed(t), usualTiming)
+	s := openStore(t, embed(t), defaultTiming)
 	create(t, items(t, s, TableOptions{}), "a")
 	for _, ttl := range []time.Duration{time.Hour, time.Minute, 0} {
 		table := items(t, s, TableOptions{TTL: ttl, Mirror: true})
@@ -79,9 +79,9 @@ func TestErrorsWithoutAServer(t *testing.T) {
 	if _, err := table.Get(ctx, "a"); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled: %v", err)
 	}
-	table.bucket.timing.patience = 50 * time.Millisecond
+	table.bucket.timing.operation = 50 * time.Millisecond
 	if _, err := table.Create(t.Context(), "a", item{}); fault.From(err).Kind != fault.Unavailable {
-		t.Errorf("out of patience: %v", err)
+		t.Errorf("after the timeout: %v", err)
 	}
 	conn.Close()
 	if _, err := Open(t.Context(), conn, 1); !errors.Is(err, fault.Unavailable) {

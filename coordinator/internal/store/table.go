@@ -46,7 +46,7 @@ type Table[T any] struct {
 }
 
 // OpenTable returns the table in the bucket BERTH_NAME, which it makes if there
-// is none. A mirror is full by then.
+// is none. Its mirror, if it has one, has caught up by then.
 func OpenTable[T any](ctx context.Context, s *Store, name string, opts TableOptions) (*Table[T], error) {
 	name = strings.ToUpper(name)
 	stream, err := s.OpenStream(ctx, bucketConfig(name, opts, s.timing))
@@ -64,7 +64,7 @@ func OpenTable[T any](ctx context.Context, s *Store, name string, opts TableOpti
 }
 
 // Cached returns a key's entry from the mirror, which holds what this table has
-// written or read at once, and others' writes soon. The value is read-only.
+// written or read immediately, and others' writes soon after. The value is read-only.
 func (t *Table[T]) Cached(key string) (Entry[T], bool) { return t.mirror.get(key) }
 
 // List returns the mirror's entries whose keys start with prefix, sorted by key.
@@ -116,7 +116,7 @@ func (t *Table[T]) Create(ctx context.Context, key string, value T) (Entry[T], e
 
 // Update changes a key's value, or is [fault.NotFound]. change gets a private
 // copy, and runs again if that was out of date. Its error is returned as it is,
-// once it was given on the leader's value.
+// but only if change was given the leader's value, not a cached one.
 func (t *Table[T]) Update(ctx context.Context, key string, change func(*T) error) (Entry[T], error) {
 	if !validKey(key) {
 		return Entry[T]{}, t.notFound(key)
@@ -140,20 +140,20 @@ func (t *Table[T]) Update(ctx context.Context, key string, change func(*T) error
 // Delete removes a key. An unknown one is no error.
 func (t *Table[T]) Delete(ctx context.Context, key string) error { return t.DeleteIf(ctx, key, nil) }
 
-// DeleteIf removes a key if doomed, which may run several times, is true of its
-// value. A nil doomed always is.
-func (t *Table[T]) DeleteIf(ctx context.Context, key string, doomed func(T) bool) error {
+// DeleteIf removes a key if condition, which may run several times, is true of its
+// value. A nil condition is always true.
+func (t *Table[T]) DeleteIf(ctx context.Context, key string, condition func(T) bool) error {
 	if !validKey(key) {
 		return nil
 	}
 	_, err := t.write(ctx, key, func(old record) ([]byte, error) {
 		if !old.exists() {
 			return nil, errKeep
-		} else if doomed == nil {
+		} else if condition == nil {
 			return nil, nil
 		}
 		entry, err := t.decode(key, old)
-		if err == nil && !doomed(entry.Value) {
+		if err == nil && !condition(entry.Value) {
 			err = errKeep
 		}
 		return nil, err
@@ -181,7 +181,7 @@ func (t *Table[T]) DeletePrefix(ctx context.Context, prefix string) error {
 // write is the compare-and-set loop. next returns the data to follow a record,
 // or nil to delete it. The first record is only a guess, so its errors don't count.
 func (t *Table[T]) write(ctx context.Context, key string, next func(old record) ([]byte, error)) (record, error) {
-	ctx, cancel := context.WithTimeout(ctx, t.bucket.timing.patience)
+	ctx, cancel := context.WithTimeout(ctx, t.bucket.timing.operation)
 	defer cancel()
 	old := t.mirror.guess(key)
 	for round := 0; ; round++ {
@@ -198,7 +198,7 @@ func (t *Table[T]) write(ctx context.Context, key string, next func(old record) 
 			}
 		}
 		if round > 0 {
-			pause(ctx, round) // lets a rival finish
+			pause(ctx, round) // lets a competing writer finish
 		}
 		if old, err = t.read(ctx, key); err != nil {
 			return record{}, err

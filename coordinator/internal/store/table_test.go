@@ -22,8 +22,8 @@ import (
 // Whichever process acts, and however far behind its mirror is, tables act as one map.
 func TestTablesActAsOneMap(t *testing.T) {
 	conn := embed(t)
-	stopped := openStore(t, conn, usualTiming)
-	s := openStore(t, conn, usualTiming)
+	stopped := openStore(t, conn, defaultTiming)
+	s := openStore(t, conn, defaultTiming)
 	tables := []*Table[item]{items(t, s, mirroring), items(t, stopped, mirroring), items(t, s, TableOptions{})}
 	stopped.Close()
 
@@ -40,13 +40,15 @@ func TestTablesActAsOneMap(t *testing.T) {
 			}
 			switch op := rapid.SampledFrom([]string{"create", "update", "get", "create", "delete", "odd", "prefix"}).Draw(t, "op"); op {
 			case "create":
-				if got, err = table.Create(ctx, key, item{}); exists {
+				got, err = table.Create(ctx, key, item{})
+				if exists {
 					want = fault.Conflict
 				} else {
 					want, model[key] = nil, 0
 				}
 			case "update":
-				if got, err = table.Update(ctx, key, increment); exists {
+				got, err = table.Update(ctx, key, increment)
+				if exists {
 					model[key]++
 				}
 			case "get":
@@ -55,7 +57,8 @@ func TestTablesActAsOneMap(t *testing.T) {
 				err, want = table.Delete(ctx, key), nil
 				delete(model, key)
 			case "odd":
-				if err, want = table.DeleteIf(ctx, key, func(i item) bool { return i.N%2 == 1 }), nil; n%2 == 1 {
+				err, want = table.DeleteIf(ctx, key, func(i item) bool { return i.N%2 == 1 }), nil
+				if n%2 == 1 {
 					delete(model, key)
 				}
 			case "prefix":
@@ -80,7 +83,7 @@ func TestTablesActAsOneMap(t *testing.T) {
 
 func TestUpdate(t *testing.T) {
 	t.Parallel()
-	ctx, s := t.Context(), openStore(t, embed(t), usualTiming)
+	ctx, s := t.Context(), openStore(t, embed(t), defaultTiming)
 	table, other := items(t, s, mirroring), items(t, s, TableOptions{})
 	s.Close() // now the mirror hears only of the table's own work
 	tags := []string{"kept"}
@@ -135,7 +138,7 @@ func TestUpdate(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
-	ctx, s := t.Context(), openStore(t, embed(t), usualTiming)
+	ctx, s := t.Context(), openStore(t, embed(t), defaultTiming)
 	table := items(t, s, mirroring)
 	create(t, table, "a.b")
 	for _, key := range []string{"", "a.*", "a.>", ">", "a.", ".a", "a..b", "a b", "a\r\nb", "é", strings.Repeat("k", 5000)} {
@@ -194,23 +197,23 @@ func (l *lossy) PublishMsg(ctx context.Context, msg *nats.Msg, opts ...jetstream
 
 func TestUnansweredWritesTakeEffectOnce(t *testing.T) {
 	t.Parallel()
-	ctx, s := t.Context(), openStore(t, embed(t), usualTiming)
+	ctx, s := t.Context(), openStore(t, embed(t), defaultTiming)
 	table, rival := items(t, s, TableOptions{}), items(t, s, TableOptions{})
 	for _, delivers := range []bool{true, false} {
 		lose := func(meanwhile func()) { table.bucket.js = &lossy{s.JetStream(), delivers, meanwhile} }
-		for _, tc := range []struct{ writes, lanes int }{{0, 1}, {1, 1}, {3 * maxLineage, 2}, {maxLineage, maxLineage - 1}, {maxLineage, maxLineage}} {
-			key := fmt.Sprintf("%t.%d.%d", delivers, tc.writes, tc.lanes)
+		for _, tc := range []struct{ writes, writers int }{{0, 1}, {1, 1}, {3 * maxLineage, 2}, {maxLineage, maxLineage - 1}, {maxLineage, maxLineage}} {
+			key := fmt.Sprintf("%t.%d.%d", delivers, tc.writes, tc.writers)
 			lose(func() {})
 			create(t, table, key)
 			lose(func() {
 				for i := range tc.writes {
-					rival.bucket.lanes = &lanes{free: []string{fmt.Sprintf("lane%02d", i%tc.lanes)}}
+					rival.bucket.writers = &writerIDs{free: []string{fmt.Sprintf("writer%02d", i%tc.writers)}}
 					_, err := rival.Update(ctx, key, increment)
 					must(t, err)
 				}
 			})
 			own, err := table.Update(ctx, key, increment)
-			if tc.lanes == maxLineage {
+			if tc.writers == maxLineage {
 				if !errors.Is(err, fault.Unavailable) {
 					t.Errorf("%s: an outcome that can't be known gave %v", key, err)
 				}
@@ -223,7 +226,7 @@ func TestUnansweredWritesTakeEffectOnce(t *testing.T) {
 		}
 	}
 
-	// A deletion that is sent again spares the key's next life.
+	// A deletion that is sent again leaves a key that has been created again.
 	create(t, rival, "reborn")
 	table.bucket.js = &lossy{s.JetStream(), true, func() { create(t, rival, "reborn") }}
 	must(t, table.Delete(ctx, "reborn"))

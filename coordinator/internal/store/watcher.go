@@ -30,7 +30,7 @@ const (
 var errLost = errors.New("the watcher lost its consumer")
 
 // A watcher feeds a mirror. After any gap or silence it reads the whole bucket
-// again, where NATS's own watcher would go on from its last message, and miss
+// again, whereas NATS's own watcher would go on from its last message, and miss
 // the deletions whose markers have expired.
 type watcher[T any] struct {
 	bucket bucket
@@ -38,7 +38,7 @@ type watcher[T any] struct {
 	full   func() // called whenever the mirror has caught up
 }
 
-// startWatcher returns once the mirror is full.
+// startWatcher returns once the mirror has caught up.
 func startWatcher[T any](ctx context.Context, s *Store, b bucket, m *mirror[T]) error {
 	full := make(chan struct{})
 	w := watcher[T]{bucket: b, mirror: m, full: sync.OnceFunc(func() { close(full) })}
@@ -52,7 +52,7 @@ func startWatcher[T any](ctx context.Context, s *Store, b bucket, m *mirror[T]) 
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, b.timing.patience)
+	ctx, cancel := context.WithTimeout(ctx, b.timing.operation)
 	defer cancel()
 	select {
 	case <-full:
@@ -71,7 +71,7 @@ func (w watcher[T]) follow(ctx context.Context) error {
 		return err
 	}
 	defer f.close()
-	for tidied := time.Now(); ; {
+	for pruned := time.Now(); ; {
 		if f.idle && unseen != nil {
 			if err := w.sweep(ctx, unseen); err != nil {
 				return err
@@ -79,9 +79,9 @@ func (w watcher[T]) follow(ctx context.Context) error {
 			unseen = nil
 			w.full()
 		}
-		if age := w.bucket.timing.marker / 2; time.Since(tidied) > age {
+		if age := w.bucket.timing.marker / 2; time.Since(pruned) > age {
 			w.mirror.forget(time.Now().Add(-age), f.reached)
-			tidied = time.Now()
+			pruned = time.Now()
 		}
 		msg, err := f.next(ctx)
 		if err != nil {
@@ -141,7 +141,7 @@ func openFeed(ctx context.Context, b bucket) (*feed, error) {
 	return f, nil
 }
 
-// next returns the next message, or nil after a sign of life.
+// next returns the next message, or nil after a heartbeat or flow control.
 func (f *feed) next(ctx context.Context) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, f.silence)
 	defer cancel()
@@ -156,7 +156,8 @@ func (f *feed) next(ctx context.Context) (*nats.Msg, error) {
 		return nil, f.control(msg)
 	}
 	meta, err := msg.Metadata()
-	if f.delivered++; err != nil || meta.Sequence.Consumer != f.delivered {
+	f.delivered++
+	if err != nil || meta.Sequence.Consumer != f.delivered {
 		return nil, cmp.Or(err, errLost)
 	}
 	f.reached, f.idle = meta.Sequence.Stream, meta.NumPending == 0

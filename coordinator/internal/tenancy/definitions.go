@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-// These bound a tenant's definitions of one kind, which are one value.
+// These bound a tenant's definitions of one kind, which are stored as one value.
 const (
 	maxDefinitions    = 200
 	maxDefinitionText = 512 * size.KiB
@@ -51,7 +51,7 @@ func (r *Registry) PutDefinition(ctx context.Context, id string, kind apitypes.D
 	if err := file.Check(); err != nil {
 		return fault.Invalid.Errorf("%s: %v", file.Path, err)
 	}
-	if err := r.active(ctx, id); err != nil {
+	if err := r.checkActive(ctx, id); err != nil {
 		return err
 	}
 	return upsert(ctx, r, r.definitions, id, string(kind), func(all *[]source) error {

@@ -15,7 +15,7 @@ import (
 func TestDefinitions(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newSite(t)
-	c, other := s.start(usual), s.start(usual).deaf()
+	c, other := s.start(usual), s.start(usual).withStaleCache()
 	acme, _ := c.add(t, "acme", settings{})
 	put := func(kind apitypes.DefinitionKind, name, text string) error {
 		return c.PutDefinition(ctx, acme.ID, kind, apitypes.Definition{Name: name, Text: text})

@@ -20,14 +20,14 @@ const (
 	maxLabel = 200
 
 	firstLabel = "first"
-	adminOwner = "admin" // is no tenant's id
+	adminOwner = "admin" // can't be a tenant's id
 	adminEntry = "key"
 )
 
 // keyPattern matches a key, which names its owner and has 130 random bits.
 var keyPattern = regexp.MustCompile(`^berth_([a-z0-9]{1,64})_[A-Z2-7]{26,64}$`)
 
-func mint(owner string) string { return "berth_" + owner + "_" + rand.Text() }
+func generateKey(owner string) string { return "berth_" + owner + "_" + rand.Text() }
 
 // A digest is the SHA-256 of a key.
 type digest []byte
@@ -48,7 +48,7 @@ type apiKey struct {
 }
 
 func newKey(tenant, label string, now time.Time) (stored apiKey, key string) {
-	key = mint(tenant)
+	key = generateKey(tenant)
 	return apiKey{ID: id.New(), Label: label, Created: now, Hash: hash(key)}, key
 }
 
@@ -72,7 +72,7 @@ func (r *Registry) EnsureAdminKey(ctx context.Context) (fresh string, err error)
 	if r.adminKey != nil {
 		return "", nil
 	}
-	fresh = mint(adminOwner)
+	fresh = generateKey(adminOwner)
 	if _, err := r.admin.Create(ctx, adminEntry, hash(fresh)); errors.Is(err, fault.Conflict) {
 		return "", nil
 	} else if err != nil {
@@ -82,7 +82,7 @@ func (r *Registry) EnsureAdminKey(ctx context.Context) (fresh string, err error)
 }
 
 // Authenticate returns the owner of a key, or [fault.Unauthorized]. It asks the
-// store only about a key that looks right and is unknown, which another
+// store only about a key that is well formed and not cached, which another
 // coordinator may just have made.
 func (r *Registry) Authenticate(ctx context.Context, key string) (who Principal, err error) {
 	var known bool
@@ -123,12 +123,14 @@ func (r *Registry) adminHas(ctx context.Context, d digest) (bool, error) {
 
 // CreateKey gives a tenant another key, which is shown only this once.
 func (r *Registry) CreateKey(ctx context.Context, id, label string) (apitypes.Key, error) {
-	if label = trim(label); !isLine(label, maxLabel) {
+	label = trim(label)
+	if !isLine(label, maxLabel) {
 		return apitypes.Key{}, fault.Invalid.Errorf("a key's label must be one line of text, of %d bytes at most", maxLabel)
 	}
 	stored, key := newKey(id, label, r.now().UTC())
 	_, err := r.edit(ctx, id, func(rec *record) error {
-		if rec.Keys = append(rec.Keys, stored); len(rec.Keys) > maxKeys {
+		rec.Keys = append(rec.Keys, stored)
+		if len(rec.Keys) > maxKeys {
 			return fault.Conflict.Errorf("a tenant may have %d keys at most: revoke one first", maxKeys)
 		}
 		return nil
@@ -154,8 +156,8 @@ func (r *Registry) Keys(ctx context.Context, id string) ([]apitypes.Key, error) 
 	return keys, nil
 }
 
-// RevokeKey ends a key: at once on this coordinator, and on others as soon as
-// they hear of it. An unknown one is [fault.NotFound].
+// RevokeKey disables a key: at once on this coordinator, and on others as soon as
+// their caches have the change. An unknown one is [fault.NotFound].
 func (r *Registry) RevokeKey(ctx context.Context, id, keyID string) error {
 	_, err := r.edit(ctx, id, func(rec *record) error {
 		i := slices.IndexFunc(rec.Keys, func(k apiKey) bool { return k.ID == keyID })

@@ -85,8 +85,8 @@ func (s *site) start(config Config) coordinator {
 	return coordinator{r, st}
 }
 
-// deaf makes a coordinator one whose mirrors are as far behind as can be.
-func (c coordinator) deaf() coordinator {
+// withStaleCache stops a coordinator's mirrors, so that they miss all later writes by others.
+func (c coordinator) withStaleCache() coordinator {
 	c.store.Close()
 	return c
 }
@@ -115,7 +115,8 @@ func (c coordinator) holds(tb testing.TB, text string) bool {
 		must(tb, err)
 		for seq := uint64(1); seq <= info.State.LastSeq; seq++ {
 			if msg, err := stream.GetMsg(ctx, seq); !errors.Is(err, jetstream.ErrMsgNotFound) {
-				if must(tb, err); len(msg.Data) > 0 {
+				must(tb, err)
+				if len(msg.Data) > 0 {
 					all.WriteString(msg.Subject + " " + string(msg.Data) + "\n")
 				}
 			}

@@ -3,8 +3,14 @@ package tenancy
 import (
 	"cmp"
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
 	"github.com/berth/berth/internal/allow"
@@ -16,7 +22,7 @@ import (
 const (
 	maxSecrets    = 32
 	maxSecret     = 8 * size.KiB
-	maxSecretName = 128 // and that of its header
+	maxSecretName = 128 // also bounds the name of its header
 )
 
 var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
@@ -29,7 +35,9 @@ type secret struct {
 	Value  sealed `json:"value"`
 }
 
-func (s secret) place(tenant string) place { return place{tenant: tenant, name: s.Name, host: s.Host} }
+func (s secret) binding(tenant string) binding {
+	return binding{tenant: tenant, name: s.Name, host: s.Host}
+}
 
 // SetProviderKey stores a tenant's key to its model provider. An empty one removes it.
 func (r *Registry) SetProviderKey(ctx context.Context, id, key string) (err error) {
@@ -39,12 +47,13 @@ func (r *Registry) SetProviderKey(ctx context.Context, id, key string) (err erro
 		if err := checkValue("the provider key", key, ""); err != nil {
 			return err
 		}
-		if value, err = r.vault.seal(place{tenant: id}, key); err != nil {
+		if value, err = r.vault.seal(binding{tenant: id}, key); err != nil {
 			return err
 		}
 	}
 	_, err = r.edit(ctx, id, func(rec *record) error {
-		if rec.ProviderKey = value; value == nil {
+		rec.ProviderKey = value
+		if value == nil {
 			return nil
 		}
 		return r.checkSealed(*rec)
@@ -57,7 +66,7 @@ func (r *Registry) ProviderKey(t Tenant) (string, error) {
 	if t.providerKey == nil {
 		return "", nil
 	}
-	return r.vault.open(place{tenant: t.ID}, t.providerKey)
+	return r.vault.open(binding{tenant: t.ID}, t.providerKey)
 }
 
 // PutSecret adds or replaces a secret, whose host the tenant must be allowed.
@@ -66,7 +75,7 @@ func (r *Registry) PutSecret(ctx context.Context, id string, given apitypes.Secr
 	if err := checkSecret(s, value); err != nil {
 		return err
 	}
-	if s.Value, err = r.vault.seal(s.place(id), value); err != nil {
+	if s.Value, err = r.vault.seal(s.binding(id), value); err != nil {
 		return err
 	}
 	_, err = r.edit(ctx, id, func(rec *record) error {
@@ -115,7 +124,7 @@ func (r *Registry) OpenSecrets(t Tenant) ([]control.Secret, error) {
 		if !allow.Reaches(hosts, s.Host) {
 			continue
 		}
-		value, err := r.vault.open(s.place(t.ID), s.Value)
+		value, err := r.vault.open(s.binding(t.ID), s.Value)
 		if err != nil {
 			return nil, err
 		}
@@ -124,10 +133,11 @@ func (r *Registry) OpenSecrets(t Tenant) ([]control.Secret, error) {
 	return secrets, nil
 }
 
-// checkSealed keeps a tenant's values under one key, since no server could read a mix.
+// checkSealed checks that all of a tenant's values are encrypted with this server's
+// key, since no server could read a mix.
 func (r *Registry) checkSealed(rec record) error {
 	for _, s := range rec.Secrets {
-		if _, err := r.vault.open(s.place(rec.ID), s.Value); err != nil {
+		if _, err := r.vault.open(s.binding(rec.ID), s.Value); err != nil {
 			return err
 		}
 	}
@@ -139,7 +149,7 @@ func checkSecret(s secret, value string) error {
 	if len(s.Name) > maxSecretName || !variableName.MatchString(s.Name) {
 		return fault.Invalid.Errorf("a secret's name must be that of an environment variable, of %d characters at most", maxSecretName)
 	}
-	if _, err := allow.ParseTarget(s.Host, 443); err != nil { // it quotes the host, which may be a URL with a password
+	if _, err := allow.ParseTarget(s.Host, 443); err != nil { // that error quotes the host, which may be a URL with a password
 		return fault.Invalid.Errorf("the secret %s needs one host, as host or host:port", s.Name)
 	}
 	if len(s.Header) > maxSecretName {
@@ -155,4 +165,60 @@ func checkValue(what, value, header string) error {
 		return fault.Invalid.Errorf("%s: %v", what, err)
 	}
 	return nil
+}
+
+// sealed is a random nonce, followed by a value encrypted with AES-256-GCM.
+type sealed []byte
+
+// A binding says whose a sealed value is. It is the AEAD's additional data, so a value
+// that is copied to another tenant, name or host can't be decrypted.
+type binding struct {
+	tenant, name, host string // no name and no host for a provider key
+}
+
+func (b binding) bytes() []byte {
+	return []byte(strings.Join([]string{b.tenant, b.name, b.host}, "\x00"))
+}
+
+func (b binding) String() string {
+	if b.name == "" {
+		return "the provider key"
+	}
+	return "the secret " + b.name
+}
+
+// A vault encrypts and decrypts values. The zero value has no key, and returns errors.
+type vault struct{ aead cipher.AEAD }
+
+func newVault(secretKey string) (v vault, err error) {
+	if secretKey == "" {
+		return v, nil
+	}
+	key, err := hkdf.Key(sha256.New, []byte(secretKey), nil, "berth tenant secrets 1", 32)
+	if err != nil {
+		return v, fmt.Errorf("derive a key from BERTH_SECRET_KEY: %w", err)
+	}
+	block, err := aes.NewCipher(key)
+	if err == nil {
+		v.aead, err = cipher.NewGCMWithRandomNonce(block)
+	}
+	return v, err
+}
+
+func (v vault) seal(b binding, value string) (sealed, error) {
+	if v.aead == nil {
+		return nil, fault.Conflict.Errorf("%s can't be stored, because the server has no BERTH_SECRET_KEY to encrypt it with", b)
+	}
+	return v.aead.Seal(nil, nil, []byte(value), b.bytes()), nil
+}
+
+func (v vault) open(b binding, s sealed) (string, error) {
+	if v.aead == nil {
+		return "", fault.Conflict.Errorf("%s can't be read, because the server has no BERTH_SECRET_KEY: start it with the one that it had", b)
+	}
+	value, err := v.aead.Open(nil, nil, s, b.bytes())
+	if err != nil {
+		return "", fault.Conflict.Errorf("%s was stored under another BERTH_SECRET_KEY: start the server with that one, or delete it and store it again", b)
+	}
+	return string(value), nil
 }

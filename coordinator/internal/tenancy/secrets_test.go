@@ -14,12 +14,12 @@ import (
 	"github.com/berth/berth/internal/proptest"
 )
 
-func TestASealedValueOpensOnlyInItsPlace(t *testing.T) {
+func TestASealedValueOpensOnlyWithItsBinding(t *testing.T) {
 	v, err := newVault("key")
 	must(t, err)
 	part := rapid.SampledFrom([]string{"", "a", "ab", "b"})
-	places := rapid.Custom(func(t *rapid.T) place {
-		return place{part.Draw(t, "tenant"), part.Draw(t, "name"), part.Draw(t, "host")}
+	places := rapid.Custom(func(t *rapid.T) binding {
+		return binding{part.Draw(t, "tenant"), part.Draw(t, "name"), part.Draw(t, "host")}
 	})
 	proptest.Check(t, func(t *rapid.T) {
 		own, other, value := places.Draw(t, "own"), places.Draw(t, "other"), rapid.String().Draw(t, "value")
@@ -87,7 +87,8 @@ func TestSecrets(t *testing.T) {
 			bad := apitypes.Secret{Name: "GH_TOKEN", Host: "github.com", Value: "hunter2"}
 			spoil(&bad)
 			err := c.PutSecret(ctx, acme.ID, bad)
-			if refused(t, err, fault.Invalid, says); strings.Contains(fmt.Sprint(err), "hunter2") {
+			refused(t, err, fault.Invalid, says)
+			if strings.Contains(fmt.Sprint(err), "hunter2") {
 				t.Errorf("the value is in %v", err)
 			}
 		}
@@ -142,7 +143,7 @@ func TestTheLargestTenantFitsInARecord(t *testing.T) {
 	must(t, failure(c.edit(ctx, acme.ID, func(rec *record) (err error) {
 		key, _ := newKey(acme.ID, long(maxLabel), rec.Created)
 		s := secret{Name: strings.Repeat("N", maxSecretName), Host: "github.com", Header: strings.Repeat("&", maxSecretName)}
-		s.Value, err = c.vault.seal(s.place(acme.ID), long(maxSecret))
+		s.Value, err = c.vault.seal(s.binding(acme.ID), long(maxSecret))
 		rec.Keys, rec.Secrets = slices.Repeat([]apiKey{key}, maxKeys), slices.Repeat([]secret{s}, maxSecrets)
 		return err
 	})))

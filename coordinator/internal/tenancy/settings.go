@@ -22,8 +22,8 @@ const (
 	maxURL     = 2000
 )
 
-// checkSettings lets the hosts that a tenant held stay above a ceiling that has
-// come down since. [Registry.Allowance] leaves those out.
+// checkSettings validates settings. The hosts in held, which the tenant had already, are
+// accepted even if the server no longer allows them. [Registry.Allowance] leaves those out.
 func (r *Registry) checkSettings(s apitypes.TenantSettings, held []string) error {
 	if s.Provider != "" && s.Provider != "compat" && s.Provider != "openai" {
 		return fault.Invalid.Errorf("provider must be compat or openai, not %.40q", s.Provider)
@@ -111,3 +111,99 @@ func isLine(text string, limit int) bool {
 
 // enumerate names a list's entries in a message.
 func enumerate(list []string) string { return cmp.Or(strings.Join(list, ", "), "none") }
+
+// An Allowance is what sessions may choose from. The first image and the first
+// model are the defaults. Its lists are read-only.
+type Allowance struct {
+	Images, Models, AllowHosts []string
+}
+
+// A Choice is what one session has.
+type Choice struct {
+	Image      string
+	Model      string // "" if the tenant is allowed no model
+	AllowHosts []string
+}
+
+// Allowance returns a tenant's lists where it has them, even empty ones, and
+// otherwise the server's. It leaves out hosts above the server's ceiling.
+func (r *Registry) Allowance(t Tenant) Allowance {
+	a := r.server
+	if t.Images != nil {
+		a.Images = t.Images
+	}
+	if t.Models != nil {
+		a.Models = t.Models
+	}
+	if t.AllowHosts != nil {
+		a.AllowHosts = t.AllowHosts
+		if len(r.server.AllowHosts) > 0 {
+			a.AllowHosts = r.server.Keep(t.AllowHosts)
+		}
+	}
+	return a
+}
+
+// Narrow returns what a new session gets. Asking for more than is allowed is
+// [fault.Forbidden], and for a malformed host [fault.Invalid].
+func (a Allowance) Narrow(spec apitypes.NewSession) (Choice, error) {
+	if err := checkHosts(spec.AllowHosts); err != nil {
+		return Choice{}, err
+	}
+	image, ok := choose(a.Images, spec.Image, sameImage)
+	if a.Images != nil && len(a.Images) == 0 { // "" would be the node's default
+		return Choice{}, fault.Forbidden.Errorf("the tenant is allowed no image, so it can't have a session")
+	} else if !ok {
+		return Choice{}, forbidden("image", spec.Image, a.Images)
+	}
+	model, ok := choose(a.Models, spec.Model, func(a, b string) bool { return a == b })
+	if !ok {
+		return Choice{}, forbidden("model", spec.Model, a.Models)
+	}
+	for _, host := range spec.AllowHosts {
+		if !allow.Covers(a.AllowHosts, host) {
+			return Choice{}, forbidden("host", host, a.AllowHosts)
+		}
+	}
+	hosts := spec.AllowHosts
+	if hosts == nil {
+		hosts = a.AllowHosts
+	}
+	return Choice{Image: image, Model: model, AllowHosts: append([]string{}, hosts...)}, nil
+}
+
+// Keep returns those of a session's hosts that are still wholly allowed. It is never nil.
+func (a Allowance) Keep(hosts []string) []string {
+	kept := []string{}
+	for _, host := range hosts {
+		if slices.Contains(a.AllowHosts, host) || allow.Covers(a.AllowHosts, host) {
+			kept = append(kept, host)
+		}
+	}
+	return kept
+}
+
+// choose returns the entry that matches wanted, or the first entry if wanted is "".
+func choose(list []string, wanted string, same func(a, b string) bool) (string, bool) {
+	for _, entry := range list {
+		if wanted == "" || same(entry, wanted) {
+			return entry, true
+		}
+	}
+	return "", wanted == ""
+}
+
+// sameImage compares full names, so debian is docker.io/library/debian:latest.
+func sameImage(a, b string) bool {
+	full := func(image string) string {
+		if named, err := reference.ParseDockerRef(image); err == nil {
+			return named.String()
+		}
+		return image
+	}
+	return full(a) == full(b)
+}
+
+func forbidden(kind, wanted string, allowed []string) error {
+	return fault.Forbidden.Errorf("the %s %.300q is not allowed; the allowed %ss are: %s", kind, wanted, kind, enumerate(allowed))
+}

@@ -2,7 +2,7 @@
 // definitions and usage, and what their sessions may choose from.
 //
 // A tenant is one record under its name, with its keys and its sealed secrets,
-// so that it comes and goes in a single write.
+// so that it is created and revoked in a single write.
 package tenancy
 
 import (
@@ -39,7 +39,7 @@ type Registry struct {
 	now      func() time.Time
 
 	tenants     *store.Table[record]   // by nameKey
-	names       *store.Table[string]   // by id; one whose record has another id means nothing
+	names       *store.Table[string]   // by id; an entry is stale if the record with that name has another id
 	admin       *store.Table[digest]   // at adminEntry
 	definitions *store.Table[[]source] // by id and kind
 	meter       *meter
@@ -91,5 +91,5 @@ func open(ctx context.Context, s *store.Store, config Config, now func() time.Ti
 // Close stores the usage that has been counted. It may be called twice.
 func (r *Registry) Close() error { return r.meter.close() }
 
-// trim drops what an editor or a shell puts around a value.
+// trim removes the white space and byte order mark that an editor or a shell may add.
 func trim(value string) string { return strings.TrimSpace(strings.TrimPrefix(value, "\ufeff")) }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/coordinator/internal/apitypes"
+	"github.com/berth/berth/coordinator/internal/store"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/internal/id"
 )
@@ -44,13 +46,13 @@ func (r *Registry) Create(ctx context.Context, spec apitypes.NewTenant) (apitype
 	stored, key := newKey(rec.ID, firstLabel, rec.Created)
 	rec.Keys = []apiKey{stored}
 
-	// The id goes first, because without the record it blocks and opens nothing.
+	// The id is stored first. If a crash follows, it reserves no name and grants no access.
 	if _, err := r.names.Create(ctx, rec.ID, nameKey(rec.Name)); err != nil {
 		return apitypes.Tenant{}, err
 	}
 	if _, err := r.tenants.Create(ctx, nameKey(rec.Name), rec); errors.Is(err, fault.Conflict) {
-		_ = r.names.Delete(ctx, rec.ID) // only to tidy up
-		return apitypes.Tenant{}, r.taken(rec.Name)
+		_ = r.names.Delete(ctx, rec.ID) // a leftover id is harmless
+		return apitypes.Tenant{}, r.nameTaken(rec.Name)
 	} else if err != nil {
 		return apitypes.Tenant{}, err
 	}
@@ -59,7 +61,7 @@ func (r *Registry) Create(ctx context.Context, spec apitypes.NewTenant) (apitype
 	return created, nil
 }
 
-func (r *Registry) taken(name string) error {
+func (r *Registry) nameTaken(name string) error {
 	if holder, _ := r.tenants.Cached(nameKey(name)); holder.Value.Deleting {
 		return fault.Conflict.Errorf("the tenant %s is still being deleted: try again soon", name)
 	}
@@ -79,7 +81,7 @@ func (r *Registry) ByName(ctx context.Context, name string) (Tenant, error) {
 }
 
 // ByID returns a tenant, also one that is being deleted. It does no I/O for one
-// that this coordinator has heard of.
+// that is in this coordinator's cache.
 func (r *Registry) ByID(ctx context.Context, id string) (Tenant, error) {
 	if rec, ok := r.cached(id); ok {
 		return rec.tenant(), nil
@@ -110,8 +112,8 @@ func (r *Registry) Update(ctx context.Context, id string, change func(*apitypes.
 	return rec.tenant(), err
 }
 
-// BeginDelete destroys a tenant's keys and secrets, and marks it for whoever
-// finds it to finish. It may be repeated.
+// BeginDelete destroys a tenant's keys and secrets, and marks it so that any
+// coordinator can finish the deletion. It may be repeated.
 func (r *Registry) BeginDelete(ctx context.Context, id string) error {
 	_, err := r.rewrite(ctx, id, func(rec *record) error {
 		rec.Deleting, rec.Keys, rec.ProviderKey, rec.Secrets = true, nil, nil, nil
@@ -139,4 +141,130 @@ func (r *Registry) FinishDelete(ctx context.Context, id string) error {
 		return err
 	}
 	return r.names.Delete(ctx, id)
+}
+
+// A record is a tenant as it is stored.
+type record struct {
+	ID          string                  `json:"id"`
+	Name        string                  `json:"name"`
+	Created     time.Time               `json:"created"`
+	Deleting    bool                    `json:"deleting,omitempty"`
+	Settings    apitypes.TenantSettings `json:"settings"`
+	Keys        []apiKey                `json:"keys,omitempty"`
+	ProviderKey sealed                  `json:"provider_key,omitempty"`
+	Secrets     []secret                `json:"secrets,omitempty"`
+}
+
+func (rec record) tenant() Tenant {
+	return Tenant{
+		ID: rec.ID, Name: rec.Name, Created: rec.Created, Deleting: rec.Deleting, TenantSettings: rec.Settings,
+		providerKey: rec.ProviderKey, secrets: rec.Secrets,
+	}
+}
+
+// nameKey returns the store key for a valid name, which is the same in any letter case.
+func nameKey(name string) string { return strings.ReplaceAll(strings.ToLower(name), ".", "=") }
+
+func noTenant() error { return fault.NotFound.Errorf("there is no such tenant") }
+
+// orNoTenant replaces the store's NotFound error with one for a client.
+func orNoTenant(err error) error {
+	if errors.Is(err, fault.NotFound) {
+		return noTenant()
+	}
+	return err
+}
+
+func (r *Registry) nameOf(ctx context.Context, id string) (string, error) {
+	if name, ok := r.names.Cached(id); ok {
+		return name.Value, nil
+	}
+	name, err := r.names.Get(ctx, id)
+	return name.Value, orNoTenant(err)
+}
+
+func (r *Registry) cached(id string) (record, bool) {
+	name, _ := r.names.Cached(id)
+	if found, ok := r.tenants.Cached(name.Value); ok && found.Value.ID == id {
+		return found.Value, true
+	}
+	return record{}, false
+}
+
+// fetch reads a tenant's record from the store, not from the cache.
+func (r *Registry) fetch(ctx context.Context, id string) (record, error) {
+	name, err := r.nameOf(ctx, id)
+	if err != nil {
+		return record{}, err
+	}
+	found, err := r.tenants.Get(ctx, name)
+	if err == nil && found.Value.ID != id {
+		return record{}, noTenant()
+	}
+	return found.Value, orNoTenant(err)
+}
+
+// checkActive returns an error unless the store has the tenant, and it is not being deleted.
+func (r *Registry) checkActive(ctx context.Context, id string) error {
+	rec, err := r.fetch(ctx, id)
+	if err == nil && rec.Deleting {
+		return noTenant()
+	}
+	return err
+}
+
+// edit changes the record of a tenant that is not being deleted.
+func (r *Registry) edit(ctx context.Context, id string, change func(*record) error) (record, error) {
+	return r.rewrite(ctx, id, func(rec *record) error {
+		if rec.Deleting {
+			return noTenant()
+		}
+		return change(rec)
+	})
+}
+
+// rewrite changes a tenant's record, even while the tenant is being deleted.
+func (r *Registry) rewrite(ctx context.Context, id string, change func(*record) error) (record, error) {
+	name, err := r.nameOf(ctx, id)
+	if err != nil {
+		return record{}, err
+	}
+	var refusal error
+	entry, err := r.tenants.Update(ctx, name, func(rec *record) error {
+		refusal = noTenant()
+		if rec.ID == id {
+			refusal = change(rec)
+		}
+		return refusal
+	})
+	if !errors.Is(err, refusal) {
+		err = orNoTenant(err)
+	}
+	return entry.Value, err
+}
+
+// upsert changes a value that belongs to a tenant, starting from zero if there
+// is none. It leaves nothing behind if the tenant is deleted meanwhile.
+func upsert[T any](ctx context.Context, r *Registry, table *store.Table[T], id, token string, change func(*T) error) error {
+	key := id + "." + token
+	for {
+		if _, err := table.Update(ctx, key, change); !errors.Is(err, fault.NotFound) {
+			return err
+		}
+		var value T
+		if err := change(&value); err != nil {
+			return err
+		}
+		if _, err := table.Create(ctx, key, value); errors.Is(err, fault.Conflict) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		// A deletion that has begun may have missed the new key. One that begins later will find it.
+		err := r.checkActive(ctx, id)
+		if errors.Is(err, fault.NotFound) {
+			return errors.Join(err, table.Delete(ctx, key))
+		}
+		return err
+	}
 }

@@ -17,7 +17,7 @@ import (
 func TestNames(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newSite(t)
-	c, other := s.start(usual), s.start(usual).deaf()
+	c, other := s.start(usual), s.start(usual).withStaleCache()
 	good := []string{"7", "a..b.", "a.b", "a_b", "Acme-Inc", "admin", "k", strings.Repeat("n", 64)}
 	for _, name := range good {
 		made, _ := c.add(t, name, settings{})
@@ -79,7 +79,8 @@ func TestSettings(t *testing.T) {
 		"100 entries": {Models: slices.Repeat([]string{"m"}, 101)},
 	} {
 		_, err := c.Create(ctx, apitypes.NewTenant{Name: "bad", TenantSettings: bad})
-		if refused(t, err, fault.Invalid, says); strings.Contains(fmt.Sprint(err), "hunter2") {
+		refused(t, err, fault.Invalid, says)
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("a password is in %v", err)
 		}
 		refused(t, failure(c.Update(ctx, tenants[2].ID, func(s *settings) error { *s = bad; return nil })), fault.Invalid, says)
@@ -98,7 +99,7 @@ func TestSettings(t *testing.T) {
 func TestKeys(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newSite(t)
-	c, other, late := s.start(usual), s.start(usual), s.start(usual).deaf()
+	c, other, late := s.start(usual), s.start(usual), s.start(usual).withStaleCache()
 	acme, first := c.add(t, "acme", settings{})
 	rival, rivals := c.add(t, "rival", settings{})
 	opens := func(c coordinator, key string) bool {
@@ -120,7 +121,7 @@ func TestKeys(t *testing.T) {
 	if !opens(late, first) || opens(late, "nonsense") || conn.Stats().OutMsgs != before {
 		t.Error("a known key and a malformed one should need no I/O")
 	}
-	for _, key := range []string{"", "berth_", first[:len(first)-1], first + "A", strings.ToLower(first), strings.Replace(rivals, rival.ID, acme.ID, 1), mint("nobody"), mint(adminOwner)} {
+	for _, key := range []string{"", "berth_", first[:len(first)-1], first + "A", strings.ToLower(first), strings.Replace(rivals, rival.ID, acme.ID, 1), generateKey("nobody"), generateKey(adminOwner)} {
 		refused(t, failure(c.Authenticate(ctx, key)), fault.Unauthorized, "API key")
 	}
 	if !c.holds(t, string(hash(first))) || c.holds(t, first[len(first)-26:]) {
@@ -148,7 +149,7 @@ func TestKeys(t *testing.T) {
 func TestAdminKey(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newSite(t)
-	configured, c, late := s.start(Config{AdminKey: "chosen\r\n"}), s.start(Config{}), s.start(Config{}).deaf()
+	configured, c, late := s.start(Config{AdminKey: "chosen\r\n"}), s.start(Config{}), s.start(Config{}).withStaleCache()
 	isAdmin := func(c coordinator, key string) bool {
 		who, _ := c.Authenticate(ctx, key)
 		return who.Admin
@@ -158,14 +159,14 @@ func TestAdminKey(t *testing.T) {
 		must(t, err)
 		return fresh
 	}
-	if ensure(configured) != "" || isAdmin(c, "") || isAdmin(c, mint(adminOwner)) {
+	if ensure(configured) != "" || isAdmin(c, "") || isAdmin(c, generateKey(adminOwner)) {
 		t.Error("there is an admin key that nobody made")
 	}
 	made := ensure(c)
 	if !strings.HasPrefix(made, "berth_") || !isAdmin(late, made) || ensure(late) != "" || ensure(c) != "" || c.holds(t, made) {
 		t.Errorf("%q should be made once, work everywhere, and not be stored", made)
 	}
-	if !isAdmin(configured, "chosen") || isAdmin(configured, made) || isAdmin(configured, "") || isAdmin(c, "chosen") || isAdmin(c, mint(adminOwner)) {
+	if !isAdmin(configured, "chosen") || isAdmin(configured, made) || isAdmin(configured, "") || isAdmin(c, "chosen") || isAdmin(c, generateKey(adminOwner)) {
 		t.Error("a configured key should take the place of a made one, where it is configured")
 	}
 }
@@ -184,7 +185,7 @@ func TestDelete(t *testing.T) {
 	}
 	acme, key := furnish("acme")
 	kept, _ := furnish("kept")
-	late := s.start(usual).deaf()
+	late := s.start(usual).withStaleCache()
 	must(t, c.BeginDelete(ctx, acme.ID))
 	refused(t, failure(c.Authenticate(ctx, key)), fault.Unauthorized, "API key")
 	refused(t, failure(late.CreateKey(ctx, acme.ID, "")), fault.NotFound, "no such tenant")

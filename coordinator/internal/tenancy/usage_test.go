@@ -21,7 +21,7 @@ func (c coordinator) report(tb testing.TB, t Tenant, from, to time.Time) apitype
 func TestUsageAddsUpOverCoordinatorsAndDays(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	all := []coordinator{s.start(usual), s.start(usual), s.start(usual).deaf()}
+	all := []coordinator{s.start(usual), s.start(usual), s.start(usual).withStaleCache()}
 	acme, _ := all[0].add(t, "acme", settings{})
 	idle, _ := all[0].add(t, "idle", settings{})
 	times := func(n int64) apitypes.Usage {
@@ -81,7 +81,8 @@ func TestTokenQuota(t *testing.T) {
 	must(t, c.CheckTokens(acme))
 	c.Count(acme.ID, apitypes.Usage{OutputTokens: 1})
 	err := c.CheckTokens(acme)
-	if refused(t, err, fault.Exhausted, "max_tokens is 100"); err != nil && fault.From(err).RetryAfter != 6*time.Hour {
+	refused(t, err, fault.Exhausted, "max_tokens is 100")
+	if err != nil && fault.From(err).RetryAfter != 6*time.Hour {
 		t.Errorf("retry after %v", fault.From(err).RetryAfter)
 	}
 	eventually(t, "another coordinator refuses too", func() bool { return other.CheckTokens(acme) != nil })

@@ -20,8 +20,14 @@ type health struct {
 
 // addServiceRoutes adds the routes that are about no tenant and no session.
 func (a *API) addServiceRoutes(mcp http.Handler) {
-	add(a, route{pattern: "GET /healthz", name: "health", summary: "Check that the process runs", access: anyone}, a.healthy)
-	add(a, route{pattern: "GET /readyz", name: "readiness", summary: "Check that it can take work", access: anyone}, a.ready)
+	add(a, route{
+		pattern: "GET /healthz", name: "health", summary: "Check that the process runs",
+		access: anyone,
+	}, a.healthy)
+	add(a, route{
+		pattern: "GET /readyz", name: "readiness", summary: "Check that it can take work",
+		access: anyone,
+	}, a.ready)
 	add(a, route{pattern: "GET /v1/me", name: "me", summary: "Say whose the key is", access: anyKey}, a.me)
 
 	documented := func(rt route, handler http.Handler) {
@@ -30,17 +36,17 @@ func (a *API) addServiceRoutes(mcp http.Handler) {
 	}
 	documented(route{
 		pattern: "GET /openapi.json", name: "openapi", summary: "Get this document", access: anyone,
-		gives: map[string]*huma.MediaType{jsonType: objectMedia("OpenAPI 3.1.")},
+		responseMedia: map[string]*huma.MediaType{jsonType: objectMedia("OpenAPI 3.1.")},
 	}, http.HandlerFunc(a.serveSpec))
 	documented(route{
 		pattern: "GET /metrics", name: "metrics", summary: "Get metrics", access: adminKey,
-		gives: map[string]*huma.MediaType{"text/plain": textMedia("Prometheus's text format.")},
+		responseMedia: map[string]*huma.MediaType{"text/plain": textMedia("Prometheus's text format.")},
 	}, promhttp.HandlerFor(a.cfg.Metrics, promhttp.HandlerOpts{}))
 
 	documented(route{
 		pattern: "POST /mcp", name: "mcp", summary: "Use execute as an MCP tool", access: tenantKey, maxBody: a.maxScriptJSON(),
-		takes: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message.")},
-		gives: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message."), eventsType: textMedia("JSON-RPC messages.")},
+		requestMedia:  map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message.")},
+		responseMedia: map[string]*huma.MediaType{jsonType: objectMedia("A JSON-RPC message."), eventsType: textMedia("JSON-RPC messages.")},
 	}, mcp)
 	a.mount(route{pattern: "GET /mcp", access: tenantKey}, mcp)
 	a.mount(route{pattern: "DELETE /mcp", access: tenantKey}, mcp)
@@ -50,29 +56,29 @@ func (a *API) addServiceRoutes(mcp http.Handler) {
 	a.mux.HandleFunc("/", a.serveUnknown)
 }
 
-func (a *API) healthy(context.Context, *exchange, *none) (*answer[health], error) {
-	return answerWith(health{"ok"}, nil)
+func (a *API) healthy(context.Context, *exchange, *none) (*response[health], error) {
+	return respond(health{"ok"}, nil)
 }
 
-func (a *API) ready(context.Context, *exchange, *none) (*answer[health], error) {
+func (a *API) ready(context.Context, *exchange, *none) (*response[health], error) {
 	if err := a.cfg.Service.Ready(); err != nil {
 		return nil, fault.Unavailable.Errorf("%v", err)
 	}
-	return answerWith(health{"ok"}, nil)
+	return respond(health{"ok"}, nil)
 }
 
-func (a *API) me(_ context.Context, x *exchange, _ *none) (*answer[apitypes.Identity], error) {
+func (a *API) me(_ context.Context, x *exchange, _ *none) (*response[apitypes.Identity], error) {
 	allowed := a.cfg.Tenants.Allowance(x.tenant)
-	me := apitypes.Identity{Admin: x.caller.Admin, Images: listed(allowed.Images), Models: listed(allowed.Models), AllowHosts: listed(allowed.AllowHosts)}
+	me := apitypes.Identity{Admin: x.caller.Admin, Images: orEmpty(allowed.Images), Models: orEmpty(allowed.Models), AllowHosts: orEmpty(allowed.AllowHosts)}
 	if !me.Admin {
 		me.Tenant = new(x.tenant.Public())
 	}
-	return answerWith(me, nil)
+	return respond(me, nil)
 }
 
 func (a *API) serveSpec(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", jsonType)
-	_, _ = w.Write(a.spec) // the exchange holds it in memory
+	_, _ = w.Write(a.spec) // the exchange buffers it in memory
 }
 
 // serveUnknown answers a request that matches no route.

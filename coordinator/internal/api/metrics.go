@@ -11,17 +11,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// A watcher logs and counts requests. It knows each by its route's pattern
-// alone, since a path, a query or a body may hold a tenant's data.
-type watcher struct {
+// A requestMonitor logs and counts requests. It names each only by its route's
+// pattern, since a path, a query or a body may hold a tenant's data.
+type requestMonitor struct {
 	log      *slog.Logger
 	total    *prometheus.CounterVec
 	duration *prometheus.HistogramVec
 	inFlight prometheus.Gauge
 }
 
-func newWatcher(log *slog.Logger, metrics prometheus.Registerer) (*watcher, error) {
-	w := &watcher{
+func newRequestMonitor(log *slog.Logger, metrics prometheus.Registerer) (*requestMonitor, error) {
+	m := &requestMonitor{
 		log: log,
 		total: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "berth_http_requests_total", Help: "Requests that have been answered.",
@@ -34,19 +34,19 @@ func newWatcher(log *slog.Logger, metrics prometheus.Registerer) (*watcher, erro
 			Name: "berth_http_requests_in_flight", Help: "Requests that are being answered, streams included.",
 		}),
 	}
-	return w, errors.Join(metrics.Register(w.total), metrics.Register(w.duration), metrics.Register(w.inFlight))
+	return m, errors.Join(metrics.Register(m.total), metrics.Register(m.duration), metrics.Register(m.inFlight))
 }
 
-// begin returns what to call once the answer is sent.
-func (w *watcher) begin(x *exchange) (end func()) {
+// begin returns the function to call once the response is sent.
+func (m *requestMonitor) begin(x *exchange) (end func()) {
 	start := time.Now()
-	w.inFlight.Inc()
+	m.inFlight.Inc()
 	return func() {
 		took := time.Since(start)
-		w.inFlight.Dec()
-		w.total.WithLabelValues(x.route, strconv.Itoa(x.status)).Inc()
+		m.inFlight.Dec()
+		m.total.WithLabelValues(x.route, strconv.Itoa(x.status)).Inc()
 		if !wantsStream(x.request) {
-			w.duration.WithLabelValues(x.route).Observe(took.Seconds())
+			m.duration.WithLabelValues(x.route).Observe(took.Seconds())
 		}
 
 		level := slog.LevelInfo
@@ -62,6 +62,6 @@ func (w *watcher) begin(x *exchange) (end func()) {
 		} else if x.key == "" && x.status < http.StatusBadRequest {
 			level = slog.LevelDebug // probes, and the console's files
 		}
-		w.log.LogAttrs(x.request.Context(), level, "request", attrs...)
+		m.log.LogAttrs(x.request.Context(), level, "request", attrs...)
 	}
 }
