@@ -43,7 +43,7 @@ func TestUsageAddsUpOverCoordinatorsAndDays(t *testing.T) {
 	})
 
 	// What was written without an answer is written again, and counts once.
-	a := account{acme.ID, dayOf(first)}
+	a := tenantDay{acme.ID, dayOf(first)}
 	must(t, all[0].meter.store(t.Context(), a, all[0].meter.own(a)))
 	all[0].Count(acme.ID, times(1))
 	second := time.Date(2031, 3, 9, 20, 0, 0, 0, time.FixedZone("still the 9th", -5*60*60))
