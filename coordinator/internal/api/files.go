@@ -82,7 +82,9 @@ func (a *API) markBase(ctx context.Context, x *exchange, _ *SessionPath) (*none,
 	return nil, a.cfg.Service.Upload(ctx, x.subject, protocol.MarkBase, "", http.NoBody)
 }
 
-func (a *API) download(ctx context.Context, x *exchange, op protocol.TransferOp, path, saveAs string) (*huma.StreamResponse, error) {
+func (a *API) download(
+	ctx context.Context, x *exchange, op protocol.TransferOp, path, saveAs string,
+) (*huma.StreamResponse, error) {
 	content, err := a.cfg.Service.Download(ctx, x.subject, op, path)
 	if err != nil {
 		return nil, err

@@ -65,7 +65,8 @@ func (h *mcpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodPost:
 		err = h.post(w, r, target)
 	case r.Method == http.MethodDelete:
-		if err = h.end(r.Context(), target); err == nil {
+		err = h.end(r.Context(), target)
+		if err == nil {
 			w.WriteHeader(http.StatusNoContent)
 		}
 	default: // the server sends nothing outside a call, so GET has no stream
@@ -86,8 +87,8 @@ type mcpMessage struct {
 	} `json:"params"`
 }
 
-// post handles the session id and cancellation, and leaves the protocol to an SDK server that
-// lasts for this one request.
+// post handles the session id and cancellation, and leaves the protocol to an
+// SDK server that lasts for this one request.
 func (h *mcpHandler) post(w http.ResponseWriter, r *http.Request, t mcpTarget) error {
 	msg, err := h.peek(w, r)
 	if err != nil {

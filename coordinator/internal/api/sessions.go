@@ -86,7 +86,9 @@ func (a *API) addSessionRoutes() {
 	}, a.fork)
 }
 
-func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body apitypes.NewSession }) (*response[apitypes.Session], error) {
+func (a *API) createSession(
+	ctx context.Context, x *exchange, in *struct{ Body apitypes.NewSession },
+) (*response[apitypes.Session], error) {
 	session, err := a.cfg.Service.Create(ctx, x.tenant.ID, in.Body, x.id)
 	if err == nil {
 		x.subject.Session = session.ID
@@ -94,7 +96,9 @@ func (a *API) createSession(ctx context.Context, x *exchange, in *struct{ Body a
 	return respond(session, err)
 }
 
-func (a *API) listSessions(_ context.Context, x *exchange, in *listSessionsInput) (*response[apitypes.SessionPage], error) {
+func (a *API) listSessions(
+	_ context.Context, x *exchange, in *listSessionsInput,
+) (*response[apitypes.SessionPage], error) {
 	page, err := a.cfg.Service.List(x.tenant.ID, in.After, in.Limit)
 	page.Sessions = orEmpty(page.Sessions)
 	return respond(page, err)
@@ -120,7 +124,9 @@ func (a *API) approve(ctx context.Context, x *exchange, in *approveInput) (*none
 	return nil, a.cfg.Service.Approve(ctx, x.subject, in.Approval, in.Body.Allow)
 }
 
-func (a *API) execute(ctx context.Context, x *exchange, in *executeInput) (*response[*coordinator.ScriptResult], error) {
+func (a *API) execute(
+	ctx context.Context, x *exchange, in *executeInput,
+) (*response[*coordinator.ScriptResult], error) {
 	return respond(a.cfg.Service.Execute(ctx, x.subject, in.Body, x.id))
 }
 

@@ -89,7 +89,9 @@ func (a *API) addTenantRoutes() {
 	addDefinitionRoutes(a, apitypes.Agents, func(all []apitypes.Definition) agentList { return agentList{all} })
 }
 
-func (a *API) createTenant(ctx context.Context, x *exchange, in *struct{ Body apitypes.NewTenant }) (*response[apitypes.Tenant], error) {
+func (a *API) createTenant(
+	ctx context.Context, x *exchange, in *struct{ Body apitypes.NewTenant },
+) (*response[apitypes.Tenant], error) {
 	created, err := a.cfg.Tenants.Create(ctx, in.Body)
 	if err != nil {
 		return nil, err

@@ -206,8 +206,12 @@ func (l *sessionLog) broadcast(events iter.Seq2[coordinator.Event, error]) (last
 		msg := nats.NewMsg(liveSubject(l.lease.Ref()))
 		if stored := event.Head().Seq; stored != 0 {
 			seq, last = stored, event
-		} else if msg.Data, failure = json.Marshal(event); failure != nil {
-			continue
+		} else {
+			delta, err := json.Marshal(event)
+			if err != nil {
+				continue
+			}
+			msg.Data = delta
 		}
 		msg.Header.Set(seqHeader, strconv.FormatUint(seq, 10))
 		_ = l.service.config.Conn.PublishMsg(msg) // followers also poll the log

@@ -131,7 +131,9 @@ func checkGit(git *apitypes.Git) error {
 
 // clone fills a new session from Git, and returns its record. The session is deleted
 // if the failure is permanent, or if there is no request id to retry with.
-func (s *Service) clone(ctx context.Context, ref session.Ref, git apitypes.Git, request string) (session.Record, error) {
+func (s *Service) clone(
+	ctx context.Context, ref session.Ref, git apitypes.Git, request string,
+) (session.Record, error) {
 	_, err := cloneOp.Do(ctx, s.owned, ref, git)
 	if err == nil {
 		return s.records.Read(ctx, ref)

@@ -32,7 +32,9 @@ func (w *worker) step(ctx context.Context, step transferStep) (protocol.Transfer
 }
 
 // Download reads a file, an artifact, the archive or the diff out of a sandbox.
-func (s *Service) Download(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string) (io.ReadCloser, error) {
+func (s *Service) Download(
+	ctx context.Context, ref session.Ref, op protocol.TransferOp, path string,
+) (io.ReadCloser, error) {
 	if _, err := s.records.Visible(ctx, ref); err != nil {
 		return nil, err
 	}
@@ -48,7 +50,9 @@ func (s *Service) Download(ctx context.Context, ref session.Ref, op protocol.Tra
 }
 
 // Upload writes a file or an archive into a sandbox, or marks the base of its diff.
-func (s *Service) Upload(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, body io.Reader) error {
+func (s *Service) Upload(
+	ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, body io.Reader,
+) error {
 	if _, err := s.records.Visible(ctx, ref); err != nil {
 		return err
 	}
@@ -95,7 +99,9 @@ type transfer struct {
 	done   bool
 }
 
-func (s *Service) newTransfer(ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, limit int64) *transfer {
+func (s *Service) newTransfer(
+	ctx context.Context, ref session.Ref, op protocol.TransferOp, path string, limit int64,
+) *transfer {
 	upload := map[protocol.TransferOp]string{protocol.PutFile: path, protocol.PutArchive: "."}[op]
 	return &transfer{
 		do: func(ctx context.Context, step protocol.Transfer) (protocol.Transferred, error) {

@@ -116,7 +116,8 @@ func TestCluster(t *testing.T) {
 	for i := range processes {
 		conn := dial(t, first.ClientURL())
 		group.Go(func() (err error) {
-			if stores[i], err = open(ctx, conn, 3, quick); err == nil {
+			stores[i], err = open(ctx, conn, 3, quick)
+			if err == nil {
 				t.Cleanup(stores[i].Close)
 				tables[i], err = OpenTable[item](ctx, stores[i], "items", mirroring)
 			}

@@ -97,7 +97,9 @@ func (p placement) place(full map[string]bool) (session.Record, error) {
 	return r, v.lease.Update(func(stored *session.Record) { stored.Node, stored.Volume = r.Node, r.Volume })
 }
 
-func (p placement) attach(ctx context.Context, r *session.Record, sandbox protocol.SandboxID) (control.Attached, error) {
+func (p placement) attach(
+	ctx context.Context, r *session.Record, sandbox protocol.SandboxID,
+) (control.Attached, error) {
 	v := p.volume
 	spec, _, err := v.session.Spec()
 	if err != nil {
