@@ -13,25 +13,14 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/cmd/coordinator/internal/completion"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/localcmd"
+	"github.com/berth/berth/cmd/coordinator/internal/servecmd"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
+	"github.com/berth/berth/cmd/coordinator/internal/tenantcmd"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/version"
 )
-
-// Exit statuses.
-const (
-	exitFailed      = 1 // the task or the script failed
-	exitUsage       = 2 // bad usage or set-up
-	exitInterrupted = 130
-)
-
-// An exitError ends the program with a status. Its cause, if any, is printed.
-// Any other error is bad usage or set-up.
-type exitError struct {
-	status int
-	cause  error
-}
-
-func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
 func main() {
 	// A line that is being completed never reaches the library, which would run it.
@@ -47,27 +36,27 @@ func main() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	app := newApp()
-	unsetEmptyVariables(app)
-	err := app.RunContext(ctx, flagsFirst(app, os.Args))
+	flags.UnsetEmptyVariables(app)
+	err := app.RunContext(ctx, flags.Reorder(app, os.Args))
 	if err == nil {
 		return
 	}
-	exit, ok := errors.AsType[exitError](err)
+	exit, ok := errors.AsType[stdio.ExitError](err)
 	switch {
-	case ctx.Err() != nil && (!ok || errors.Is(exit.cause, context.Canceled)):
-		exit = exitError{status: exitInterrupted}
+	case ctx.Err() != nil && (!ok || errors.Is(exit.Cause, context.Canceled)):
+		exit = stdio.ExitError{Status: stdio.ExitInterrupted}
 	case !ok && errors.Is(err, syscall.EPIPE): // a pager was closed
-		exit = exitError{status: exitFailed}
+		exit = stdio.ExitError{Status: stdio.ExitFailed}
 	case !ok:
-		exit = exitError{exitUsage, err}
+		exit = stdio.ExitError{Status: stdio.ExitUsage, Cause: err}
 	}
-	if exit.cause != nil {
+	if exit.Cause != nil {
 		// Joined errors have a line each.
-		for line := range strings.SplitSeq(strings.TrimSpace(plain.Text(exit.cause.Error())), "\n") {
+		for line := range strings.SplitSeq(strings.TrimSpace(plain.Text(exit.Cause.Error())), "\n") {
 			fmt.Fprintln(os.Stderr, "coordinator:", line)
 		}
 	}
-	os.Exit(exit.status)
+	os.Exit(exit.Status)
 }
 
 func newApp() *cli.App {
@@ -75,14 +64,14 @@ func newApp() *cli.App {
 		Name:  "coordinator",
 		Usage: "run a coding agent on a directory, inside a sandbox",
 		Commands: []*cli.Command{
-			runCommand(), execCommand(), mcpCommand(), sessionsCommand(), commandsCommand(), agentsCommand(),
-			serveCommand(), nodeCommand(), tenantsCommand(), loginCommand(), imageCommand(), cacheCommand(),
-			doctorCommand(), completionCommand(),
+			localcmd.Run(), localcmd.Exec(), localcmd.MCP(), localcmd.Sessions(), localcmd.Commands(), localcmd.Agents(),
+			servecmd.Serve(), servecmd.Node(), tenantcmd.Command(),
+			localcmd.Login(), localcmd.Image(), localcmd.Cache(), localcmd.Doctor(), completionCommand(),
 		},
 		Flags: []cli.Flag{&cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
 		Action: func(c *cli.Context) error {
 			if !c.Bool("version") {
-				return showHelp(c)
+				return flags.ShowHelp(c)
 			}
 			_, err := fmt.Println(version.Line(c.App.Name))
 			return err
@@ -90,7 +79,7 @@ func newApp() *cli.App {
 
 		// A value may hold a comma, as in --env LIST=a,b.
 		DisableSliceFlagSeparator: true,
-		OnUsageError:              usageError,
+		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // main exits
 	}
 	configure(app.Commands)
@@ -99,24 +88,29 @@ func newApp() *cli.App {
 
 func configure(commands []*cli.Command) {
 	for _, c := range commands {
-		c.OnUsageError = usageError
+		c.OnUsageError = onUsageError
 		c.HideHelpCommand = true // "help" may be a prompt, or a file
 		configure(c.Subcommands)
 	}
 }
 
-// usageError keeps the library from printing the whole help after an error.
-func usageError(c *cli.Context, err error, _ bool) error {
-	return fmt.Errorf("%w; see `%s --help`", err, c.Command.HelpName)
-}
+// onUsageError keeps the library from printing the whole help after an error.
+func onUsageError(c *cli.Context, err error, _ bool) error { return flags.UsageError(c, err) }
 
-// showHelp is the action of a command that only holds others.
-func showHelp(c *cli.Context) error {
-	if c.Args().Present() {
-		return usageError(c, fmt.Errorf("there is no command %q", c.Args().First()), false)
+func completionCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "completion",
+		Usage:     "print the script that makes Tab complete these commands",
+		ArgsUsage: "bash|zsh|fish",
+		Description: "In bash or zsh:  source <(coordinator completion SHELL)\n" +
+			"In fish:         coordinator completion fish | source",
+		Action: func(c *cli.Context) error {
+			script, ok := completion.Script(c.Args().First())
+			if !ok || c.NArg() > 1 {
+				return errors.New("completion takes one shell: bash, zsh or fish")
+			}
+			_, err := fmt.Print(script)
+			return err
+		},
 	}
-	if c.Command.HelpName == c.App.HelpName {
-		return cli.ShowAppHelp(c)
-	}
-	return cli.ShowSubcommandHelp(c)
 }

@@ -1,29 +1,44 @@
-package main
+package app
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
-	"github.com/urfave/cli/v2"
-
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/server"
+	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
+	"github.com/berth/berth/provider/auth"
 )
 
 const (
 	openAIBaseURL = "https://api.openai.com/v1"
-	defaultModel  = "gpt-5.5"
 
-	// copilotModel speaks Chat Completions, which not all of Copilot's models do.
-	copilotModel = "gpt-5-mini"
+	// DefaultModel is the model of every provider but Copilot, unless another is named.
+	DefaultModel = "gpt-5.5"
+
+	// CopilotModel is Copilot's default. It supports Chat Completions, which not all of Copilot's models do.
+	CopilotModel = "gpt-5-mini"
 )
 
-var errNoModel = errors.New("no model is set up: set OPENAI_API_KEY, give a compatible endpoint with --base-url, " +
+// EmbeddingKeyVariable holds the key for [Models.EmbeddingURL].
+const EmbeddingKeyVariable = "BERTH_EMBEDDING_API_KEY"
+
+// CopilotTokenVariable holds a token that is used instead of a stored Copilot log-in.
+const CopilotTokenVariable = "BERTH_COPILOT_TOKEN"
+
+// ErrNoModel means that there is neither a key nor a URL for the model.
+var ErrNoModel = errors.New("no model is set up: set OPENAI_API_KEY, give a compatible endpoint with --base-url, " +
 	"or run `coordinator login` and choose --provider codex or copilot")
+
+// ErrNoEmbeddings means that an embedding model is named, but has neither a key nor a URL.
+var ErrNoEmbeddings = errors.New("--embedding-model has no endpoint: set OPENAI_API_KEY, or give one with --embedding-base-url")
 
 // providers are the values of --provider.
 var providers = map[string]struct {
@@ -31,55 +46,79 @@ var providers = map[string]struct {
 	model    string // the default
 	hasLogin bool   // it is none of the OPENAI_ variables' business
 }{
-	"compat":  {open: provider.NewCompat, model: defaultModel},
-	"openai":  {open: provider.NewOpenAI, model: defaultModel},
-	"codex":   {open: provider.NewCodex, model: defaultModel, hasLogin: true},
-	"copilot": {open: provider.NewCopilot, model: copilotModel, hasLogin: true},
+	"compat":  {open: provider.NewCompat, model: DefaultModel},
+	"openai":  {open: provider.NewOpenAI, model: DefaultModel},
+	"codex":   {open: provider.NewCodex, model: DefaultModel, hasLogin: true},
+	"copilot": {open: provider.NewCopilot, model: CopilotModel, hasLogin: true},
 }
 
-// modelFlags choose a provider.
-type modelFlags struct {
-	provider      string
-	subagentModel string
-	config        provider.Config
+// Models says which models a session uses, and how to reach them. Keys are read from the
+// environment. The zero value is OpenAI's default model, with no embeddings.
+type Models struct {
+	Provider      string // compat, openai, codex or copilot
+	SubagentModel string
+	Config        provider.Config
 
-	embeddingModel, embeddingURL string
-	embeddingCache               int64
+	EmbeddingModel, EmbeddingURL string
+	EmbeddingCache               int64 // in bytes
 }
 
-func withDefault(text, name, usage string, value *string) cli.Flag {
-	flag := stringFlag(groupModel, name, usage, value)
-	flag.DefaultText = text
-	return flag
+// Configure gives config the main agent's model, the subagents' models and the embedder. It starts
+// nothing and makes no request, so a command can report a bad setting before it reads a prompt.
+func (m *Models) Configure(config *Config) (err error) {
+	dataDir := config.Session.DataDir
+	config.Agent.Models = func(name string) (provider.Provider, error) { return m.Open(dataDir, name) }
+	config.Model, err = m.Open(dataDir, "")
+	if err != nil {
+		return err
+	}
+	if m.SubagentModel != "" {
+		config.Agent.SubagentModel, err = m.Open(dataDir, m.SubagentModel)
+		if err != nil {
+			return err
+		}
+	}
+	return m.ConfigureEmbedder(config)
 }
 
-func (m *modelFlags) list() []cli.Flag {
-	return append(m.embeddingFlags(),
-		withDefault(defaultModel+", or "+copilotModel+" for copilot", "model", "use the model `NAME`", &m.config.Model),
-		withDefault("--model", "subagent-model", "give subagents the model `NAME`", &m.subagentModel),
-		withDefault("the model's", "reasoning-effort", "reason at `LEVEL`: none, minimal, low, medium, high, xhigh or max", &m.config.ReasoningEffort),
-	)
+// ConfigureEmbedder gives config only the embedder and the size of its cache, for a session without a model.
+func (m *Models) ConfigureEmbedder(config *Config) (err error) {
+	config.Session.EmbeddingCache = m.EmbeddingCache
+	config.Agent.Embedder, err = m.Embedder()
+	return err
 }
 
-// build returns the provider for model, or for --model if that is "".
-func (m *modelFlags) build(dataDir local.DataDir, model string) (provider.Provider, error) {
+// Open returns the user's provider for a model, or for the main model if model is "".
+func (m *Models) Open(dataDir local.DataDir, model string) (provider.Provider, error) {
 	return m.open(dataDir, m.account(), model)
+}
+
+// OpenForTenant is like [Models.Open] for a tenant of a server, whose own account overrides the server's.
+func (m *Models) OpenForTenant(dataDir local.DataDir, tenant server.Account, model string) (provider.Provider, error) {
+	if providers[tenant.Provider].hasLogin {
+		return nil, fmt.Errorf("a tenant's provider can't be %s: use compat or openai", tenant.Provider)
+	}
+	p, err := m.open(dataDir, m.tenantAccount(tenant), model)
+	if errors.Is(err, ErrNoModel) {
+		return nil, fault.Invalid.Errorf("no model is set up: the tenant needs a provider key, or the server OPENAI_API_KEY or --base-url")
+	}
+	return p, err
 }
 
 // account returns the user's way to a model. A key comes only from the
 // environment, where other users' process listings don't show it.
-func (m *modelFlags) account() server.Account {
-	own := server.Account{Provider: strings.ToLower(strings.TrimSpace(m.provider)), BaseURL: strings.TrimSpace(m.config.BaseURL)}
+func (m *Models) account() server.Account {
+	own := server.Account{Provider: strings.ToLower(strings.TrimSpace(m.Provider)), BaseURL: strings.TrimSpace(m.Config.BaseURL)}
 	if !providers[own.Provider].hasLogin {
-		own.BaseURL = cmp.Or(own.BaseURL, variable("OPENAI_BASE_URL"))
-		own.Key = variable("OPENAI_API_KEY")
+		own.BaseURL = cmp.Or(own.BaseURL, stdio.Getenv("OPENAI_BASE_URL"))
+		own.Key = stdio.Getenv("OPENAI_API_KEY")
 	}
 	return own
 }
 
-// accountOf fills in a tenant's account from the server's. The server's key
+// tenantAccount fills in a tenant's account from the server's. The server's key
 // goes only to the server's URL, and its log-in only to tenants with no account.
-func (m *modelFlags) accountOf(tenant server.Account) server.Account {
+func (m *Models) tenantAccount(tenant server.Account) server.Account {
 	own := m.account()
 	if tenant != (server.Account{}) && providers[own.Provider].hasLogin {
 		return tenant
@@ -94,22 +133,22 @@ func (m *modelFlags) accountOf(tenant server.Account) server.Account {
 	}
 }
 
-// mainModel returns --model, or its default.
-func (m *modelFlags) mainModel() string {
-	return cmp.Or(m.config.Model, providers[m.account().Provider].model, defaultModel)
+// MainModel returns --model, or its default.
+func (m *Models) MainModel() string {
+	return cmp.Or(m.Config.Model, providers[m.account().Provider].model, DefaultModel)
 }
 
 // open returns an account's provider for model, or for --model if that is "".
-func (m *modelFlags) open(dataDir local.DataDir, account server.Account, model string) (provider.Provider, error) {
+func (m *Models) open(dataDir local.DataDir, account server.Account, model string) (provider.Provider, error) {
 	if account.Provider == "" && account.BaseURL != "" {
 		account.Provider = "compat"
 	}
 	name := cmp.Or(account.Provider, "openai")
-	if err := checkProvider(name); err != nil {
+	if err := CheckProvider(name); err != nil {
 		return nil, err
 	}
-	kind, config := providers[name], m.config
-	config.Model, config.BaseURL, config.APIKey = cmp.Or(model, m.mainModel()), account.BaseURL, account.Key
+	kind, config := providers[name], m.Config
+	config.Model, config.BaseURL, config.APIKey = cmp.Or(model, m.MainModel()), account.BaseURL, account.Key
 	switch {
 	case kind.hasLogin:
 		var err error
@@ -117,19 +156,104 @@ func (m *modelFlags) open(dataDir local.DataDir, account server.Account, model s
 			return nil, err
 		}
 	case account.BaseURL == "" && account.Key == "":
-		return nil, errNoModel
+		return nil, ErrNoModel
 	default:
 		config.BaseURL = cmp.Or(account.BaseURL, openAIBaseURL)
 	}
 	return kind.open(config)
 }
 
-func checkProvider(name string) error {
+// CheckProvider returns an error unless name is a provider, in any letter case.
+func CheckProvider(name string) error {
 	if _, ok := providers[strings.ToLower(strings.TrimSpace(name))]; !ok {
 		return fmt.Errorf("there is no --provider %q: use compat, openai, codex or copilot", name)
 	}
 	return nil
 }
 
-// variable returns an environment variable without the space, or the CR, around it.
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+// Embedder returns the user's embedder, which is nil without --embedding-model.
+func (m *Models) Embedder() (provider.Embedder, error) {
+	switch {
+	case strings.TrimSpace(m.EmbeddingModel) != "":
+		return m.TenantEmbedder(server.Account{})
+	case strings.TrimSpace(m.EmbeddingURL) != "":
+		return nil, errors.New("--embedding-base-url needs --embedding-model")
+	}
+	return nil, nil
+}
+
+// TenantEmbedder is [server.Config.Embedder].
+func (m *Models) TenantEmbedder(tenant server.Account) (provider.Embedder, error) {
+	account := m.embeddingAccount(tenant)
+	if account.BaseURL == "" && account.Key == "" {
+		return nil, ErrNoEmbeddings
+	}
+	e, err := provider.NewEmbedder(provider.Config{
+		BaseURL: cmp.Or(account.BaseURL, openAIBaseURL), APIKey: account.Key, Model: m.EmbeddingModel, StallTimeout: m.Config.StallTimeout,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("set up embeddings: %w", err)
+	}
+	return e, nil
+}
+
+// embeddingAccount pairs each key with the only URL that it is meant for.
+func (m *Models) embeddingAccount(tenant server.Account) server.Account {
+	switch own, url := m.account(), strings.TrimSpace(m.EmbeddingURL); {
+	case tenant.BaseURL != "" || tenant.Key != "":
+		return m.tenantAccount(tenant)
+	case url != "":
+		return server.Account{BaseURL: url, Key: stdio.Getenv(EmbeddingKeyVariable)}
+	case providers[own.Provider].hasLogin: // a subscription has no embeddings
+		return server.Account{BaseURL: stdio.Getenv("OPENAI_BASE_URL"), Key: stdio.Getenv("OPENAI_API_KEY")}
+	default:
+		return own
+	}
+}
+
+// LoginStore returns the store of log-ins in a data directory.
+func LoginStore(dataDir local.DataDir) (auth.Store, error) {
+	dir, err := dataDir.Path()
+	if err != nil {
+		return "", err
+	}
+	return auth.Store(filepath.Join(dir, "auth")), nil
+}
+
+// credentials returns the user's log-in to a service.
+func credentials(dataDir local.DataDir, service string) (provider.Credentials, error) {
+	kind, err := auth.ParseService(service)
+	if err != nil {
+		return nil, err
+	}
+	if text := os.Getenv(CopilotTokenVariable); kind == auth.Copilot && strings.TrimSpace(text) != "" {
+		token, err := auth.ParseToken(text)
+		if err != nil {
+			return nil, badVariableToken(err)
+		}
+		return variableToken(token), nil
+	}
+	store, err := LoginStore(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := store.Credentials(kind)
+	if err != nil {
+		return nil, err
+	}
+	return stored, nil
+}
+
+// A variableToken comes from the environment, so nothing can refresh it.
+type variableToken string
+
+func (t variableToken) Token(_ context.Context, rejected string) (token, account string, err error) {
+	if rejected == string(t) {
+		return "", "", badVariableToken(errors.New("the token was refused"))
+	}
+	return string(t), "", nil
+}
+
+func badVariableToken(cause error) error {
+	return fmt.Errorf("%s: %w: correct it, or unset it and run `coordinator login copilot`", CopilotTokenVariable, cause)
+}

@@ -1,4 +1,4 @@
-package main
+package flags
 
 import (
 	"errors"
@@ -13,6 +13,8 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/internal/allow"
 )
 
@@ -24,26 +26,27 @@ var pathFlags = []string{
 
 // valueChecks are for flags that take any text and check it later, when its line is not known.
 var valueChecks = map[string]func(string) error{
-	"provider":  checkProvider,
+	"provider":  app.CheckProvider,
 	"toolchain": checkToolchain,
 	"allow-host": func(text string) error {
-		_, err := allow.New(splitWords(text), nil, nil)
+		_, err := allow.New(SplitWords(text), nil, nil)
 		return err
 	},
 }
 
-func configFlag() cli.Flag {
-	return stringFlag("", "config", "read flags from the YAML `FILE`", new(string))
+// Config returns --config, which [ReadConfig] reads.
+func Config() cli.Flag {
+	return String("", "config", "read flags from the YAML `FILE`", new(string))
 }
 
-// readConfig gives the flags that neither the command line nor a variable has
+// ReadConfig gives the flags that neither the command line nor a variable has
 // set their values from the file that --config names.
-func readConfig(c *cli.Context) error {
+func ReadConfig(c *cli.Context) error {
 	path := c.String("config")
 	if path == "" {
 		return nil
 	}
-	text, err := readText(c.Context, path)
+	text, err := stdio.ReadText(c.Context, path)
 	if err != nil {
 		return fmt.Errorf("--config: %w", err)
 	}
@@ -141,7 +144,7 @@ func (s setting) apply(c *cli.Context, dir string) error {
 // parseConfig returns a file's keys and values, in turn.
 func parseConfig(text string) ([]*yaml.Node, error) {
 	var entries []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, byteOrderMark))); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, stdio.ByteOrderMark))); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return entries, nil

@@ -1,27 +1,29 @@
-package main
+// Package flags defines the flags that several commands share, and gives them their values: from
+// the command line, else from a BERTH_ variable, else from a config file.
+package flags
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/urfave/cli/v2"
-
-	"github.com/berth/berth/bus"
-	"github.com/berth/berth/coordinator/local"
-	"github.com/berth/berth/internal/size"
-	"github.com/berth/berth/sandbox"
 )
 
 // Headings in the help.
 const (
-	groupModel   = "Model:"
-	groupSandbox = "Sandbox:"
+	GroupModel   = "Model:"
+	GroupSandbox = "Sandbox:"
+	GroupService = "Service:"
+	GroupCluster = "Cluster:"
 	groupLimits  = "Time and size limits:"
+	groupNetwork = "Network:"
 )
 
 // env names the variable that stands in for a flag.
@@ -29,135 +31,208 @@ func env(flag string) []string {
 	return []string{"BERTH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
 }
 
-func stringFlag(group, name, usage string, value *string) *cli.StringFlag {
+// String returns a flag whose default is what value holds.
+func String(group, name, usage string, value *string) *cli.StringFlag {
 	return &cli.StringFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), Value: *value, Destination: value}
 }
 
-func boolFlag(group, name, usage string, value *bool) *cli.BoolFlag {
+// Bool returns a flag that takes no value, and is off by default.
+func Bool(group, name, usage string, value *bool) *cli.BoolFlag {
 	return &cli.BoolFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), Destination: value, DisableDefaultText: true}
 }
 
-func listFlag(group, name, usage string) *cli.StringSliceFlag {
+// List returns a flag that can be repeated.
+func List(group, name, usage string) *cli.StringSliceFlag {
 	return &cli.StringSliceFlag{Category: group, Name: name, Usage: usage, EnvVars: env(name), KeepSpace: true}
 }
 
-func dataDirFlag(dir *local.DataDir) cli.Flag {
-	flag := stringFlag("", "data-dir", "keep sessions in `DIR`", (*string)(dir))
-	flag.DefaultText = "~/.local/share/berth"
-	return flag
+// Words returns a repeatable flag's values, each of which may itself be a list.
+func Words(c *cli.Context, flag string) []string {
+	return SplitWords(strings.Join(c.StringSlice(flag), " "))
 }
 
-func dirFlag(dir *string) cli.Flag {
-	return &cli.StringFlag{
-		Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
-		EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: dir,
+// SplitWords splits text at commas and spaces.
+func SplitWords(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+
+// Parsed is a flag whose text parse turns into a value. Its default is what
+// value holds, which shown only tells.
+func Parsed[T any](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
+	return &cli.GenericFlag{
+		Category: group, Name: name, Usage: usage, EnvVars: env(name),
+		DefaultText: shown, Value: parsedValue[T]{value, parse},
 	}
 }
 
-// sessionFlags are the flags of every command that starts a sandbox.
-type sessionFlags struct {
-	opts  local.Options
-	shell string
+// WithoutVariable is like [Parsed] for a flag that reads no variable, because a variable of that name
+// would be meant for serve or run.
+func WithoutVariable[T any](name, usage string, value *T, parse func(string) (T, error)) cli.Flag {
+	return &cli.GenericFlag{Name: name, Usage: usage, Value: parsedValue[T]{value, parse}}
 }
 
-func (s *sessionFlags) list() []cli.Flag {
-	return slices.Concat([]cli.Flag{
-		dirFlag(&s.opts.Dir),
-		dataDirFlag(&s.opts.DataDir),
-		stringFlag("", "resume", "continue the session `ID`", &s.opts.Resume),
-		boolFlag("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.opts.Copy),
-		boolFlag(groupSandbox, "git-write", "let the sandbox write to .git", &s.opts.Container.GitWrite),
-	}, toolchainFlags(&s.opts), s.sandboxFlags())
+type parsedValue[T any] struct {
+	value *T
+	parse func(string) (T, error)
 }
 
-// sandboxFlags are those that have nothing to do with a directory of this machine.
-func (s *sessionFlags) sandboxFlags() []cli.Flag {
-	s.shell = "bash"
-	limits, defaults := &s.opts.Limits, bus.Limits{}.WithDefaults()
-	sizeLimit := func(name, usage string, value *int64, def int64) cli.Flag {
-		return amountFlag(groupLimits, name, usage, size.Format(def), value, parseSize)
-	}
-	timeLimit := func(name, usage string, value *time.Duration, def time.Duration) cli.Flag {
-		return amountFlag(groupLimits, name, usage, def.String(), value, parseDuration)
-	}
-	return slices.Concat(containerFlags(groupSandbox, &s.opts.Container), []cli.Flag{
-		runnerFlag(groupSandbox, &s.opts.Runner),
-		stringFlag(groupSandbox, "shell", "run each command with `PROGRAM` -c", &s.shell),
-		listFlag(groupSandbox, "env", "give commands `NAME[=VALUE]`; nothing else is inherited"),
+func (p parsedValue[T]) String() string { return "" }
 
-		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
-		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
-		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime, defaults.CommandTime),
-		timeLimit("max-command-timeout", "`TIME` for any command", &limits.MaxCommandTime, defaults.MaxCommandTime),
-		timeLimit("kernel-idle-timeout", "`TIME` after which an unused Python kernel stops", &limits.KernelIdleTime, defaults.KernelIdleTime),
-		sizeLimit("result-limit", "`SIZE` of the result that the model sees", &limits.Result, defaults.Result),
-		sizeLimit("bash-limit", "`SIZE` of the value that bash returns", &limits.Bash, defaults.Bash),
-		sizeLimit("live-limit", "`SIZE` of a script's live output", &limits.Live, defaults.Live),
-		sizeLimit("artifact-limit", "`SIZE` of one artifact", &limits.Artifact, defaults.Artifact),
-		sizeLimit("script-limit", "`SIZE` of a script and its text", &limits.Script, defaults.Script),
-		sizeLimit("read-limit", "`SIZE` of one readFile", &limits.Read, defaults.Read),
-	}, networkFlags(&s.opts.Network))
+func (p parsedValue[T]) Set(text string) (err error) {
+	*p.value, err = p.parse(strings.TrimSpace(text))
+	return err
 }
 
-func runnerFlag(group string, path *string) cli.Flag {
-	return stringFlag(group, "runner", "mount the runner at `PATH`", path)
+type amount interface {
+	int | int64 | float64 | time.Duration
 }
 
-func containerFlags(group string, container *sandbox.Container) []cli.Flag {
-	container.Image = sandbox.DefaultImage
-	return []cli.Flag{
-		stringFlag(group, "image", "use the Docker image `NAME`", &container.Image),
-		stringFlag(group, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
-		amountFlag(group, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, parseSize),
-		amountFlag(group, "cpus", "`N` processors", "2", &container.CPUs, parseNumber),
-		amountFlag(group, "pids", "`N` processes and threads", "1024", &container.Pids, parseCount),
-	}
-}
-
-// options returns what the flags say.
-func (s *sessionFlags) options(c *cli.Context) (local.Options, error) {
-	opts := s.opts
-	opts.Shell, opts.Progress, opts.Env = strings.Fields(s.shell), os.Stderr, map[string]string{}
-	for _, entry := range c.StringSlice("env") {
-		name, value, ok := strings.Cut(entry, "=")
-		if !ok {
-			value, ok = os.LookupEnv(name)
+// Amount is a flag for something that must be above zero. Its default is the API's.
+func Amount[T amount](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
+	return Parsed(group, name, usage, shown, value, func(text string) (T, error) {
+		value, err := parse(text)
+		if err == nil && value <= 0 {
+			err = errors.New("it must be above zero")
 		}
-		switch {
-		case name == "":
-			return opts, errors.New("--env needs a name: write --env NAME or --env NAME=VALUE")
-		case !ok:
-			return opts, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
-		}
-		opts.Env[name] = value
-	}
-	err := applyNetwork(c, &opts.Network)
-	return opts, err
+		return value, err
+	})
 }
 
-// open starts the session that the flags describe.
-func (s *sessionFlags) open(c *cli.Context) (*local.Session, error) {
-	opts, err := s.options(c)
-	if err == nil {
-		err = applyToolchain(c, &opts)
+// OrZero returns a parser that takes what parse does, but nothing below zero.
+func OrZero[T amount](parse func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, err := parse(text)
+		if err == nil && value < 0 {
+			err = errors.New("it can't be below zero")
+		}
+		return value, err
 	}
+}
+
+// ParseCount parses a whole number.
+func ParseCount[T int | int64](text string) (T, error) {
+	n, err := strconv.Atoi(text)
 	if err != nil {
-		return nil, err
+		return 0, errors.New("it must be a whole number")
 	}
-	return local.Open(c.Context, opts)
+	return T(n), nil
 }
 
-// drop closes a session in which nothing has run, and removes it unless it was resumed.
-func (s *sessionFlags) drop(c *cli.Context, session *local.Session) error {
-	if err := session.Close(); err != nil || s.opts.Resume != "" {
-		return err
+// ParseNumber parses a finite number.
+func ParseNumber(text string) (float64, error) {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsInf(n, 0) || math.IsNaN(n) {
+		return 0, errors.New("it must be a number, such as 2 or 0.5")
 	}
-	return s.opts.DataDir.Remove(context.WithoutCancel(c.Context), session.ID())
+	return n, nil
 }
 
-// closeSession closes a session at the end of a command, whose outcome stands.
-func closeSession(session *local.Session) {
-	if err := session.Close(); err != nil {
-		fmt.Fprintln(os.Stderr, "coordinator: warning:", err)
+// ParseSize parses a number of bytes, such as 64k or 2g.
+func ParseSize(text string) (int64, error) {
+	n, err := units.RAMInBytes(text)
+	if err != nil {
+		return 0, errors.New("it must be a size, such as 64k, 512m or 2g")
 	}
+	return n, nil
+}
+
+// ParseDuration parses what [time.ParseDuration] does, in any letter case, or a number of days such as 7d.
+func ParseDuration(text string) (time.Duration, error) {
+	const day = 24 * time.Hour
+	number, inDays := strings.CutSuffix(strings.ToLower(text), "d")
+	if days, err := ParseNumber(number); inDays && err == nil && math.Abs(days) < float64(math.MaxInt64/day) {
+		return time.Duration(days * float64(day)), nil
+	}
+	d, err := time.ParseDuration(strings.ToLower(text))
+	if err != nil {
+		return 0, errors.New("it must be a time with a unit, such as 30s, 5m or 7d")
+	}
+	return d, nil
+}
+
+// UsageError adds to err a pointer to the command's help.
+func UsageError(c *cli.Context, err error) error {
+	return fmt.Errorf("%w; see `%s --help`", err, c.Command.HelpName)
+}
+
+// ShowHelp is the action of a command that only holds others.
+func ShowHelp(c *cli.Context) error {
+	if c.Args().Present() {
+		return UsageError(c, fmt.Errorf("there is no command %q", c.Args().First()))
+	}
+	if c.Command.HelpName == c.App.HelpName {
+		return cli.ShowAppHelp(c)
+	}
+	return cli.ShowSubcommandHelp(c)
+}
+
+// Reorder reorders a command line as commands, flags, then arguments. The
+// library stops reading flags at the first argument, and would take a flag that
+// follows the prompt for more prompt. After "--", everything is an argument.
+func Reorder(app *cli.App, args []string) []string {
+	valued := valuedFlags(app)
+	line, commands := []string{args[0]}, app.Commands
+	var flags, operands []string
+	for rest := args[1:]; len(rest) > 0; rest = rest[1:] {
+		arg := rest[0]
+		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		command := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(arg) })
+		switch {
+		case arg == "--":
+			return slices.Concat(line, flags, []string{"--"}, operands, rest[1:])
+		case command >= 0 && len(operands) == 0:
+			line, commands = append(line, arg), commands[command].Subcommands
+		case len(commands) > 0 && !strings.HasPrefix(arg, "-"):
+			return slices.Concat(line, []string{"--"}, rest) // a misspelt command, whose flags are not the fault
+		case !strings.HasPrefix(arg, "-") || name == "" || strings.ContainsAny(name, " \n"):
+			operands = append(operands, arg) // a prompt may be a Markdown list
+		case len(commands) == 0 && slices.Contains(cli.HelpFlag.Names(), name):
+			return append(line, arg) // the library would take an argument for a topic
+		case hasValue || !valued[name]:
+			flags = append(flags, arg)
+		case len(rest) == 1:
+			return slices.Concat(line, flags, rest) // the library says what is missing
+		default:
+			flags, rest = append(flags, arg, rest[1]), rest[1:]
+		}
+	}
+	if len(operands) > 0 {
+		flags = append(flags, "--")
+	}
+	return slices.Concat(line, flags, operands)
+}
+
+// valuedFlags returns the names of the flags that take a value.
+func valuedFlags(app *cli.App) map[string]bool {
+	valued := map[string]bool{}
+	for _, flag := range All(app.Commands) {
+		if flag.TakesValue() {
+			for _, name := range flag.Names() {
+				valued[name] = true
+			}
+		}
+	}
+	return valued
+}
+
+// UnsetEmptyVariables makes an empty variable count as unset. The library would
+// take it for the flag's value, over the default and over the next variable.
+func UnsetEmptyVariables(app *cli.App) {
+	for _, flag := range All(app.Commands) {
+		for _, name := range flag.GetEnvVars() {
+			if os.Getenv(name) == "" {
+				_ = os.Unsetenv(name) // it can't fail on Linux
+			}
+		}
+	}
+}
+
+// All returns the flags of the commands, and of those under them.
+func All(commands []*cli.Command) []cli.DocGenerationFlag {
+	var flags []cli.DocGenerationFlag
+	for _, c := range commands {
+		flags = append(flags, All(c.Subcommands)...)
+		for _, flag := range c.Flags {
+			flags = append(flags, flag.(cli.DocGenerationFlag))
+		}
+	}
+	return flags
 }

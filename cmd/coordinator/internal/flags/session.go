@@ -1,45 +1,162 @@
-package main
+package flags
 
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/bus"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
+	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/sandbox"
 )
 
-const groupNetwork = "Network:"
+// DataDir returns --data-dir.
+func DataDir(dir *local.DataDir) cli.Flag {
+	flag := String("", "data-dir", "keep sessions in `DIR`", (*string)(dir))
+	flag.DefaultText = "~/.local/share/berth"
+	return flag
+}
 
-func networkFlags(network *sandbox.Network) []cli.Flag {
-	return []cli.Flag{
-		listFlag(groupNetwork, "allow-host", "let the sandbox reach `HOST[:PORT]`, *.SUFFIX, or a set such as @pypi"),
-		listFlag(groupNetwork, "secret", "let the sandbox use, but not read, your variable on one host (`NAME@HOST[:PORT][/HEADER]`)"),
-		amountFlag(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections, parseCount),
-		amountFlag(groupNetwork, "egress-bytes", "allow `SIZE` of traffic in all", "10g", &network.MaxBytes, parseSize),
-		upstreamProxyFlag(network),
+// Dir returns --dir, or -C.
+func Dir(dir *string) cli.Flag {
+	return &cli.StringFlag{
+		Name: "dir", Aliases: []string{"C"}, Usage: "work on `DIR`", DefaultText: ".",
+		EnvVars: []string{"BERTH_DIR", "BERTH_C"}, Destination: dir,
 	}
 }
 
-// upstreamProxyFlag takes any text, which is checked later. A flag that refused
+// Session holds the flags of every command that starts a sandbox.
+type Session struct {
+	// Options has the values of the flags that need no further parsing. [Session.Resolve] adds the rest.
+	Options local.Options
+
+	shell string
+}
+
+// Flags returns the flags of a session on this machine.
+func (s *Session) Flags() []cli.Flag {
+	return slices.Concat([]cli.Flag{
+		Dir(&s.Options.Dir),
+		DataDir(&s.Options.DataDir),
+		String("", "resume", "continue the session `ID`", &s.Options.Resume),
+		Bool("", "copy", "work on a copy of the directory, and offer the diff at the end", &s.Options.Copy),
+		Bool(GroupSandbox, "git-write", "let the sandbox write to .git", &s.Options.Container.GitWrite),
+	}, toolchainFlags(&s.Options), s.SandboxFlags())
+}
+
+// SandboxFlags returns the flags that also apply to hosted sessions, which use no directory of this machine.
+func (s *Session) SandboxFlags() []cli.Flag {
+	s.shell = "bash"
+	limits, defaults := &s.Options.Limits, bus.Limits{}.WithDefaults()
+	sizeLimit := func(name, usage string, value *int64, def int64) cli.Flag {
+		return Amount(groupLimits, name, usage, size.Format(def), value, ParseSize)
+	}
+	timeLimit := func(name, usage string, value *time.Duration, def time.Duration) cli.Flag {
+		return Amount(groupLimits, name, usage, def.String(), value, ParseDuration)
+	}
+	return slices.Concat(Container(GroupSandbox, &s.Options.Container), []cli.Flag{
+		Runner(GroupSandbox, &s.Options.Runner),
+		String(GroupSandbox, "shell", "run each command with `PROGRAM` -c", &s.shell),
+		List(GroupSandbox, "env", "give commands `NAME[=VALUE]`; nothing else is inherited"),
+
+		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
+		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
+		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime, defaults.CommandTime),
+		timeLimit("max-command-timeout", "`TIME` for any command", &limits.MaxCommandTime, defaults.MaxCommandTime),
+		timeLimit("kernel-idle-timeout", "`TIME` after which an unused Python kernel stops", &limits.KernelIdleTime, defaults.KernelIdleTime),
+		sizeLimit("result-limit", "`SIZE` of the result that the model sees", &limits.Result, defaults.Result),
+		sizeLimit("bash-limit", "`SIZE` of the value that bash returns", &limits.Bash, defaults.Bash),
+		sizeLimit("live-limit", "`SIZE` of a script's live output", &limits.Live, defaults.Live),
+		sizeLimit("artifact-limit", "`SIZE` of one artifact", &limits.Artifact, defaults.Artifact),
+		sizeLimit("script-limit", "`SIZE` of a script and its text", &limits.Script, defaults.Script),
+		sizeLimit("read-limit", "`SIZE` of one readFile", &limits.Read, defaults.Read),
+	}, networkFlags(&s.Options.Network))
+}
+
+// Runner returns --runner.
+func Runner(group string, path *string) cli.Flag {
+	return String(group, "runner", "mount the runner at `PATH`", path)
+}
+
+// Container returns the flags for the image, the runtime and the resource limits.
+func Container(group string, container *sandbox.Container) []cli.Flag {
+	container.Image = sandbox.DefaultImage
+	return []cli.Flag{
+		String(group, "image", "use the Docker image `NAME`", &container.Image),
+		String(group, "runtime", "use the Docker runtime `NAME`, such as runsc", &container.Runtime),
+		Amount(group, "memory", "`SIZE` of the sandbox's memory", "2g", &container.Memory, ParseSize),
+		Amount(group, "cpus", "`N` processors", "2", &container.CPUs, ParseNumber),
+		Amount(group, "pids", "`N` processes and threads", "1024", &container.Pids, ParseCount),
+	}
+}
+
+// ResolveSandbox returns the options that [Session.SandboxFlags] describe.
+func (s *Session) ResolveSandbox(c *cli.Context) (local.Options, error) {
+	opts := s.Options
+	opts.Shell, opts.Progress, opts.Env = strings.Fields(s.shell), os.Stderr, map[string]string{}
+	for _, entry := range c.StringSlice("env") {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			value, ok = os.LookupEnv(name)
+		}
+		switch {
+		case name == "":
+			return opts, errors.New("--env needs a name: write --env NAME or --env NAME=VALUE")
+		case !ok:
+			return opts, fmt.Errorf("--env %s: that variable is not set here; set it, or write --env %[1]s=VALUE", name)
+		}
+		opts.Env[name] = value
+	}
+	err := applyNetwork(c, &opts.Network)
+	return opts, err
+}
+
+// Resolve returns the options that [Session.Flags] describe.
+func (s *Session) Resolve(c *cli.Context) (local.Options, error) {
+	opts, err := s.ResolveSandbox(c)
+	if err != nil {
+		return opts, err
+	}
+	opts.Toolchain, opts.Container.Image = s.Toolchain(c)
+	opts.Mounts, err = parseMounts(c)
+	return opts, err
+}
+
+func networkFlags(network *sandbox.Network) []cli.Flag {
+	return []cli.Flag{
+		List(groupNetwork, "allow-host", "let the sandbox reach `HOST[:PORT]`, *.SUFFIX, or a set such as @pypi"),
+		List(groupNetwork, "secret", "let the sandbox use, but not read, your variable on one host (`NAME@HOST[:PORT][/HEADER]`)"),
+		Amount(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections, ParseCount),
+		Amount(groupNetwork, "egress-bytes", "allow `SIZE` of traffic in all", "10g", &network.MaxBytes, ParseSize),
+		UpstreamProxy(network),
+	}
+}
+
+// UpstreamProxy takes any text, which is checked later. A flag that refused
 // its value would quote it, password and all.
-func upstreamProxyFlag(network *sandbox.Network) cli.Flag {
-	flag := stringFlag(groupNetwork, "upstream-proxy", "reach allowed hosts through the HTTP proxy at `URL`, or none", &network.UpstreamProxy)
+func UpstreamProxy(network *sandbox.Network) cli.Flag {
+	flag := String(groupNetwork, "upstream-proxy", "reach allowed hosts through the HTTP proxy at `URL`, or none", &network.UpstreamProxy)
 	flag.DefaultText = "$HTTPS_PROXY and $HTTP_PROXY"
 	return flag
 }
 
 // applyNetwork sets what the lists of networkFlags say.
 func applyNetwork(c *cli.Context, network *sandbox.Network) error {
-	network.AllowHosts = words(c, "allow-host")
-	for _, entry := range words(c, "secret") {
+	network.AllowHosts = Words(c, "allow-host")
+	for _, entry := range Words(c, "secret") {
 		// An entry is never quoted, in case it is the secret itself.
-		secret, ok := parseSecret(entry)
+		secret, ok := ParseSecret(entry)
 		if !ok {
 			return errors.New("--secret takes NAME@HOST, such as GH_TOKEN@github.com, with the value in the variable NAME")
 		}
-		if secret.Value = variable(secret.Name); secret.Value == "" {
+		if secret.Value = stdio.Getenv(secret.Name); secret.Value == "" {
 			return fmt.Errorf("--secret for %s: the name before the @ must be a variable that is set here", secret.Host)
 		}
 		network.Secrets = append(network.Secrets, secret)
@@ -47,16 +164,63 @@ func applyNetwork(c *cli.Context, network *sandbox.Network) error {
 	return nil
 }
 
-// parseSecret reads NAME@HOST[:PORT][/HEADER].
-func parseSecret(entry string) (secret sandbox.Secret, ok bool) {
+// ParseSecret reads NAME@HOST[:PORT][/HEADER].
+func ParseSecret(entry string) (secret sandbox.Secret, ok bool) {
 	name, place, ok := strings.Cut(entry, "@")
 	host, header, _ := strings.Cut(place, "/")
 	return sandbox.Secret{Name: name, Host: host, Header: header}, ok && !strings.Contains(name, "=") && !strings.Contains(place, "://")
 }
 
-// words returns a repeatable flag's values, each of which may list several.
-func words(c *cli.Context, flag string) []string {
-	return splitWords(strings.Join(c.StringSlice(flag), " "))
+// Keys come only from the environment, where process listings don't show them.
+const (
+	AdminKeyVariable  = "BERTH_ADMIN_KEY"
+	SecretKeyVariable = "BERTH_SECRET_KEY"
+	APIKeyVariable    = "BERTH_API_KEY"
+)
+
+// DefaultListen is the address that serve listens on, and that tenants connects to, by default.
+const DefaultListen = "127.0.0.1:7420"
+
+// These variables hold the credentials for NATS.
+const (
+	NATSUserVariable     = "BERTH_NATS_USER"
+	NATSPasswordVariable = "BERTH_NATS_PASSWORD"
+	NATSTokenVariable    = "BERTH_NATS_TOKEN"
+)
+
+var natsVariables = []string{NATSUserVariable, NATSPasswordVariable, NATSTokenVariable}
+
+// The flags that work with --server. The server decides what the others would.
+var (
+	clientFlags     = []string{"server", "dir", "data-dir", "resume", "copy", "json", "text", "runner"}
+	newSessionFlags = []string{"model", "image", "allow-host"}
+)
+
+// Server returns --server.
+func Server(url *string) cli.Flag {
+	return String("", "server", "use the service at `URL`, with the key in "+APIKeyVariable, url)
 }
 
-func splitWords(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+// CheckRemote refuses the flags that a server would not obey. A variable
+// may be meant for local runs, and so gets only a warning, unless it is policy.
+func CheckRemote(c *cli.Context) error {
+	var refused []string
+	for _, flag := range c.Command.Flags {
+		name := flag.Names()[0]
+		fromVariable, configuresSession := flag.IsSet(), slices.Contains(newSessionFlags, name)
+		switch {
+		case !c.IsSet(name) || slices.Contains(clientFlags, name):
+		case configuresSession && c.IsSet("resume") && !fromVariable:
+			return fmt.Errorf("--%s can't be changed in a session on a server: leave out it or --resume", name)
+		case configuresSession:
+		case fromVariable && name != "deny" && name != "ask":
+			fmt.Fprintf(os.Stderr, "coordinator: warning: %s has no effect with --server\n", env(name)[0])
+		default:
+			refused = append(refused, "--"+name)
+		}
+	}
+	if len(refused) > 0 {
+		return fmt.Errorf("with --server, only the server decides %s", strings.Join(refused, ", "))
+	}
+	return nil
+}

@@ -1,4 +1,4 @@
-package main
+package flags
 
 import (
 	"cmp"
@@ -13,14 +13,15 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/hostpath"
 )
 
 const projectsKey = "projects"
 
-// configuredCommands are those whose flags the user's config file can have.
-var configuredCommands = []string{"run", "exec", "login"}
+// configurableCommands are those whose flags the user's config file can have.
+var configurableCommands = []string{"run", "exec", "login"}
 
 // A userConfig is the user's own file of settings for local commands.
 type userConfig struct {
@@ -44,14 +45,14 @@ func userConfigDir() string {
 	return filepath.Join(dir, "berth")
 }
 
-// readUserConfig gives the flags that neither the command line nor a variable
+// ReadUserConfig gives the flags that neither the command line nor a variable
 // has set their values from the user's config file, if there is one.
-func readUserConfig(c *cli.Context) error {
+func ReadUserConfig(c *cli.Context) error {
 	if userConfigDir() == "" {
 		return nil
 	}
 	path := filepath.Join(userConfigDir(), "config.yaml")
-	text, err := readText(c.Context, path)
+	text, err := stdio.ReadText(c.Context, path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("read your settings: %w", err)
 	}
@@ -61,7 +62,7 @@ func readUserConfig(c *cli.Context) error {
 	}
 	workspace := config.workspace(c)
 	// A sandbox could also create the file.
-	if startsSandbox(c.Command) && enters(workspace, path) {
+	if startsSandbox(c.Command) && inWorkspace(workspace, path) {
 		return fmt.Errorf("the place of your settings, %s, is in the workspace, where the sandbox could grant itself hosts, mounts and secrets: "+
 			"choose another -C, or set XDG_CONFIG_HOME to a folder outside it", path)
 	}
@@ -70,8 +71,8 @@ func readUserConfig(c *cli.Context) error {
 
 func startsSandbox(command *cli.Command) bool { return findFlag(command, "mount") != nil }
 
-// enters reports whether resolving path leads into workspace.
-func enters(workspace, path string) bool {
+// inWorkspace reports whether resolving path leads into workspace.
+func inWorkspace(workspace, path string) bool {
 	found, _ := hostpath.Find(workspace) // Nothing enters one that is missing.
 	return found.Holds(path)
 }
@@ -83,7 +84,7 @@ func isDir(path string) bool {
 
 func parseUserConfig(app *cli.App, text, dir string) (userConfig, error) {
 	var commands []*cli.Command
-	for _, name := range configuredCommands {
+	for _, name := range configurableCommands {
 		commands = append(commands, app.Command(name))
 	}
 	entries, err := parseConfig(text)
@@ -131,8 +132,8 @@ func (u userConfig) sections(workspace string) [][]setting {
 	for _, project := range u.projects {
 		// A link in the workspace must not claim another project's settings.
 		dir := project.dir
-		if !enters(workspace, filepath.Dir(dir)) {
-			dir = realPath(dir)
+		if !inWorkspace(workspace, filepath.Dir(dir)) {
+			dir = RealPath(dir)
 		}
 		if hostpath.Within(workspace, dir) {
 			sections = append(sections, project.settings)
@@ -160,7 +161,7 @@ func (u userConfig) lookUp(c *cli.Context, workspace, name string) string {
 
 // workspace returns the folder that the command is about to work on.
 func (u userConfig) workspace(c *cli.Context) string {
-	here := realPath(".")
+	here := RealPath(".")
 	dir := u.lookUp(c, here, "dir")
 	if resume := strings.ToLower(strings.TrimSpace(c.String("resume"))); dir == "" && resume != "" {
 		sessions, _ := local.DataDir(u.lookUp(c, here, "data-dir")).Sessions() // Resuming reports what is wrong.
@@ -168,19 +169,18 @@ func (u userConfig) workspace(c *cli.Context) string {
 			return sessions[i].Dir
 		}
 	}
-	return realPath(cmp.Or(dir, here))
+	return RealPath(cmp.Or(dir, here))
 }
 
 func (u userConfig) apply(c *cli.Context, workspace string) error {
 	remote := u.lookUp(c, workspace, "server") != ""
 	given := map[string]bool{} // An empty list sets no flag, but counts.
 	for _, section := range u.sections(workspace) {
-		// These two exclude each other, so the stronger source decides.
-		hasImage, onHost := c.IsSet("image"), strings.EqualFold(c.String("toolchain"), "host")
+		stronger := currentToolchain(c)
 		for _, s := range section {
 			switch {
 			case s.name == "deny" || s.name == "ask": // Policy only narrows, so every source counts.
-			case c.IsSet(s.name), given[s.name], s.name == "toolchain" && hasImage, s.name == "image" && onHost:
+			case c.IsSet(s.name), given[s.name], stronger.overrules(s.name):
 				continue
 			case remote && startsSandbox(c.Command) && !appliesOnServer(c, s.name):
 				continue
@@ -199,4 +199,13 @@ func (u userConfig) apply(c *cli.Context, workspace string) error {
 func appliesOnServer(c *cli.Context, name string) bool {
 	return findFlag(c.Command, "server") == nil || slices.Contains(clientFlags, name) ||
 		slices.Contains(newSessionFlags, name) && !c.IsSet("resume")
+}
+
+// RealPath returns path as an absolute one, without links if it exists.
+func RealPath(path string) string {
+	path, _ = filepath.Abs(path) // It fails only without a working directory, which is reported later.
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }

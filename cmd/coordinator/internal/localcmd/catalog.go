@@ -1,8 +1,7 @@
-package main
+package localcmd
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,30 +10,17 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/catalog"
-	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/plain"
 )
 
 const descriptionWidth = 60
 
-func pluginFlag() cli.Flag {
-	return listFlag("", "plugin", "add the commands, agents and skills in `DIR`")
-}
-
-// loadCatalog finds the commands, agents and skills for a session.
-func loadCatalog(c *cli.Context, session *local.Session) (*catalog.Catalog, error) {
-	return catalog.Load(c.Context, catalog.Config{
-		Executor:  session,
-		Workspace: session.Dir(),
-		Home:      os.Getenv("HOME"),
-		ConfigDir: userConfigDir(),
-		Plugins:   c.StringSlice("plugin"),
-		Warn:      func(text string) { fmt.Fprintln(os.Stderr, "coordinator: warning:", text) },
-	})
-}
-
-func commandsCommand() *cli.Command {
+// Commands returns the command "commands".
+func Commands() *cli.Command {
 	return listing[catalog.Command]{
 		entries: (*catalog.Catalog).Commands,
 		heading: "COMMAND",
@@ -44,7 +30,8 @@ func commandsCommand() *cli.Command {
 	}.command("commands", "list the slash commands and skills, and where each comes from")
 }
 
-func agentsCommand() *cli.Command {
+// Agents returns the command "agents".
+func Agents() *cli.Command {
 	return listing[catalog.Agent]{
 		entries: (*catalog.Catalog).AgentEntries,
 		heading: "AGENT\tTOOLS",
@@ -64,7 +51,7 @@ type listing[E any] struct {
 	heading string // of the cells that row gives
 	row     func(E) ([]string, catalog.Entry)
 
-	session sessionFlags
+	session flags.Session
 	json    bool
 }
 
@@ -72,15 +59,15 @@ func (l listing[E]) command(name, usage string) *cli.Command {
 	return &cli.Command{
 		Name:   name,
 		Usage:  usage,
-		Flags:  append(l.session.list(), pluginFlag(), boolFlag("", "json", "print one JSON object a line", &l.json)),
-		Before: readUserConfig,
+		Flags:  append(l.session.Flags(), flags.Plugin(), flags.Bool("", "json", "print one JSON object a line", &l.json)),
+		Before: flags.ReadUserConfig,
 		Action: l.run,
 	}
 }
 
 func (l *listing[E]) run(c *cli.Context) error {
 	if c.Args().Present() {
-		return usageError(c, fmt.Errorf("%s takes no arguments", c.Command.Name), false)
+		return flags.UsageError(c, fmt.Errorf("%s takes no arguments", c.Command.Name))
 	}
 	found, err := l.load(c)
 	if err != nil {
@@ -89,23 +76,15 @@ func (l *listing[E]) run(c *cli.Context) error {
 	if !l.json {
 		return l.printTable(l.entries(found))
 	}
-	enc := newEncoder(os.Stdout)
-	for _, entry := range l.entries(found) {
-		if err := enc.Encode(entry); err != nil {
-			return err
-		}
-	}
-	return nil
+	return stdio.PrintList(true, "", l.entries(found), nil)
 }
 
-// load reads the catalog in a session, which it removes unless it was resumed.
 func (l *listing[E]) load(c *cli.Context) (*catalog.Catalog, error) {
-	session, err := l.session.open(c)
+	opts, err := l.session.Resolve(c)
 	if err != nil {
 		return nil, err
 	}
-	found, err := loadCatalog(c, session)
-	return found, errors.Join(err, l.session.drop(c, session))
+	return app.ReadCatalog(c.Context, opts, flags.CatalogConfig(c))
 }
 
 // printTable gives each entry a row, and one more for each file that it shadows.

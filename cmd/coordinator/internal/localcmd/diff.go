@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/cmd/coordinator/internal/patchview"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/internal/plain"
 )
 
@@ -26,15 +27,15 @@ type workspace interface {
 	Apply(ctx context.Context, patch io.Reader) error
 }
 
-// afterWork offers a copy's diff, however the work ended, and returns the first
+// finishWithDiff offers a copy's diff, however the work ended, and returns the first
 // error. If silent, it asks nothing.
-func afterWork(c *cli.Context, session workspace, silent bool, workErr error) error {
-	err := offerDiff(c, session, !silent && attended())
+func finishWithDiff(c *cli.Context, session workspace, silent bool, workErr error) error {
+	err := offerDiff(c, session, !silent && stdio.Interactive())
 	switch {
 	case err == nil:
 		return workErr
 	case workErr == nil:
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	}
 	fmt.Fprintln(os.Stderr, "coordinator:", plain.Text(err.Error()))
 	return workErr
@@ -65,7 +66,7 @@ func offerDiff(c *cli.Context, session workspace, interactive bool) error {
 	}
 	fmt.Fprint(os.Stderr, "Changed in the copy:\n", patchview.Files(patch))
 
-	if interactive && wantsApplied(ctx, patch) {
+	if interactive && confirmApply(ctx, patch) {
 		if err = session.Apply(ctx, bytes.NewReader(patch)); err == nil {
 			fmt.Fprintln(os.Stderr, "Applied to", shellQuote(session.Dir()))
 			_ = os.Remove(path) // the next diff replaces it anyway
@@ -80,8 +81,8 @@ func offerDiff(c *cli.Context, session workspace, interactive bool) error {
 	return err
 }
 
-// wantsApplied asks until it has an answer. The end of input or of ctx is a no.
-func wantsApplied(ctx context.Context, patch []byte) bool {
+// confirmApply asks until it has an answer. The end of input or of ctx is a no.
+func confirmApply(ctx context.Context, patch []byte) bool {
 	for {
 		fmt.Fprint(os.Stderr, "[a]pply, [v]iew the diff, or [l]eave it? (default: leave) ")
 		answer, err := readAnswer(ctx, os.Stdin)

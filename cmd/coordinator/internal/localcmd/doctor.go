@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"context"
@@ -13,6 +13,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/plain"
@@ -20,7 +23,7 @@ import (
 	"github.com/berth/berth/sandbox"
 )
 
-const maxFinding = 1000 // bytes
+const maxDetail = 1000 // bytes
 
 var (
 	//go:embed doctor.js
@@ -31,26 +34,27 @@ var (
 )
 
 type doctorFlags struct {
-	session sessionFlags
-	model   modelFlags
+	session flags.Session
+	model   app.Models
 	json    bool
 }
 
 // A finding is the outcome of one check.
-type finding struct {
+type checkResult struct {
 	Check  string `json:"check"`
 	OK     bool   `json:"ok"`
 	Detail string `json:"detail"`
 }
 
-func doctorCommand() *cli.Command {
+// Doctor returns the command "doctor".
+func Doctor() *cli.Command {
 	var f doctorFlags
 	return &cli.Command{
 		Name:        "doctor",
 		Usage:       "check Docker, the runner, the image and the model",
 		Description: "It takes run's sandbox and model flags. It works in a temporary folder, builds or pulls no image, and asks the model for one short turn.",
-		Flags:       slices.Concat(f.session.list(), f.model.list(), []cli.Flag{boolFlag("", "json", "print one object for each check", &f.json)}),
-		Before:      readUserConfig,
+		Flags:       slices.Concat(f.session.Flags(), flags.Model(&f.model), []cli.Flag{flags.Bool("", "json", "print one object for each check", &f.json)}),
+		Before:      flags.ReadUserConfig,
 		Action:      f.run,
 	}
 }
@@ -64,7 +68,7 @@ func (f *doctorFlags) run(c *cli.Context) error {
 		run  func() (string, error)
 	}{
 		{"docker", func() (string, error) { return "the daemon answers", sandbox.CheckDocker(c.Context) }},
-		{"runner", func() (string, error) { return sandbox.CheckRunner(f.session.opts.Runner) }},
+		{"runner", func() (string, error) { return sandbox.CheckRunner(f.session.Options.Runner) }},
 		{"image", func() (string, error) { return f.checkImage(c) }},
 		{"model", func() (string, error) { return f.checkModel(c.Context) }},
 	}
@@ -75,18 +79,18 @@ func (f *doctorFlags) run(c *cli.Context) error {
 			return c.Err()
 		}
 		if err != nil {
-			detail, outcome = err.Error(), exitError{status: exitUsage}
+			detail, outcome = err.Error(), stdio.ExitError{Status: stdio.ExitUsage}
 		}
-		if err := f.print(finding{check.name, err == nil, plain.Head(plain.Line(detail), maxFinding)}); err != nil {
+		if err := f.print(checkResult{check.name, err == nil, plain.Head(plain.Line(detail), maxDetail)}); err != nil {
 			return err
 		}
 	}
 	return outcome
 }
 
-func (f *doctorFlags) print(found finding) error {
+func (f *doctorFlags) print(found checkResult) error {
 	if f.json {
-		return newEncoder(os.Stdout).Encode(found)
+		return stdio.NewEncoder(os.Stdout).Encode(found)
 	}
 	verdict := "FAIL"
 	if found.OK {
@@ -97,13 +101,13 @@ func (f *doctorFlags) print(found finding) error {
 }
 
 func (f *doctorFlags) checkImage(c *cli.Context) (string, error) {
-	image := f.session.opts.Container.Image
-	if strings.EqualFold(string(f.session.opts.Toolchain), string(sandbox.ToolchainHost)) {
+	image := f.session.Options.Container.Image
+	if toolchain, _ := f.session.Toolchain(c); toolchain == sandbox.ToolchainHost {
 		image = "this machine's toolchain"
 	} else if err := sandbox.CheckImage(c.Context, image); err != nil {
 		return "", err
 	}
-	result, err := f.runThrowAway(c, doctorScript)
+	result, err := f.runInTempSession(c, doctorScript)
 	if err != nil {
 		return "", err
 	}
@@ -114,20 +118,23 @@ func (f *doctorFlags) checkImage(c *cli.Context) (string, error) {
 	return fmt.Sprintf("%s ran a script: %s", image, output), nil
 }
 
-// runThrowAway runs a script in a session that leaves nothing behind.
-func (f *doctorFlags) runThrowAway(c *cli.Context, script string) (result coordinator.Result, err error) {
+// runInTempSession runs a script in a session that leaves nothing behind.
+func (f *doctorFlags) runInTempSession(c *cli.Context, script string) (result coordinator.Result, err error) {
 	temp, err := os.MkdirTemp("", "berth-doctor-")
 	if err != nil {
 		return result, fmt.Errorf("check TMPDIR: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
 
-	flags := f.session
-	flags.opts.Dir, flags.opts.DataDir, flags.opts.Resume = filepath.Join(temp, "workspace"), local.DataDir(temp), ""
-	if err := os.Mkdir(flags.opts.Dir, 0o755); err != nil {
+	opts, err := f.session.Resolve(c)
+	if err != nil {
 		return result, err
 	}
-	session, err := flags.open(c)
+	opts.Dir, opts.DataDir, opts.Resume = filepath.Join(temp, "workspace"), local.DataDir(temp), ""
+	if err := os.Mkdir(opts.Dir, 0o755); err != nil {
+		return result, err
+	}
+	session, err := local.Open(c.Context, opts)
 	if err != nil {
 		return result, err
 	}
@@ -141,7 +148,7 @@ func (f *doctorFlags) checkModel(ctx context.Context) (string, error) {
 	if err := json.Unmarshal(doctorRequest, &req); err != nil {
 		return "", err
 	}
-	model, err := f.model.build(f.session.opts.DataDir, "")
+	model, err := f.model.Open(f.session.Options.DataDir, "")
 	if err != nil {
 		return "", err
 	}

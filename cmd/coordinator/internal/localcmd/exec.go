@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"errors"
@@ -11,32 +11,36 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
 	"github.com/berth/berth/cmd/coordinator/internal/chat"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
 	"github.com/berth/berth/cmd/coordinator/internal/remote"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
 )
 
 type execFlags struct {
-	session sessionFlags
-	model   modelFlags
+	session flags.Session
+	model   app.Models
 	server  string
 	json    bool
 }
 
-func execCommand() *cli.Command {
+// Exec returns the command "exec".
+func Exec() *cli.Command {
 	var f execFlags
 	return &cli.Command{
 		Name:        "exec",
 		Usage:       "run one script in a sandbox, with no model",
 		ArgsUsage:   "FILE",
 		Description: "FILE is the body of an async JavaScript function, and - is standard input.",
-		Flags: append(slices.Concat(f.session.list(), f.model.embeddingFlags(), policyFlags(), mcpFlags()),
-			boolFlag("", "json", "print the script.result event", &f.json),
-			listFlag("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
-			serverFlag(&f.server),
+		Flags: append(slices.Concat(f.session.Flags(), flags.Embedding(&f.model), flags.Policy(), flags.MCP()),
+			flags.Bool("", "json", "print the script.result event", &f.json),
+			flags.List("", "text", "give the script a file's content as text.NAME (`NAME=FILE`)"),
+			flags.Server(&f.server),
 		),
-		Before: readUserConfig,
+		Before: flags.ReadUserConfig,
 		Action: f.run,
 	}
 }
@@ -49,44 +53,36 @@ func (f *execFlags) run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	script, err := readText(c.Context, c.Args().First())
+	script, err := stdio.ReadText(c.Context, c.Args().First())
 	if err != nil {
 		return err
 	}
-	script = strings.TrimPrefix(script, byteOrderMark)
+	script = strings.TrimPrefix(script, stdio.ByteOrderMark)
 	if f.server != "" {
 		return f.runOnServer(c, script, text)
 	}
-	embedder, err := f.model.chooseEmbedder(&f.session)
-	if err != nil {
+	var config app.Config
+	if err := f.model.ConfigureEmbedder(&config); err != nil {
 		return err
 	}
-	session, err := f.session.open(c)
+	if err := applyFlags(c, &f.session, &config); err != nil {
+		return err
+	}
+	session, err := app.OpenSession(c.Context, config)
 	if err != nil {
 		return err
 	}
 	defer closeSession(session)
-	servers, err := connectMCP(c, session)
-	if err != nil {
-		return err
-	}
-	defer servers.Close()
-	opts := coordinator.Options{Log: session.Log(), Tools: servers.Tools(), Embedder: embedder}
-	applyPolicy(c, &opts)
-	agent, err := coordinator.NewAgent(c.Context, nil, session, opts)
-	if err != nil {
-		return err
-	}
-	last, err := watchScript(agent.Exec(c.Context, script, text), agent, opts.Attended)
-	return afterWork(c, session, f.json, f.report(last, err, session.ID()))
+	last, err := watchScript(session.Agent.Exec(c.Context, script, text), session.Agent, config.Agent.Attended)
+	return finishWithDiff(c, session, f.json, f.report(last, err, session.ID()))
 }
 
 func (f *execFlags) runOnServer(c *cli.Context, script string, text map[string]string) error {
-	if err := checkRemoteFlags(c); err != nil {
+	if err := flags.CheckRemote(c); err != nil {
 		return err
 	}
-	return f.session.onServer(c, f.server, f.json, func(agent *remote.Agent, session string) error {
-		last, err := watchScript(agent.Exec(c.Context, script, text), agent, attended())
+	return onServer(c, f.session.Options, f.server, f.json, func(agent *remote.Agent, session string) error {
+		last, err := watchScript(agent.Exec(c.Context, script, text), agent, stdio.Interactive())
 		if remote.Refused(err) {
 			return err
 		}
@@ -105,7 +101,7 @@ func watchScript(events iter.Seq2[coordinator.Event, error], agent chat.Agent, a
 			return yield(event, err)
 		})
 	}
-	last, err := render(counted, asking(agent, attended, view.NewOutput(os.Stderr)))
+	last, err := render(counted, withApprovalPrompts(agent, attended, view.NewOutput(os.Stderr)))
 	if tokens > 0 {
 		fmt.Fprintf(os.Stderr, "Tokens embedded for search: %d\n", tokens)
 	}
@@ -115,11 +111,11 @@ func watchScript(events iter.Seq2[coordinator.Event, error], agent chat.Agent, a
 // report prints the script's result, and returns how to exit.
 func (f *execFlags) report(last coordinator.Event, err error, session string) error {
 	if err != nil {
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	}
 	result := last.(*coordinator.ScriptResult)
 	if err := f.print(os.Stdout, result); err != nil {
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	}
 	if result.Artifact != "" {
 		fmt.Fprintf(os.Stderr, "To read %s, run another script with --resume %s\n", result.Artifact, session)
@@ -128,15 +124,15 @@ func (f *execFlags) report(last coordinator.Event, err error, session string) er
 	case coordinator.StatusOK:
 		return nil
 	case coordinator.StatusCancelled:
-		return exitError{status: exitInterrupted}
+		return stdio.ExitError{Status: stdio.ExitInterrupted}
 	default:
-		return exitError{status: exitFailed}
+		return stdio.ExitError{Status: stdio.ExitFailed}
 	}
 }
 
 func (f *execFlags) print(w io.Writer, result *coordinator.ScriptResult) error {
 	if f.json {
-		return newEncoder(w).Encode(result)
+		return stdio.NewEncoder(w).Encode(result)
 	}
 	if result.Output == "" {
 		return nil
@@ -161,7 +157,7 @@ func readTexts(c *cli.Context) (map[string]string, error) {
 		}
 		stdinTaken = stdinTaken || path == "-"
 		var err error
-		if texts[name], err = readText(c.Context, path); err != nil {
+		if texts[name], err = stdio.ReadText(c.Context, path); err != nil {
 			return nil, fmt.Errorf("--text %s: %w", name, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"errors"
@@ -6,25 +6,27 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
 	"github.com/berth/berth/sandbox"
 )
 
-func imageCommand() *cli.Command {
+// Image returns the command "image".
+func Image() *cli.Command {
 	opts := sandbox.ImageOptions{Tag: sandbox.DefaultImage, Progress: os.Stderr}
-	method := stringFlag("", "image-method", "build by `METHOD`: auto, dockerfile or bootstrap", &opts.Method)
+	method := flags.String("", "image-method", "build by `METHOD`: auto, dockerfile or bootstrap", &opts.Method)
 	method.DefaultText = "auto"
 	return &cli.Command{
 		Name:   "image",
 		Usage:  "manage the sandbox's image",
-		Action: showHelp,
+		Action: flags.ShowHelp,
 		Subcommands: []*cli.Command{{
 			Name:  "build",
 			Usage: "add packages to the image, or with none build it anew and keep those added before",
 			Flags: []cli.Flag{
-				stringFlag("", "image", "tag the image `NAME`", &opts.Tag),
-				listFlag("", "package", "add the Debian package `NAME`"),
+				flags.String("", "image", "tag the image `NAME`", &opts.Tag),
+				flags.List("", "package", "add the Debian package `NAME`"),
 				method,
-				stringFlag("", "image-base", "start the Dockerfile from the image `NAME`", &opts.Base),
+				flags.String("", "image-base", "start the Dockerfile from the image `NAME`", &opts.Base),
 			},
 			Action: func(c *cli.Context) error {
 				if c.Args().Present() {

@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"cmp"
@@ -6,18 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/local"
-	"github.com/berth/berth/provider"
 	"github.com/berth/berth/provider/auth"
 )
-
-const copilotTokenVariable = "BERTH_COPILOT_TOKEN"
 
 type loginFlags struct {
 	provider          string
@@ -26,7 +24,8 @@ type loginFlags struct {
 	withToken, logout bool
 }
 
-func loginCommand() *cli.Command {
+// Login returns the command "login".
+func Login() *cli.Command {
 	var f loginFlags
 	return &cli.Command{
 		Name:        "login",
@@ -34,14 +33,14 @@ func loginCommand() *cli.Command {
 		ArgsUsage:   "codex|copilot",
 		Description: "It shows a code to enter in a browser, on this machine or any other.",
 		Flags: []cli.Flag{
-			stringFlag("", "provider", "log in to `NAME`, if no argument names one", &f.provider),
-			stringFlag("", "auth-url", "reach the authorization server at `URL`", &f.opts.AuthURL),
-			stringFlag("", "client-id", "log in as the OAuth app `ID`; copilot needs one", &f.opts.ClientID),
-			boolFlag("", "with-token", "store the copilot token that is on standard input", &f.withToken),
-			boolFlag("", "logout", "forget the stored log-in", &f.logout),
-			dataDirFlag(&f.dataDir),
+			flags.String("", "provider", "log in to `NAME`, if no argument names one", &f.provider),
+			flags.String("", "auth-url", "reach the authorization server at `URL`", &f.opts.AuthURL),
+			flags.String("", "client-id", "log in as the OAuth app `ID`; copilot needs one", &f.opts.ClientID),
+			flags.Bool("", "with-token", "store the copilot token that is on standard input", &f.withToken),
+			flags.Bool("", "logout", "forget the stored log-in", &f.logout),
+			flags.DataDir(&f.dataDir),
 		},
-		Before: readUserConfig,
+		Before: flags.ReadUserConfig,
 		Action: f.run,
 	}
 }
@@ -55,12 +54,12 @@ func (f *loginFlags) run(c *cli.Context) error {
 	if err != nil { // its text would show a token that was put in the service's place
 		return errors.New("only codex and copilot have a log-in: other providers take OPENAI_API_KEY")
 	}
-	store, err := loginStore(f.dataDir)
+	store, err := app.LoginStore(f.dataDir)
 	if err != nil {
 		return err
 	}
-	if service == auth.Copilot && os.Getenv(copilotTokenVariable) != "" {
-		fmt.Fprintf(os.Stderr, "coordinator: warning: %s is set, and is used in place of a stored log-in\n", copilotTokenVariable)
+	if service == auth.Copilot && os.Getenv(app.CopilotTokenVariable) != "" {
+		fmt.Fprintf(os.Stderr, "coordinator: warning: %s is set, and is used in place of a stored log-in\n", app.CopilotTokenVariable)
 	}
 
 	switch {
@@ -101,7 +100,7 @@ func saveInputToken(ctx context.Context, store auth.Store, service auth.Service)
 	case term.IsTerminal(int(os.Stdin.Fd())): // which would show the token
 		return errors.New("--with-token reads a pipe or a file: try `coordinator login copilot --with-token < FILE`")
 	}
-	token, err := readText(ctx, "-")
+	token, err := stdio.ReadText(ctx, "-")
 	if err == nil {
 		err = store.SaveToken(ctx, service, token)
 	}
@@ -109,50 +108,4 @@ func saveInputToken(ctx context.Context, store auth.Store, service auth.Service)
 		return fmt.Errorf("--with-token: %w", err)
 	}
 	return nil
-}
-
-func loginStore(dataDir local.DataDir) (auth.Store, error) {
-	dir, err := dataDir.Path()
-	if err != nil {
-		return "", err
-	}
-	return auth.Store(filepath.Join(dir, "auth")), nil
-}
-
-// credentials returns the user's log-in to a service.
-func credentials(dataDir local.DataDir, service string) (provider.Credentials, error) {
-	parsed, err := auth.ParseService(service)
-	if err != nil {
-		return nil, err
-	}
-	if text := os.Getenv(copilotTokenVariable); parsed == auth.Copilot && strings.TrimSpace(text) != "" {
-		token, err := auth.ParseToken(text)
-		if err != nil {
-			return nil, badVariableToken(err)
-		}
-		return variableToken(token), nil
-	}
-	store, err := loginStore(dataDir)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := store.Credentials(parsed)
-	if err != nil {
-		return nil, err
-	}
-	return stored, nil
-}
-
-// A variableToken comes from the environment, so nothing can refresh it.
-type variableToken string
-
-func (t variableToken) Token(_ context.Context, rejected string) (token, account string, err error) {
-	if rejected == string(t) {
-		return "", "", badVariableToken(errors.New("the token was refused"))
-	}
-	return string(t), "", nil
-}
-
-func badVariableToken(cause error) error {
-	return fmt.Errorf("%s: %w: correct it, or unset it and run `coordinator login copilot`", copilotTokenVariable, cause)
 }

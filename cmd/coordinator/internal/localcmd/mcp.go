@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"cmp"
@@ -9,35 +9,35 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator"
-	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/mcpserver"
-	"github.com/berth/berth/coordinator/mcptools"
 )
 
-// An mcpService is one client's sandbox, which starts while the client connects.
+// An mcpService is the session of one MCP client. The session starts in the background, so that
+// the client's handshake doesn't wait for Docker.
 type mcpService struct {
-	flags sessionFlags
-	model modelFlags
+	sandbox flags.Session
+	model   app.Models
 
-	started chan struct{} // closed once start has set the rest
-	session *local.Session
-	servers *mcptools.Servers
-	agent   *coordinator.Agent
-	manual  string
+	started chan struct{} // closed once session and err are set
+	session *app.Session
 	err     error
 
-	used bool // by any script
+	used bool // whether any script has run
 }
 
-func mcpCommand() *cli.Command {
+// MCP returns the command "mcp".
+func MCP() *cli.Command {
 	s := &mcpService{started: make(chan struct{})}
 	return &cli.Command{
 		Name:        "mcp",
 		Usage:       "offer the execute tool to an MCP client on stdio",
 		Description: "The client brings the model. The sandbox lasts until standard input ends.",
-		Flags:       slices.Concat(s.flags.list(), s.model.embeddingFlags(), policyFlags(), mcpFlags()),
-		Before:      readUserConfig,
+		Flags:       slices.Concat(s.sandbox.Flags(), flags.Embedding(&s.model), flags.Policy(), flags.MCP()),
+		Before:      flags.ReadUserConfig,
 		Action:      s.run,
 	}
 }
@@ -47,7 +47,7 @@ func (s *mcpService) run(c *cli.Context) error {
 		return errors.New("mcp takes no arguments; name the workspace with -C DIR")
 	}
 	// Nobody can be asked, since standard input is the client's.
-	deny := slices.Concat(words(c, "deny"), words(c, "ask"))
+	deny := slices.Concat(flags.Words(c, "deny"), flags.Words(c, "ask"))
 	manual, err := builtinManual(deny)
 	if err != nil {
 		return err
@@ -59,11 +59,10 @@ func (s *mcpService) run(c *cli.Context) error {
 		config.FinalManual = s.finalManual
 	}
 
-	starting := *c
-	starting.Context = ctx
 	go func() {
 		defer close(s.started)
-		if s.err = s.start(&starting, deny); s.err != nil {
+		s.session, s.err = s.open(ctx, c, deny)
+		if s.err != nil {
 			stop()
 		}
 	}()
@@ -75,7 +74,7 @@ func (s *mcpService) run(c *cli.Context) error {
 	case s.err != nil && !errors.Is(s.err, context.Canceled):
 		err = s.err
 	case err != nil:
-		err = exitError{exitFailed, fmt.Errorf("serve the MCP client: %w", err)}
+		err = stdio.ExitError{Status: stdio.ExitFailed, Cause: fmt.Errorf("serve the MCP client: %w", err)}
 	}
 	return s.finish(c, err)
 }
@@ -89,23 +88,16 @@ func builtinManual(deny []string) (string, error) {
 	})})
 }
 
-func (s *mcpService) start(c *cli.Context, deny []string) error {
-	embedder, err := s.model.chooseEmbedder(&s.flags)
-	if err != nil {
-		return err
+func (s *mcpService) open(ctx context.Context, c *cli.Context, deny []string) (*app.Session, error) {
+	var config app.Config
+	if err := s.model.ConfigureEmbedder(&config); err != nil {
+		return nil, err
 	}
-	if s.session, err = s.flags.open(c); err != nil {
-		return err
+	if err := applyFlags(c, &s.sandbox, &config); err != nil {
+		return nil, err
 	}
-	if s.servers, err = connectMCP(c, s.session); err != nil {
-		return err
-	}
-	opts := coordinator.Options{Log: s.session.Log(), Tools: s.servers.Tools(), Deny: deny, Embedder: embedder}
-	if s.manual, err = coordinator.Describe(opts); err != nil {
-		return err
-	}
-	s.agent, err = coordinator.NewAgent(c.Context, nil, s.session, opts)
-	return err
+	config.Agent.Deny, config.Agent.Ask, config.Agent.Attended = deny, nil, false
+	return app.OpenSession(ctx, config)
 }
 
 // ready waits until the sandbox has started.
@@ -122,7 +114,7 @@ func (s *mcpService) finalManual(ctx context.Context) (string, error) {
 	if err := s.ready(ctx); err != nil {
 		return "", err
 	}
-	return s.manual, nil
+	return s.session.Manual()
 }
 
 func (s *mcpService) useAgent(ctx context.Context) (*coordinator.Agent, error) {
@@ -130,21 +122,18 @@ func (s *mcpService) useAgent(ctx context.Context) (*coordinator.Agent, error) {
 		return nil, err
 	}
 	s.used = true
-	return s.agent, nil
+	return s.session.Agent, nil
 }
 
 // finish undoes as much as start did. Clients start servers that they never
 // use, so a session in which nothing ran is not kept.
 func (s *mcpService) finish(c *cli.Context, err error) error {
-	if s.servers != nil {
-		s.servers.Close()
-	}
 	switch {
 	case s.session == nil:
 		return err
 	case !s.used:
-		return cmp.Or(err, s.flags.drop(c, s.session))
+		return cmp.Or(err, s.session.Discard(c.Context))
 	}
 	defer closeSession(s.session)
-	return afterWork(c, s.session, true, err)
+	return finishWithDiff(c, s.session, true, err)
 }

@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"context"
@@ -12,8 +12,11 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/berth/berth/cmd/coordinator/internal/app"
 	"github.com/berth/berth/cmd/coordinator/internal/chat"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
 	"github.com/berth/berth/cmd/coordinator/internal/remote"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/catalog"
@@ -22,14 +25,15 @@ import (
 const resumeHint = "To continue, run again with --resume %s\n"
 
 type runFlags struct {
-	session sessionFlags
-	model   modelFlags
+	session flags.Session
+	model   app.Models
 	agent   coordinator.Options
 	server  string
 	json    bool
 }
 
-func runCommand() *cli.Command {
+// Run returns the command "run".
+func Run() *cli.Command {
 	var f runFlags
 	return &cli.Command{
 		Name:      "run",
@@ -38,11 +42,11 @@ func runCommand() *cli.Command {
 		Description: "With no PROMPT on a terminal, this is a chat. Elsewhere a missing PROMPT is read from standard input,\n" +
 			"as - always is, or with --resume the unfinished task goes on. /NAME runs a slash command.\n" +
 			"The model's key is read from OPENAI_API_KEY.",
-		Flags: slices.Concat(f.session.list(), f.model.list(), loopFlags(&f.agent), policyFlags(), mcpFlags(), []cli.Flag{
-			boolFlag("", "json", "print one event a line", &f.json),
-			pluginFlag(), serverFlag(&f.server),
+		Flags: slices.Concat(f.session.Flags(), flags.Model(&f.model), flags.Loop(&f.agent), flags.Policy(), flags.MCP(), []cli.Flag{
+			flags.Bool("", "json", "print one event a line", &f.json),
+			flags.Plugin(), flags.Server(&f.server),
 		}),
-		Before: readUserConfig,
+		Before: flags.ReadUserConfig,
 		Action: f.run,
 	}
 }
@@ -51,64 +55,45 @@ func (f *runFlags) run(c *cli.Context) error {
 	if f.server != "" {
 		return f.runOnServer(c)
 	}
-	model, err := f.model.chooseModels(f.session.opts.DataDir, &f.agent)
-	if err != nil {
-		return err
-	}
-	if f.agent.Embedder, err = f.model.chooseEmbedder(&f.session); err != nil {
+	config := app.Config{Session: f.session.Options, Agent: f.agent}
+	if err := f.model.Configure(&config); err != nil {
 		return err
 	}
 	prompt, chatting, err := f.task(c)
 	if err != nil {
 		return err
 	}
-	session, err := f.session.open(c)
+	if err := applyFlags(c, &f.session, &config); err != nil {
+		return err
+	}
+	config.Catalog, config.Prompt = new(flags.CatalogConfig(c)), prompt
+	config.Agent.Conversation = config.Agent.Conversation || chatting
+	session, err := app.OpenSession(c.Context, config)
 	if err != nil {
 		return err
 	}
 	defer closeSession(session)
-	notStarted := func(err error) error { return errors.Join(err, f.session.drop(c, session)) }
-	servers, err := connectMCP(c, session)
-	if err != nil {
-		return notStarted(err)
-	}
-	defer servers.Close()
-	found, err := loadCatalog(c, session)
-	if err == nil {
-		prompt, err = found.Expand(prompt)
-	}
-	if err != nil {
-		return notStarted(err)
-	}
 
-	applyPolicy(c, &f.agent)
-	f.agent.Log, f.agent.Agents = session.Log(), f.model.definitions(found)
-	f.agent.Instructions = found.Instructions()
-	f.agent.Tools = slices.Concat(found.Tools(), servers.Tools())
-	f.agent.Conversation = f.agent.Conversation || chatting
-	agent, err := coordinator.NewAgent(c.Context, model, session, f.agent)
-	if err != nil {
-		return notStarted(err)
-	}
+	f.agent.Attended = config.Agent.Attended
 	if chatting {
-		err = f.chat(c.Context, chatConfig(agent, found), session.ID())
+		err = f.chat(c.Context, chatConfig(session.Agent, session.Catalog), session.ID())
 	} else {
-		err = f.runTask(c.Context, agent, prompt, session.ID())
+		err = f.runTask(c.Context, session.Agent, session.Prompt, session.ID())
 	}
-	return afterWork(c, session, f.json, err)
+	return finishWithDiff(c, session, f.json, err)
 }
 
 // runOnServer leaves all but the terminal to a server.
 func (f *runFlags) runOnServer(c *cli.Context) error {
-	if err := checkRemoteFlags(c); err != nil {
+	if err := flags.CheckRemote(c); err != nil {
 		return err
 	}
 	prompt, chatting, err := f.task(c)
 	if err != nil {
 		return err
 	}
-	f.agent.Attended = attended()
-	return f.session.onServer(c, f.server, f.json, func(agent *remote.Agent, session string) error {
+	f.agent.Attended = stdio.Interactive()
+	return onServer(c, f.session.Options, f.server, f.json, func(agent *remote.Agent, session string) error {
 		if chatting {
 			return f.chat(c.Context, chat.Config{Agent: agent}, session)
 		}
@@ -127,7 +112,7 @@ func chatConfig(agent chat.Agent, found *catalog.Catalog) chat.Config {
 
 func (f *runFlags) chat(ctx context.Context, config chat.Config, session string) error {
 	config.In, config.Out, config.Progress = os.Stdin, os.Stdout, os.Stderr
-	if dir, err := f.session.opts.DataDir.Path(); err == nil {
+	if dir, err := f.session.Options.DataDir.Path(); err == nil {
 		config.HistoryFile = filepath.Join(dir, "history")
 	}
 	err := chat.Run(ctx, config)
@@ -140,18 +125,18 @@ func (f *runFlags) runTask(ctx context.Context, agent chat.Agent, prompt, sessio
 	if !f.json {
 		out = view.New(view.Options{Out: os.Stdout, Progress: os.Stderr})
 	}
-	last, err := render(agent.Send(ctx, prompt), asking(agent, f.agent.Attended, out))
+	last, err := render(agent.Send(ctx, prompt), withApprovalPrompts(agent, f.agent.Attended, out))
 	if err == nil || errors.Is(err, coordinator.ErrNoPrompt) || remote.Refused(err) {
 		return err
 	}
 
-	exit := exitError{exitFailed, err}
+	exit := stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	finished, ok := last.(*coordinator.TaskFinished)
 	if ok && !f.json && finished.Error == err.Error() {
-		exit.cause = nil // the view has shown it
+		exit.Cause = nil // the view has shown it
 	}
 	if errors.Is(err, context.Canceled) {
-		exit = exitError{status: exitInterrupted}
+		exit = stdio.ExitError{Status: stdio.ExitInterrupted}
 	}
 	if !ok || finished.Status != coordinator.TaskCompleted {
 		fmt.Fprintf(os.Stderr, resumeHint, session)
@@ -161,7 +146,7 @@ func (f *runFlags) runTask(ctx context.Context, agent chat.Agent, prompt, sessio
 
 // task returns the prompt, unless this is a chat.
 func (f *runFlags) task(c *cli.Context) (prompt string, chatting bool, err error) {
-	if !c.Args().Present() && !f.json && attended() {
+	if !c.Args().Present() && !f.json && stdio.Interactive() {
 		return "", true, nil
 	}
 	prompt, err = f.prompt(c)
@@ -170,13 +155,13 @@ func (f *runFlags) task(c *cli.Context) (prompt string, chatting bool, err error
 
 // prompt returns the task: the arguments, or else what is piped in.
 func (f *runFlags) prompt(c *cli.Context) (string, error) {
-	prompt, resuming := strings.Join(c.Args().Slice(), " "), f.session.opts.Resume != ""
+	prompt, resuming := strings.Join(c.Args().Slice(), " "), f.session.Options.Resume != ""
 	if prompt == "-" || !c.Args().Present() && !resuming && !term.IsTerminal(int(os.Stdin.Fd())) {
 		var err error
-		if prompt, err = readText(c.Context, "-"); err != nil {
+		if prompt, err = stdio.ReadText(c.Context, "-"); err != nil {
 			return "", err
 		}
-		prompt = strings.ReplaceAll(strings.TrimPrefix(prompt, byteOrderMark), "\r\n", "\n")
+		prompt = strings.ReplaceAll(strings.TrimPrefix(prompt, stdio.ByteOrderMark), "\r\n", "\n")
 	}
 	if prompt = strings.TrimSpace(prompt); prompt == "" && !resuming {
 		return "", errors.New(`there is no task: give one, as in coordinator run "fix the failing test"`)

@@ -1,4 +1,4 @@
-package main
+package localcmd
 
 import (
 	"cmp"
@@ -11,7 +11,9 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
 	"github.com/berth/berth/cmd/coordinator/internal/remote"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/coordinator/local"
@@ -26,30 +28,31 @@ type sessionsFlags struct {
 	json    bool
 }
 
-func sessionsCommand() *cli.Command {
+// Sessions returns the command "sessions".
+func Sessions() *cli.Command {
 	var f sessionsFlags
-	flags := func() []cli.Flag {
-		return []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server), boolFlag("", "json", "print one JSON object a line", &f.json)}
+	common := func() []cli.Flag {
+		return []cli.Flag{flags.DataDir(&f.dataDir), flags.Server(&f.server), flags.Bool("", "json", "print one JSON object a line", &f.json)}
 	}
 	command := &cli.Command{
 		Name:   "sessions",
 		Usage:  "list, show, remove, fork and hibernate sessions",
-		Flags:  flags(),
-		Before: readUserConfig,
+		Flags:  common(),
+		Before: flags.ReadUserConfig,
 		Action: f.list,
 		Subcommands: []*cli.Command{
-			{Name: "list", Aliases: []string{"ls"}, Usage: "list sessions, the last used first", Flags: flags(), Action: f.list},
-			{Name: "show", Usage: "show what happened in a session", ArgsUsage: "ID", Flags: flags(), Action: f.show},
+			{Name: "list", Aliases: []string{"ls"}, Usage: "list sessions, the last used first", Flags: common(), Action: f.list},
+			{Name: "show", Usage: "show what happened in a session", ArgsUsage: "ID", Flags: common(), Action: f.show},
 			{
 				Name: "rm", Aliases: []string{"remove"}, Usage: "remove sessions, but no directory that one worked on", ArgsUsage: "ID...",
-				Flags: []cli.Flag{dataDirFlag(&f.dataDir), serverFlag(&f.server)}, Action: f.remove,
+				Flags: []cli.Flag{flags.DataDir(&f.dataDir), flags.Server(&f.server)}, Action: f.remove,
 			},
-			{Name: "fork", Usage: "copy a server's idle session, and print the new one's id", ArgsUsage: "ID", Flags: flags(), Action: f.fork},
-			{Name: "hibernate", Usage: "store a server's idle session, and free its container", ArgsUsage: "ID", Flags: flags(), Action: f.hibernate},
+			{Name: "fork", Usage: "copy a server's idle session, and print the new one's id", ArgsUsage: "ID", Flags: common(), Action: f.fork},
+			{Name: "hibernate", Usage: "store a server's idle session, and free its container", ArgsUsage: "ID", Flags: common(), Action: f.hibernate},
 		},
 	}
 	for _, sub := range command.Subcommands {
-		sub.Before = readUserConfig
+		sub.Before = flags.ReadUserConfig
 	}
 	return command
 }
@@ -57,19 +60,19 @@ func sessionsCommand() *cli.Command {
 // list prints the sessions that can be read, and then complains of the rest.
 func (f *sessionsFlags) list(c *cli.Context) error {
 	if c.Args().Present() {
-		return showHelp(c)
+		return flags.ShowHelp(c)
 	}
 	if f.server != "" {
 		return f.listOnServer(c)
 	}
 	sessions, err := f.dataDir.Sessions()
-	return errors.Join(err, printList(f.json, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK", sessions, func(info local.Info) []string {
-		return []string{info.ID, info.Status, ago(info.Updated), info.Dir, title(info.Title)}
+	return errors.Join(err, stdio.PrintList(f.json, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK", sessions, func(info local.Info) []string {
+		return []string{info.ID, info.Status, stdio.Ago(info.Updated), info.Dir, title(info.Title)}
 	}))
 }
 
 func (f *sessionsFlags) listOnServer(c *cli.Context) error {
-	service, err := dial(c.Context, f.server, apiKeyVariable)
+	service, err := remote.Dial(c.Context, f.server, flags.APIKeyVariable)
 	if err != nil {
 		return err
 	}
@@ -78,12 +81,12 @@ func (f *sessionsFlags) listOnServer(c *cli.Context) error {
 		return err
 	}
 	slices.SortStableFunc(sessions, func(a, b client.Session) int { return b.Updated.Compare(a.Updated) })
-	return printList(f.json, "ID\tSTATUS\tLAST USED\tMODEL\tTASK", sessions, func(s client.Session) []string {
+	return stdio.PrintList(f.json, "ID\tSTATUS\tLAST USED\tMODEL\tTASK", sessions, func(s client.Session) []string {
 		status := string(s.State)
 		if s.State == client.StateIdle {
 			status = cmp.Or(s.LastStatus, status)
 		}
-		return []string{s.ID, status, ago(s.Updated), s.Model, title(s.Title)}
+		return []string{s.ID, status, stdio.Ago(s.Updated), s.Model, title(s.Title)}
 	})
 }
 
@@ -95,7 +98,7 @@ func (f *sessionsFlags) show(c *cli.Context) error {
 	}
 	events := f.dataDir.Events(c.Context, c.Args().First())
 	if f.server != "" {
-		service, err := dial(c.Context, f.server, apiKeyVariable)
+		service, err := remote.Dial(c.Context, f.server, flags.APIKeyVariable)
 		if err != nil {
 			return err
 		}
@@ -119,7 +122,7 @@ func (f *sessionsFlags) remove(c *cli.Context) error {
 	}
 	remove := f.dataDir.Remove
 	if f.server != "" {
-		service, err := dial(c.Context, f.server, apiKeyVariable)
+		service, err := remote.Dial(c.Context, f.server, flags.APIKeyVariable)
 		if err != nil {
 			return err
 		}
@@ -158,7 +161,7 @@ func (f *sessionsFlags) askServer(c *cli.Context, method func(*client.Client, co
 	} else if f.server == "" {
 		return session, fmt.Errorf("%s needs --server: the files of a local session are your own directory", c.Command.Name)
 	}
-	service, err := dial(c.Context, f.server, apiKeyVariable)
+	service, err := remote.Dial(c.Context, f.server, flags.APIKeyVariable)
 	if err != nil {
 		return session, err
 	}
@@ -167,7 +170,7 @@ func (f *sessionsFlags) askServer(c *cli.Context, method func(*client.Client, co
 		return session, err
 	}
 	if session, err = method(service, c.Context, id); err == nil && f.json {
-		err = newEncoder(os.Stdout).Encode(session)
+		err = stdio.NewEncoder(os.Stdout).Encode(session)
 	}
 	return session, err
 }

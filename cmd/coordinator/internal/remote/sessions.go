@@ -5,12 +5,36 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/id"
 )
+
+const dialTimeout = 30 * time.Second
+
+// Dial returns a client with the key in the first of the variables that is set.
+// A client waits for a server that is away, so this checks that there is one.
+func Dial(ctx context.Context, url string, variables ...string) (*client.Client, error) {
+	i := slices.IndexFunc(variables, func(name string) bool { return stdio.Getenv(name) != "" })
+	if i < 0 {
+		return nil, fmt.Errorf("the server needs a key: set %s", strings.Join(variables, " or "))
+	}
+	service, err := client.New(strings.TrimSpace(url), stdio.Getenv(variables[i]))
+	if err != nil {
+		return nil, fmt.Errorf("--server: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if err := service.Healthy(ctx); err != nil {
+		return nil, fmt.Errorf("no Berth answers at --server: %w", err)
+	}
+	return service, nil
+}
 
 // Sessions returns all of the tenant's sessions, newest first.
 func Sessions(ctx context.Context, c *client.Client) ([]client.Session, error) {

@@ -1,6 +1,4 @@
-// Package certificate owns a server's TLS certificate, which it reads again
-// when its files change.
-package certificate
+package servecmd
 
 import (
 	"crypto/tls"
@@ -10,34 +8,34 @@ import (
 	"syscall"
 )
 
-// Files are a certificate chain and its key, in PEM. They are safe for concurrent use.
-type Files struct {
+// certificateFiles are a certificate chain and its key, in PEM. They are safe for concurrent use.
+type certificateFiles struct {
 	cert, key string
 	log       *slog.Logger
 
 	mu      sync.Mutex
 	current *tls.Certificate
-	tried   [2]version
+	tried   [2]fileVersion
 }
 
-// A version tells a file from what had its path before.
-type version struct {
+// A fileVersion tells a file from what had its path before.
+type fileVersion struct {
 	inode          uint64
 	size, modified int64
 }
 
-// Load reads the files for the first time.
-func Load(cert, key string, log *slog.Logger) (*Files, error) {
-	f := &Files{cert: cert, key: key, log: log}
+// loadCertificate reads the files for the first time.
+func loadCertificate(cert, key string, log *slog.Logger) (*certificateFiles, error) {
+	f := &certificateFiles{cert: cert, key: key, log: log}
 	if err := f.read(); err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-// Get is a [tls.Config.GetCertificate]. While the files are unusable, as they
+// get is a [tls.Config.GetCertificate]. While the files are unusable, as they
 // are halfway through a renewal, it returns the last good certificate.
-func (f *Files) Get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (f *certificateFiles) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.versions() == f.tried {
@@ -51,7 +49,7 @@ func (f *Files) Get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return f.current, nil
 }
 
-func (f *Files) read() error {
+func (f *certificateFiles) read() error {
 	f.tried = f.versions()
 	pair, err := tls.LoadX509KeyPair(f.cert, f.key)
 	if err == nil {
@@ -60,10 +58,10 @@ func (f *Files) read() error {
 	return err
 }
 
-func (f *Files) versions() (versions [2]version) {
+func (f *certificateFiles) versions() (versions [2]fileVersion) {
 	for i, path := range []string{f.cert, f.key} {
 		if info, err := os.Stat(path); err == nil {
-			versions[i] = version{info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano()}
+			versions[i] = fileVersion{info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano()}
 		}
 	}
 	return versions

@@ -1,4 +1,4 @@
-package main
+package servecmd
 
 import (
 	"errors"
@@ -12,14 +12,14 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
+	"github.com/berth/berth/cmd/coordinator/internal/uplink"
 	"github.com/berth/berth/coordinator/server"
-	"github.com/berth/berth/internal/fault"
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/provider"
-	"github.com/berth/berth/sandbox"
 )
-
-const groupService = "Service:"
 
 // logFlags choose how a service logs.
 type logFlags struct {
@@ -41,8 +41,8 @@ func (l *logFlags) list() []cli.Flag {
 		return level, err
 	}
 	return []cli.Flag{
-		parsedFlag("", "log-format", "log as `FORMAT`: text or json", "text", &l.json, isJSON),
-		parsedFlag("", "log-level", "log from `LEVEL` up: debug, info, warn or error", "info", &l.level, level),
+		flags.Parsed("", "log-format", "log as `FORMAT`: text or json", "text", &l.json, isJSON),
+		flags.Parsed("", "log-level", "log from `LEVEL` up: debug, info, warn or error", "info", &l.level, level),
 	}
 }
 
@@ -54,16 +54,16 @@ func (l *logFlags) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, opts))
 }
 
-// nodeFlags say how much of this machine sessions get.
-type nodeFlags struct {
+// capacityFlags say how much of this machine sessions get.
+type capacityFlags struct {
 	capacity, pool int
 }
 
-func (n *nodeFlags) list() []cli.Flag {
+func (n *capacityFlags) list() []cli.Flag {
 	n.pool = 2
 	return []cli.Flag{
-		amountFlag(groupService, "capacity", "give sessions `N` containers at once", "128", &n.capacity, parseCount),
-		parsedFlag(groupService, "pool", "keep `N` containers warm", "2", &n.pool, orZero(parseCount[int])),
+		flags.Amount(flags.GroupService, "capacity", "give sessions `N` containers at once", "128", &n.capacity, flags.ParseCount),
+		flags.Parsed(flags.GroupService, "pool", "keep `N` containers warm", "2", &n.pool, flags.OrZero(flags.ParseCount[int])),
 	}
 }
 
@@ -77,41 +77,41 @@ type serveFlags struct {
 
 	log     logFlags
 	nats    natsFlags
-	node    nodeFlags
-	session sessionFlags
-	model   modelFlags
+	node    capacityFlags
+	session flags.Session
+	model   app.Models
 	config  server.Config // as far as a flag can set it directly
 }
 
 func (f *serveFlags) list() []cli.Flag {
-	f.listen, f.drainTimeout = defaultListen, 30*time.Second
+	f.listen, f.drainTimeout = flags.DefaultListen, 30*time.Second
 	config := &f.config
 	return slices.Concat([]cli.Flag{
-		configFlag(),
-		dataDirFlag(&f.session.opts.DataDir),
-		pluginFlag(),
-		parsedFlag(groupService, "listen", "serve HTTP on `HOST:PORT`", defaultListen, &f.listen, parseAddress),
-		stringFlag(groupService, "tls-cert", "serve HTTPS with the PEM certificate chain in `FILE`", &f.tlsCert),
-		stringFlag(groupService, "tls-key", "the certificate's key is in `FILE`", &f.tlsKey),
-		parsedFlag(groupService, "drain-timeout", "before stopping, give tasks `TIME` to end", "30s", &f.drainTimeout, orZero(parseDuration)),
-		amountFlag(groupService, "idle-timeout", "stop a container that is unused for `TIME`", "10m", &config.IdleTimeout, parseDuration),
-		parsedFlag(groupService, "retention", "delete a session that is unused for `TIME`, such as 30d", "never", &config.Retention, orZero(parseDuration)),
-		amountFlag(groupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64", &config.MaxTasks, parseCount),
-		amountFlag(groupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g", &config.MaxUpload, parseSize),
-		amountFlag(groupService, "max-log", "`SIZE` of one session's log", "256m", &config.MaxLog, parseSize),
-		boolFlag(groupCluster, "no-node", "run no sandboxes here, and need no Docker", &f.noNode),
-		amountFlag(groupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, parseCount),
-		parsedFlag(groupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s", &config.Lease, parseSilence),
-		parsedFlag(groupCluster, "node-timeout", "move the sessions of a node that is silent for `TIME`", "30s", &config.NodeTimeout, parseSilence),
-		amountFlag(groupSandbox, "disk", "`SIZE` of a session's files", "10g", &config.Sandbox.Disk, parseSize),
-		listFlag(groupSandbox, "allow-image", "let sessions choose the image `NAME` besides --image"),
-		listFlag(groupModel, "allow-model", "let sessions choose the model `NAME` besides --model"),
-	}, f.log.list(), f.nats.list(), f.node.list(), f.session.sandboxFlags(), f.model.list(), loopFlags(&config.Agent), policyFlags(), mcpFlags())
+		flags.Config(),
+		flags.DataDir(&f.session.Options.DataDir),
+		flags.Plugin(),
+		flags.Parsed(flags.GroupService, "listen", "serve HTTP on `HOST:PORT`", flags.DefaultListen, &f.listen, parseAddress),
+		flags.String(flags.GroupService, "tls-cert", "serve HTTPS with the PEM certificate chain in `FILE`", &f.tlsCert),
+		flags.String(flags.GroupService, "tls-key", "the certificate's key is in `FILE`", &f.tlsKey),
+		flags.Parsed(flags.GroupService, "drain-timeout", "before stopping, give tasks `TIME` to end", "30s", &f.drainTimeout, flags.OrZero(flags.ParseDuration)),
+		flags.Amount(flags.GroupService, "idle-timeout", "stop a container that is unused for `TIME`", "10m", &config.IdleTimeout, flags.ParseDuration),
+		flags.Parsed(flags.GroupService, "retention", "delete a session that is unused for `TIME`, such as 30d", "never", &config.Retention, flags.OrZero(flags.ParseDuration)),
+		flags.Amount(flags.GroupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64", &config.MaxTasks, flags.ParseCount),
+		flags.Amount(flags.GroupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g", &config.MaxUpload, flags.ParseSize),
+		flags.Amount(flags.GroupService, "max-log", "`SIZE` of one session's log", "256m", &config.MaxLog, flags.ParseSize),
+		flags.Bool(flags.GroupCluster, "no-node", "run no sandboxes here, and need no Docker", &f.noNode),
+		flags.Amount(flags.GroupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, flags.ParseCount),
+		flags.Parsed(flags.GroupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s", &config.Lease, parseHeartbeatTimeout),
+		flags.Parsed(flags.GroupCluster, "node-timeout", "move the sessions of a node that is silent for `TIME`", "30s", &config.NodeTimeout, parseHeartbeatTimeout),
+		flags.Amount(flags.GroupSandbox, "disk", "`SIZE` of a session's files", "10g", &config.Sandbox.Disk, flags.ParseSize),
+		flags.List(flags.GroupSandbox, "allow-image", "let sessions choose the image `NAME` besides --image"),
+		flags.List(flags.GroupModel, "allow-model", "let sessions choose the model `NAME` besides --model"),
+	}, f.log.list(), f.nats.list(), f.node.list(), f.session.SandboxFlags(), flags.Model(&f.model), flags.Loop(&config.Agent), flags.Policy(), flags.MCP())
 }
 
 func parseAddress(text string) (string, error) {
 	_, port, _ := net.SplitHostPort(text)
-	if n, err := parseCount[int](port); err != nil || n < 0 || n > 65535 {
+	if n, err := flags.ParseCount[int](port); err != nil || n < 0 || n > 65535 {
 		return "", errors.New("it must be HOST:PORT, such as 127.0.0.1:7420, or :7420 for every interface")
 	}
 	return text, nil
@@ -123,35 +123,38 @@ func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Conf
 	if err := checkCluster(c); err != nil {
 		return config, err
 	}
-	opts, err := f.session.options(c)
+	opts, err := f.session.ResolveSandbox(c)
 	if err != nil {
 		return config, err
 	}
 	if err := checkSandbox(opts); err != nil {
 		return config, err
 	}
-	switch _, err := f.model.build(opts.DataDir, ""); {
-	case errors.Is(err, errNoModel):
+	switch _, err := f.model.Open(opts.DataDir, ""); {
+	case errors.Is(err, app.ErrNoModel):
 		log.Warn("no model is set up, so only tenants with their own provider can run tasks")
 	case err != nil:
 		return config, err
 	}
-	switch embedder, err := f.model.embedder(); {
-	case errors.Is(err, errNoEmbeddings):
+	switch embedder, err := f.model.Embedder(); {
+	case errors.Is(err, app.ErrNoEmbeddings):
 		log.Warn("the server has no endpoint for embeddings, so only tenants with their own provider get them")
 		fallthrough
 	case embedder != nil:
-		config.Embedder, config.EmbeddingCache = f.model.embedderOf, f.model.embeddingCache
+		config.Embedder, config.EmbeddingCache = f.model.TenantEmbedder, f.model.EmbeddingCache
 	case err != nil:
 		return config, err
 	}
 
 	config.Log, config.Plugins = log, c.StringSlice("plugin")
-	config.AdminKey, config.SecretKey = variable(adminKeyVariable), variable(secretKeyVariable)
-	config.Models = choices(f.model.mainModel(), words(c, "allow-model"))
-	config.Images = choices(opts.Container.Image, words(c, "allow-image"))
-	config.Provider, config.SubagentModel = f.provider, f.model.subagentModel
-	config.Agent.Deny, config.Agent.Ask = words(c, "deny"), words(c, "ask")
+	config.AdminKey, config.SecretKey = stdio.Getenv(flags.AdminKeyVariable), stdio.Getenv(flags.SecretKeyVariable)
+	config.Models = choices(f.model.MainModel(), flags.Words(c, "allow-model"))
+	config.Images = choices(opts.Container.Image, flags.Words(c, "allow-image"))
+	config.SubagentModel = f.model.SubagentModel
+	config.Provider = func(tenant server.Account, model string) (provider.Provider, error) {
+		return f.model.OpenForTenant(opts.DataDir, tenant, model)
+	}
+	flags.ApplyPolicy(c, &config.Agent)
 	config.Sandbox = server.Sandbox{
 		Runtime: opts.Container.Runtime, Memory: opts.Container.Memory, CPUs: opts.Container.CPUs, Pids: opts.Container.Pids,
 		Disk: config.Sandbox.Disk, Shell: opts.Shell, Env: opts.Env, Limits: opts.Limits,
@@ -161,15 +164,6 @@ func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Conf
 		config.Sandbox.Secrets = append(config.Sandbox.Secrets, server.Secret(secret))
 	}
 	return config, nil
-}
-
-// checkSandbox refuses now what would otherwise fail in every session.
-func checkSandbox(opts local.Options) error {
-	egress, err := sandbox.NewEgress(opts.Network)
-	if err == nil {
-		_, err = egress.Env(opts.Env)
-	}
-	return errors.Join(err, opts.Limits.Validate())
 }
 
 // choices returns first, and then the others without repeats.
@@ -183,14 +177,41 @@ func choices(first string, others []string) []string {
 	return all
 }
 
-// provider is [server.Config.Provider].
-func (f *serveFlags) provider(tenant server.Account, model string) (provider.Provider, error) {
-	if providers[tenant.Provider].hasLogin {
-		return nil, fmt.Errorf("a tenant's provider can't be %s: use compat or openai", tenant.Provider)
+// natsFlags say how to reach a cluster.
+type natsFlags struct{ config uplink.Config }
+
+func (n *natsFlags) list() []cli.Flag {
+	return []cli.Flag{
+		flags.List(flags.GroupCluster, "nats", "join the cluster on the NATS servers at `URL[,URL...]`"),
+		flags.String(flags.GroupCluster, "nats-creds", "log in to NATS with the JWT and seed in `FILE`", &n.config.Creds),
+		flags.String(flags.GroupCluster, "nats-nkey", "log in to NATS with the NKey seed in `FILE`", &n.config.NKey),
+		flags.String(flags.GroupCluster, "nats-ca", "trust the PEM certificates in `FILE` to vouch for NATS", &n.config.CA),
+		flags.String(flags.GroupCluster, "nats-cert", "show NATS the PEM certificate in `FILE`", &n.config.Cert),
+		flags.String(flags.GroupCluster, "nats-key", "that certificate's key is in `FILE`", &n.config.Key),
 	}
-	p, err := f.model.open(f.session.opts.DataDir, f.model.accountOf(tenant), model)
-	if errors.Is(err, errNoModel) {
-		return nil, fault.Invalid.Errorf("no model is set up: the tenant needs a provider key, or the server OPENAI_API_KEY or --base-url")
+}
+
+// parseHeartbeatTimeout reads how long a member of the cluster may go unheard.
+func parseHeartbeatTimeout(text string) (time.Duration, error) {
+	d, err := flags.ParseDuration(text)
+	if least := 2 * control.BeatInterval; err == nil && d < least {
+		err = fmt.Errorf("it must be %s or more, because heartbeats are %s apart", least, control.BeatInterval)
 	}
-	return p, err
+	return d, err
+}
+
+// checkCluster refuses the flags that make sense only in a cluster, outside one.
+func checkCluster(c *cli.Context) error {
+	if c.IsSet("nats") {
+		return nil
+	}
+	if c.Bool("no-node") {
+		return errors.New("--no-node needs --nats: outside a cluster, the server's own node is the only one")
+	}
+	for _, name := range []string{"nats-creds", "nats-nkey", "nats-ca", "nats-cert", "nats-key"} {
+		if c.IsSet(name) {
+			return fmt.Errorf("--%s needs --nats", name)
+		}
+	}
+	return nil
 }

@@ -1,10 +1,12 @@
-package main
+package servecmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -13,43 +15,47 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/local"
+	"github.com/berth/berth/sandbox"
 )
 
-// nodeCommandFlags are the flags of node.
-type nodeCommandFlags struct {
+// nodeFlags are the flags of node.
+type nodeFlags struct {
 	listen       string
 	drainTimeout time.Duration
 
 	log  logFlags
 	nats natsFlags
-	node nodeFlags
+	node capacityFlags
 	opts local.Options
 }
 
-func nodeCommand() *cli.Command {
-	f := nodeCommandFlags{drainTimeout: 5 * time.Minute}
+// Node returns the command "node".
+func Node() *cli.Command {
+	f := nodeFlags{drainTimeout: 5 * time.Minute}
 	return &cli.Command{
 		Name:  "node",
 		Usage: "lend this Docker host to a cluster",
-		Description: "NATS's user and password, or its token, are read from the URL, or from " + natsUserVariable + ",\n" +
-			natsPasswordVariable + " and " + natsTokenVariable + ". SIGTERM moves the sessions to other nodes.",
+		Description: "NATS's user and password, or its token, are read from the URL, or from " + flags.NATSUserVariable + ",\n" +
+			flags.NATSPasswordVariable + " and " + flags.NATSTokenVariable + ". SIGTERM moves the sessions to other nodes.",
 		Flags: slices.Concat([]cli.Flag{
-			configFlag(), dataDirFlag(&f.opts.DataDir), runnerFlag("", &f.opts.Runner),
-			parsedFlag(groupService, "listen", "serve /healthz and /readyz on `HOST:PORT`", "none", &f.listen, parseAddress),
-			parsedFlag(groupService, "drain-timeout", "before stopping, give sessions `TIME` to move; 0 keeps them here", "5m", &f.drainTimeout, orZero(parseDuration)),
-			upstreamProxyFlag(&f.opts.Network),
-		}, f.log.list(), f.nats.list(), f.node.list(), containerFlags("The pool, until a coordinator says what its sessions use:", &f.opts.Container)),
-		Before: readConfig,
+			flags.Config(), flags.DataDir(&f.opts.DataDir), flags.Runner("", &f.opts.Runner),
+			flags.Parsed(flags.GroupService, "listen", "serve /healthz and /readyz on `HOST:PORT`", "none", &f.listen, parseAddress),
+			flags.Parsed(flags.GroupService, "drain-timeout", "before stopping, give sessions `TIME` to move; 0 keeps them here", "5m", &f.drainTimeout, flags.OrZero(flags.ParseDuration)),
+			flags.UpstreamProxy(&f.opts.Network),
+		}, f.log.list(), f.nats.list(), f.node.list(), flags.Container("The pool, until a coordinator says what its sessions use:", &f.opts.Container)),
+		Before: flags.ReadConfig,
 		Action: f.run,
 	}
 }
 
-func (f *nodeCommandFlags) run(c *cli.Context) (err error) {
+func (f *nodeFlags) run(c *cli.Context) (err error) {
 	if c.Args().Present() {
-		return usageError(c, errors.New("node takes no arguments"), false)
+		return flags.UsageError(c, errors.New("node takes no arguments"))
 	} else if !c.IsSet("nats") {
-		return usageError(c, errors.New("node needs --nats URL"), false)
+		return flags.UsageError(c, errors.New("node needs --nats URL"))
 	}
 	s := newService(f.log)
 	defer s.close(&err)
@@ -75,7 +81,7 @@ func (f *nodeCommandFlags) run(c *cli.Context) (err error) {
 	s.log.Info("joined", "node", host.ID())
 	select {
 	case err := <-s.broken:
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	case <-c.Done():
 	}
 
@@ -115,4 +121,52 @@ func (s *service) serveProbes(address string, ready func() bool) error {
 	})
 	s.log.Info("listening", "url", "http://"+listener.Addr().String())
 	return nil
+}
+
+// openNode lends this machine's Docker to the service.
+func (s *service) openNode(ctx context.Context, conn *nats.Conn, f capacityFlags, opts local.Options) (*sandbox.Host, error) {
+	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
+		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
+		Capacity: f.capacity, Pool: cmp.Or(f.pool, -1),
+		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
+	})
+	if err == nil {
+		s.closers = append(s.closers, host.Close)
+	}
+	return host, err
+}
+
+// openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
+func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error) {
+	if f.noNode {
+		return nil, nil
+	}
+	conn, err := s.connect(c.Context, "node")
+	if err != nil {
+		return nil, err
+	}
+	host, err := s.openNode(c.Context, conn, f.node, f.session.Options)
+	if err != nil || !c.IsSet("nats") {
+		return nil, err
+	}
+	s.log.Info("joined", "node", host.ID())
+	return host, nil
+}
+
+// drainNode has the coordinators move the node's sessions elsewhere, until ctx ends.
+func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error {
+	if err := host.Drain(ctx); err != nil {
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: fmt.Errorf("--drain-timeout has passed: %w", err)}
+	}
+	log.Info("drained", "node", host.ID())
+	return nil
+}
+
+// checkSandbox refuses now what would otherwise fail in every session.
+func checkSandbox(opts local.Options) error {
+	egress, err := sandbox.NewEgress(opts.Network)
+	if err == nil {
+		_, err = egress.Env(opts.Env)
+	}
+	return errors.Join(err, opts.Limits.Validate())
 }

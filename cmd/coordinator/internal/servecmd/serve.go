@@ -1,4 +1,5 @@
-package main
+// Package servecmd has the commands that run a hosted Berth: serve, for a coordinator, and node.
+package servecmd
 
 import (
 	"context"
@@ -13,10 +14,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/berth/berth/cmd/coordinator/internal/certificate"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/size"
-	"github.com/berth/berth/sandbox"
 )
 
 const (
@@ -28,23 +29,24 @@ const (
 	shutdownTimeout = 2 * time.Second
 )
 
-func serveCommand() *cli.Command {
+// Serve returns the command "serve".
+func Serve() *cli.Command {
 	var f serveFlags
 	return &cli.Command{
 		Name:  "serve",
 		Usage: "offer agents to many tenants, over HTTP",
 		Description: "The flags that run has are the defaults and ceilings of every session. Keys are read from\n" +
-			adminKeyVariable + ", " + secretKeyVariable + " and OPENAI_API_KEY. SIGTERM drains.\n" +
+			flags.AdminKeyVariable + ", " + flags.SecretKeyVariable + " and OPENAI_API_KEY. SIGTERM drains.\n" +
 			"With --nats it is one coordinator of a cluster, and logs in to NATS as node does.",
 		Flags:  f.list(),
-		Before: readConfig,
+		Before: flags.ReadConfig,
 		Action: f.run,
 	}
 }
 
 func (f *serveFlags) run(c *cli.Context) (err error) {
 	if c.Args().Present() {
-		return usageError(c, errors.New("serve takes no arguments"), false)
+		return flags.UsageError(c, errors.New("serve takes no arguments"))
 	}
 	s := newService(f.log)
 	defer s.close(&err)
@@ -57,9 +59,9 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 		return err
 	}
 	if c.IsSet("nats") {
-		err = s.joinCluster(c, f.nats, f.session.opts.DataDir)
+		err = s.joinCluster(c, f.nats, f.session.Options.DataDir)
 	} else {
-		err = s.openStore(f.session.opts.DataDir, &config)
+		err = s.openStore(f.session.Options.DataDir, &config)
 	}
 	if err != nil {
 		return err
@@ -82,9 +84,9 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 	}
 	if key := srv.NewAdminKey(); key != "" {
 		s.log.Warn("made an admin key, which is on standard output and won't be shown again")
-		fmt.Printf("%s=%s\n", adminKeyVariable, key)
+		fmt.Printf("%s=%s\n", flags.AdminKeyVariable, key)
 	}
-	web := newWebServer(unreadyAfter(c.Context, srv), s.log)
+	web := newWebServer(failReadinessAfter(c.Context, srv), s.log)
 	web.TLSConfig = tlsConfig
 	return f.serve(c.Context, s, web, listener, func(ctx context.Context) error {
 		// The node goes first, since moving its sessions may take this coordinator.
@@ -94,23 +96,6 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 		}
 		return drainNode(ctx, member, s.log)
 	})
-}
-
-// openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
-func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error) {
-	if f.noNode {
-		return nil, nil
-	}
-	conn, err := s.connect(c.Context, "node")
-	if err != nil {
-		return nil, err
-	}
-	host, err := s.openNode(c.Context, conn, f.node, f.session.opts)
-	if err != nil || !c.IsSet("nats") {
-		return nil, err
-	}
-	s.log.Info("joined", "node", host.ID())
-	return host, nil
 }
 
 func listen(address string) (net.Listener, error) {
@@ -128,8 +113,8 @@ func newWebServer(handler http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
-// unreadyAfter fails /readyz once ctx has ended, which may be long before the coordinator's own drain.
-func unreadyAfter(ctx context.Context, next http.Handler) http.Handler {
+// failReadinessAfter fails /readyz once ctx has ended, which may be long before the coordinator's own drain.
+func failReadinessAfter(ctx context.Context, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/readyz" || ctx.Err() == nil {
 			next.ServeHTTP(w, r)
@@ -153,11 +138,11 @@ func (f *serveFlags) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 	case f.tlsCert == "" || f.tlsKey == "":
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	files, err := certificate.Load(f.tlsCert, f.tlsKey, log)
+	files, err := loadCertificate(f.tlsCert, f.tlsKey, log)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
-	return &tls.Config{GetCertificate: files.Get, MinVersion: tls.VersionTLS12}, nil
+	return &tls.Config{GetCertificate: files.get, MinVersion: tls.VersionTLS12}, nil
 }
 
 // serve answers requests until ctx ends, and then drains.
@@ -175,9 +160,9 @@ func (f *serveFlags) serve(ctx context.Context, s *service, web *http.Server, li
 	log.Info("listening", "url", scheme+"://"+listener.Addr().String())
 	select {
 	case err := <-stopped:
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	case err := <-s.broken:
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	case <-ctx.Done():
 	}
 
@@ -189,7 +174,7 @@ func (f *serveFlags) serve(ctx context.Context, s *service, web *http.Server, li
 	defer cancel()
 	_ = web.Shutdown(closing) // Close cuts off what is left
 	if err := <-stopped; !errors.Is(err, http.ErrServerClosed) {
-		return exitError{exitFailed, err}
+		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	}
 	return drainErr
 }

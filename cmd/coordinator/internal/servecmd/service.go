@@ -1,7 +1,6 @@
-package main
+package servecmd
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,24 +14,27 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
+	"github.com/berth/berth/cmd/coordinator/internal/uplink"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/coordinator/mcptools"
 	"github.com/berth/berth/coordinator/server"
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/sandbox"
 )
 
 // A service is the parts of a hosted Berth that run in this process. They meet
 // only on the bus, where each has its own connection.
 type service struct {
-	log  *slog.Logger
-	dir  string // in the data directory
-	dial func(ctx context.Context, name string) (*nats.Conn, error)
+	log      *slog.Logger
+	dir      string // in the data directory
+	dialNATS func(ctx context.Context, name string) (*nats.Conn, error)
 
 	// broken yields the error of a connection that will not come back.
 	broken <-chan error
@@ -40,8 +42,8 @@ type service struct {
 	closers []func() error // in the order of opening
 }
 
-func newService(flags logFlags) *service {
-	log := flags.logger()
+func newService(f logFlags) *service {
+	log := f.logger()
 	slog.SetDefault(log)
 	return &service{log: log}
 }
@@ -79,7 +81,7 @@ func (s *service) openStore(dataDir local.DataDir, config *server.Config) error 
 		return fmt.Errorf("open the store: %w", err)
 	}
 	s.closers = append(s.closers, store.Close)
-	s.dial = func(context.Context, string) (*nats.Conn, error) { return store.Connect() }
+	s.dialNATS = func(context.Context, string) (*nats.Conn, error) { return store.Connect() }
 	config.Alone = true
 	if config.SecretKey == "" {
 		config.SecretKey, err = s.storedSecretKey()
@@ -94,33 +96,25 @@ func (s *service) storedSecretKey() (string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		data = []byte(rand.Text() + rand.Text() + "\n")
 		if err = writeDurably(path, data); err == nil {
-			s.log.Warn(secretKeyVariable+" is not set, so a new key file encrypts tenants' secrets", "file", path)
+			s.log.Warn(flags.SecretKeyVariable+" is not set, so a new key file encrypts tenants' secrets", "file", path)
 		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("get the key for tenants' secrets: %w", err)
 	}
-	key := strings.TrimSpace(strings.TrimPrefix(string(data), byteOrderMark))
+	key := strings.TrimSpace(strings.TrimPrefix(string(data), stdio.ByteOrderMark))
 	if key == "" {
-		return "", fmt.Errorf("%s is empty: restore it, or set %s", path, secretKeyVariable)
+		return "", fmt.Errorf("%s is empty: restore it, or set %s", path, flags.SecretKeyVariable)
 	}
 	return key, nil
 }
 
 // writeDurably makes a private file that, after a crash, is whole or missing.
 func writeDurably(path string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path))
-	if err != nil {
+	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
+	// renameio syncs the file, but not the directory that holds its new name.
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -129,24 +123,11 @@ func writeDurably(path string, data []byte) error {
 }
 
 func (s *service) connect(ctx context.Context, role string) (*nats.Conn, error) {
-	conn, err := s.dial(ctx, "berth-"+role)
+	conn, err := s.dialNATS(ctx, "berth-"+role)
 	if err == nil {
 		s.closers = append(s.closers, func() error { conn.Close(); return nil })
 	}
 	return conn, err
-}
-
-// openNode lends this machine's Docker to the service.
-func (s *service) openNode(ctx context.Context, conn *nats.Conn, flags nodeFlags, opts local.Options) (*sandbox.Host, error) {
-	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
-		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
-		Capacity: flags.capacity, Pool: cmp.Or(flags.pool, -1),
-		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
-	})
-	if err == nil {
-		s.closers = append(s.closers, host.Close)
-	}
-	return host, err
 }
 
 // connectMCP returns the tools that all sessions share.
@@ -156,7 +137,8 @@ func (s *service) connectMCP(c *cli.Context) ([]coordinator.Tool, error) {
 		return nil, err
 	}
 	var none noSandbox
-	config := mcpConfig(c, s.nodeDir(), &none)
+	config := flags.MCPConfig(c)
+	config.Workspace, config.Executor = s.nodeDir(), &none
 	config.Warn = func(text string) { s.log.Warn(text) }
 	config.Confide = func(helper string, err error) {
 		s.log.Warn("a call to an MCP server failed", "helper", helper, "error", err)
@@ -212,6 +194,20 @@ func (s *service) close(outcome *error) {
 		errs = append(errs, closer())
 	}
 	if err := errors.Join(errs...); *outcome == nil && err != nil {
-		*outcome = exitError{exitFailed, err}
+		*outcome = stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
 	}
+}
+
+// joinCluster makes the cluster's NATS the bus. It connects to nothing yet.
+func (s *service) joinCluster(c *cli.Context, f natsFlags, dataDir local.DataDir) error {
+	config := f.config
+	config.URLs = flags.Words(c, "nats")
+	config.User, config.Password = stdio.Getenv(flags.NATSUserVariable), stdio.Getenv(flags.NATSPasswordVariable)
+	config.Token = stdio.Getenv(flags.NATSTokenVariable)
+	dialer, err := uplink.New(config, s.log)
+	if err != nil {
+		return err
+	}
+	s.dialNATS, s.broken = dialer.Dial, dialer.Broken()
+	return s.makeDir(dataDir, "cluster")
 }

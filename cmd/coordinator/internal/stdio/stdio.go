@@ -1,24 +1,63 @@
-package main
+// Package stdio is what every command uses to talk to its caller: input files, variables,
+// tables, JSON lines, warnings and the exit status.
+package stdio
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/docker/go-units"
+	"golang.org/x/term"
 
 	"github.com/berth/berth/internal/charset"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
 
-const byteOrderMark = "\ufeff"
+// Exit statuses.
+const (
+	ExitFailed      = 1 // the task or the script failed
+	ExitUsage       = 2 // bad usage or set-up
+	ExitInterrupted = 130
+)
+
+// An ExitError ends the program with a status. Its cause, if any, is printed. Any other
+// error that a command returns ends the program with [ExitUsage].
+type ExitError struct {
+	Status int
+	Cause  error
+}
+
+func (e ExitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.Status, e.Cause) }
+
+// Getenv returns an environment variable without the space, or the CR, around it.
+func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// Interactive reports whether standard input and standard error are both terminals, so that
+// the user can see a question and answer it.
+func Interactive() bool {
+	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))
+}
+
+// Warn prints a warning to standard error.
+func Warn(text string) { fmt.Fprintln(os.Stderr, "coordinator: warning:", text) }
+
+// ByteOrderMark is what some editors put at the start of a text file.
+const ByteOrderMark = "\ufeff"
 
 // maxInput is the highest --script-limit.
 const maxInput = 16 * size.MiB
 
-// readText returns the text of a file, or of standard input for "-", in
+// ReadText returns the text of a file, or of standard input for "-", in
 // whatever encoding it was saved. It gives up when ctx ends, so that Ctrl-C
 // works while it waits for a terminal or a pipe.
-func readText(ctx context.Context, path string) (string, error) {
+func ReadText(ctx context.Context, path string) (string, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() {
@@ -59,3 +98,43 @@ func readBytes(path string) ([]byte, error) {
 	}
 	return io.ReadAll(io.LimitReader(f, maxInput+1))
 }
+
+// NewEncoder returns a JSON encoder that does not escape HTML.
+func NewEncoder(w io.Writer) *json.Encoder {
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	return enc
+}
+
+// PrintList prints items as JSON, one a line, or else as a table.
+func PrintList[T any](json bool, heading string, items []T, row func(T) []string) error {
+	if json {
+		enc := NewEncoder(os.Stdout)
+		for _, item := range items {
+			if err := enc.Encode(item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	rows := [][]string{strings.Split(heading, "\t")}
+	for _, item := range items {
+		rows = append(rows, row(item))
+	}
+	return PrintTable(rows)
+}
+
+// PrintTable lines up cells, whose text stays text.
+func PrintTable(rows [][]string) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, cells := range rows {
+		for i, cell := range cells {
+			cells[i] = plain.Line(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+// Ago describes a past time, as in "5 minutes ago".
+func Ago(then time.Time) string { return units.HumanDuration(time.Since(then)) + " ago" }

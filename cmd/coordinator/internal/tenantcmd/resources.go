@@ -1,4 +1,4 @@
-package main
+package tenantcmd
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
@@ -20,23 +22,23 @@ import (
 
 func keysCommand() *cli.Command {
 	return group("keys", "manage a tenant's API keys",
-		tenantCommand("list", "[TENANT]", "list the keys' ids", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("list", "[TENANT]", "list the keys' ids", func(ctx context.Context, t invocation) error {
 			keys, err := t.service.Keys(ctx, t.tenant)
 			if err != nil {
 				return err
 			}
-			return printList(t.json, "ID\tCREATED\tLABEL", keys, func(key client.Key) []string {
-				return []string{key.ID, ago(key.Created), key.Label}
+			return stdio.PrintList(t.json, "ID\tCREATED\tLABEL", keys, func(key client.Key) []string {
+				return []string{key.ID, stdio.Ago(key.Created), key.Label}
 			})
 		}),
-		tenantCommand("create", "[TENANT]", "make a key, and print it", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("create", "[TENANT]", "make a key, and print it", func(ctx context.Context, t invocation) error {
 			key, err := t.service.CreateKey(ctx, t.tenant, t.cli.String("label"))
 			if err != nil {
 				return err
 			}
 			return printKey(t, key, key.Key)
 		}, &cli.StringFlag{Name: "label", Usage: "say in `TEXT` what the key is for"}),
-		tenantCommand("revoke", "TENANT ID", "end a key", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("revoke", "TENANT ID", "end a key", func(ctx context.Context, t invocation) error {
 			return t.service.RevokeKey(ctx, t.tenant, t.args[0])
 		}),
 	)
@@ -44,14 +46,14 @@ func keysCommand() *cli.Command {
 
 func providerKeyCommand() *cli.Command {
 	return group("provider-key", "manage a tenant's own key for the model",
-		tenantCommand("set", "[TENANT]", "store the key on standard input", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("set", "[TENANT]", "store the key on standard input", func(ctx context.Context, t invocation) error {
 			key, err := readSecret(t.cli)
 			if err != nil {
 				return err
 			}
 			return t.service.SetProviderKey(ctx, t.tenant, key)
 		}, fromEnvFlag()),
-		tenantCommand("remove", "[TENANT]", "remove the key", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("remove", "[TENANT]", "remove the key", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteProviderKey(ctx, t.tenant)
 		}),
 	)
@@ -59,15 +61,15 @@ func providerKeyCommand() *cli.Command {
 
 func secretsCommand() *cli.Command {
 	return group("secrets", "manage what a tenant's sandboxes can use on one host, but not read",
-		tenantCommand("list", "[TENANT]", "list the secrets, without their values", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("list", "[TENANT]", "list the secrets, without their values", func(ctx context.Context, t invocation) error {
 			secrets, err := t.service.Secrets(ctx, t.tenant)
 			if err != nil {
 				return err
 			}
-			return printList(t.json, "NAME\tHOST\tHEADER", secrets, func(s client.Secret) []string { return []string{s.Name, s.Host, s.Header} })
+			return stdio.PrintList(t.json, "NAME\tHOST\tHEADER", secrets, func(s client.Secret) []string { return []string{s.Name, s.Host, s.Header} })
 		}),
-		tenantCommand("set", "TENANT NAME@HOST[:PORT][/HEADER]", "store the value on standard input", func(ctx context.Context, t tenantCall) error {
-			place, ok := parseSecret(t.args[0])
+		tenantCommand("set", "TENANT NAME@HOST[:PORT][/HEADER]", "store the value on standard input", func(ctx context.Context, t invocation) error {
+			place, ok := flags.ParseSecret(t.args[0])
 			if !ok {
 				return errors.New("a secret is named NAME@HOST, such as GH_TOKEN@github.com, with the value on standard input")
 			}
@@ -77,7 +79,7 @@ func secretsCommand() *cli.Command {
 			}
 			return t.service.PutSecret(ctx, t.tenant, client.Secret{Name: place.Name, Host: place.Host, Header: place.Header, Value: value})
 		}, fromEnvFlag()),
-		tenantCommand("remove", "TENANT NAME", "remove a secret", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("remove", "TENANT NAME", "remove a secret", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteSecret(ctx, t.tenant, t.args[0])
 		}),
 	)
@@ -91,15 +93,15 @@ func fromEnvFlag() cli.Flag {
 func readSecret(c *cli.Context) (value string, err error) {
 	switch {
 	case c.IsSet("from-env"):
-		if value = variable(c.String("from-env")); value == "" {
+		if value = stdio.Getenv(c.String("from-env")); value == "" {
 			return "", errors.New("--from-env must be the name of a variable that is set here")
 		}
 	case term.IsTerminal(int(os.Stdin.Fd())):
 		value, err = askSecret()
 	default:
-		value, err = readText(c.Context, "-")
+		value, err = stdio.ReadText(c.Context, "-")
 	}
-	if value = strings.TrimSpace(strings.TrimPrefix(value, byteOrderMark)); value == "" && err == nil {
+	if value = strings.TrimSpace(strings.TrimPrefix(value, stdio.ByteOrderMark)); value == "" && err == nil {
 		err = errors.New("there is no value: give it on standard input, or name a variable with --from-env")
 	}
 	return value, err
@@ -116,34 +118,34 @@ func askSecret() (string, error) {
 		io.Writer
 	}{os.Stdin, os.Stderr}, "").ReadPassword("Value: ")
 	if errors.Is(err, io.EOF) {
-		err = exitError{status: exitInterrupted}
+		err = stdio.ExitError{Status: stdio.ExitInterrupted}
 	}
 	return value, errors.Join(err, term.Restore(int(os.Stdin.Fd()), before))
 }
 
 func definitionsCommand(kind client.DefinitionKind, what string) *cli.Command {
 	return group(string(kind), "manage a tenant's own "+what,
-		tenantCommand("list", "[TENANT]", "list them", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("list", "[TENANT]", "list them", func(ctx context.Context, t invocation) error {
 			all, err := t.service.Definitions(ctx, t.tenant, kind)
 			if err != nil {
 				return err
 			}
-			return printList(t.json, "NAME\tSIZE", all, func(d client.Definition) []string { return []string{d.Name, size.Format(int64(len(d.Text)))} })
+			return stdio.PrintList(t.json, "NAME\tSIZE", all, func(d client.Definition) []string { return []string{d.Name, size.Format(int64(len(d.Text)))} })
 		}),
-		tenantCommand("show", "TENANT NAME", "print one", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("show", "TENANT NAME", "print one", func(ctx context.Context, t invocation) error {
 			all, err := t.service.Definitions(ctx, t.tenant, kind)
 			switch i := slices.IndexFunc(all, func(d client.Definition) bool { return d.Name == t.args[0] }); {
 			case err != nil:
 			case i < 0:
 				err = fmt.Errorf("there is no %q among the %s of %s", t.args[0], what, t.tenant)
 			case t.json:
-				err = newEncoder(os.Stdout).Encode(all[i])
+				err = stdio.NewEncoder(os.Stdout).Encode(all[i])
 			default:
 				_, err = fmt.Println(strings.TrimSuffix(plain.Text(all[i].Text), "\n"))
 			}
 			return err
 		}),
-		tenantCommand("set", "TENANT FILE...", "store Markdown files, each under its name without .md", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("set", "TENANT FILE...", "store Markdown files, each under its name without .md", func(ctx context.Context, t invocation) error {
 			var errs []error
 			for _, path := range t.args {
 				if err := putDefinition(ctx, t, kind, path); err != nil {
@@ -152,21 +154,21 @@ func definitionsCommand(kind client.DefinitionKind, what string) *cli.Command {
 			}
 			return errors.Join(errs...)
 		}),
-		tenantCommand("remove", "TENANT NAME", "remove one", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("remove", "TENANT NAME", "remove one", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteDefinition(ctx, t.tenant, kind, t.args[0])
 		}),
 	)
 }
 
-func putDefinition(ctx context.Context, t tenantCall, kind client.DefinitionKind, path string) error {
+func putDefinition(ctx context.Context, t invocation, kind client.DefinitionKind, path string) error {
 	name, extension := filepath.Base(path), filepath.Ext(path)
 	if !strings.EqualFold(extension, ".md") {
 		return errors.New("the file's name must be NAME.md")
 	}
-	text, err := readText(ctx, path)
+	text, err := stdio.ReadText(ctx, path)
 	if err != nil {
 		return err
 	}
-	definition := client.Definition{Name: strings.TrimSuffix(name, extension), Text: strings.TrimPrefix(text, byteOrderMark)}
+	definition := client.Definition{Name: strings.TrimSuffix(name, extension), Text: strings.TrimPrefix(text, stdio.ByteOrderMark)}
 	return t.service.PutDefinition(ctx, t.tenant, kind, definition)
 }

@@ -1,4 +1,5 @@
-package main
+// Package tenantcmd has the command "tenants", which manages a service's tenants through its HTTP API.
+package tenantcmd
 
 import (
 	"cmp"
@@ -13,13 +14,16 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/remote"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/size"
 )
 
-// A tenantCall is one run of a command under tenants.
-type tenantCall struct {
+// A invocation is one run of a command under tenants.
+type invocation struct {
 	cli     *cli.Context
 	service *client.Client
 	json    bool
@@ -28,11 +32,12 @@ type tenantCall struct {
 	args   []string // those after the tenant
 }
 
-func tenantsCommand() *cli.Command {
+// Command returns the command "tenants".
+func Command() *cli.Command {
 	var settings tenantSettings
 	var from, to time.Time
 	root := tenantCommand("tenants", "", "manage the tenants of a service", listTenants)
-	root.Description = "The key is read from " + adminKeyVariable + ", or else from " + apiKeyVariable + ", which is enough for\n" +
+	root.Description = "The key is read from " + flags.AdminKeyVariable + ", or else from " + flags.APIKeyVariable + ", which is enough for\n" +
 		"a tenant's own keys, secrets, commands, agents and usage. With that, [TENANT] may be left out."
 	root.Subcommands = []*cli.Command{
 		tenantCommand("list", "", "list the tenants", listTenants),
@@ -40,37 +45,39 @@ func tenantsCommand() *cli.Command {
 		tenantCommand("show", "[TENANT]", "show a tenant's settings", showTenant),
 		tenantCommand("set", "TENANT", "change the settings that are given", settings.set,
 			append(settings.list(), &cli.StringSliceFlag{Name: "reset", Usage: "give the setting `NAME`, such as allow-host, its default"})...),
-		tenantCommand("remove", "TENANT", "remove a tenant, with all its sessions and files", func(ctx context.Context, t tenantCall) error {
+		tenantCommand("remove", "TENANT", "remove a tenant, with all its sessions and files", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteTenant(ctx, t.tenant)
 		}),
 		keysCommand(), providerKeyCommand(), secretsCommand(),
 		definitionsCommand(client.Commands, "slash commands"), definitionsCommand(client.Agents, "agents"),
 		tenantCommand("usage", "[TENANT]", "report what a tenant has used",
-			func(ctx context.Context, t tenantCall) error { return reportUsage(ctx, t, from, to) },
-			ownFlag("from", "start with the `DAY` YYYY-MM-DD, in UTC", &from, parseDay),
-			ownFlag("to", "end with `DAY`", &to, parseDay)),
+			func(ctx context.Context, t invocation) error { return reportUsage(ctx, t, from, to) },
+			flags.WithoutVariable("from", "start with the `DAY` YYYY-MM-DD, in UTC", &from, parseDay),
+			flags.WithoutVariable("to", "end with `DAY`", &to, parseDay)),
 	}
 	return root
 }
 
 // tenantCommand returns a command that calls a service. args is its usage, which
 // also says how many arguments it takes.
-func tenantCommand(name, args, usage string, run func(context.Context, tenantCall) error, flags ...cli.Flag) *cli.Command {
-	url, json := "http://"+defaultListen, false
+func tenantCommand(name, args, usage string, run func(context.Context, invocation) error, extra ...cli.Flag) *cli.Command {
+	url, json := "http://"+flags.DefaultListen, false
 	wanted := len(strings.Fields(args))
 	return &cli.Command{
 		Name: name, Aliases: map[string][]string{"list": {"ls"}, "remove": {"rm"}}[name], ArgsUsage: args, Usage: usage,
-		Flags: append(flags, stringFlag("", "server", "manage the service at `URL`", &url), boolFlag("", "json", "print one JSON object a line", &json)),
+		Flags: append(extra,
+			flags.String("", "server", "manage the service at `URL`", &url),
+			flags.Bool("", "json", "print one JSON object a line", &json)),
 		Action: func(c *cli.Context) (err error) {
 			switch n := c.NArg(); {
 			case n > 0 && len(c.Command.Subcommands) > 0:
-				return showHelp(c)
+				return flags.ShowHelp(c)
 			case n == wanted, n > wanted && strings.HasSuffix(args, "..."), n == 0 && args == "[TENANT]":
 			default: // an argument is never quoted, in case it is a secret
-				return usageError(c, fmt.Errorf("%s takes %s", name, cmp.Or(args, "no arguments")), false)
+				return flags.UsageError(c, fmt.Errorf("%s takes %s", name, cmp.Or(args, "no arguments")))
 			}
-			t := tenantCall{cli: c, json: json, tenant: c.Args().First(), args: c.Args().Tail()}
-			if t.service, err = dial(c.Context, url, adminKeyVariable, apiKeyVariable); err != nil {
+			t := invocation{cli: c, json: json, tenant: c.Args().First(), args: c.Args().Tail()}
+			if t.service, err = remote.Dial(c.Context, url, flags.AdminKeyVariable, flags.APIKeyVariable); err != nil {
 				return err
 			}
 			if wanted > 0 && !c.Args().Present() {
@@ -85,12 +92,7 @@ func tenantCommand(name, args, usage string, run func(context.Context, tenantCal
 
 // group returns a command that only holds others.
 func group(name, usage string, commands ...*cli.Command) *cli.Command {
-	return &cli.Command{Name: name, Usage: usage, Subcommands: commands, Action: showHelp}
-}
-
-// ownFlag is a flag with no variable, since one of its name would be meant for serve or run.
-func ownFlag[T any](name, usage string, value *T, parse func(string) (T, error)) cli.Flag {
-	return &cli.GenericFlag{Name: name, Usage: usage, Value: parsed[T]{value, parse}}
+	return &cli.Command{Name: name, Usage: usage, Subcommands: commands, Action: flags.ShowHelp}
 }
 
 func ownTenant(ctx context.Context, service *client.Client) (string, error) {
@@ -104,17 +106,17 @@ func ownTenant(ctx context.Context, service *client.Client) (string, error) {
 	return me.Tenant.Name, nil
 }
 
-func listTenants(ctx context.Context, t tenantCall) error {
+func listTenants(ctx context.Context, t invocation) error {
 	tenants, err := t.service.Tenants(ctx)
 	if err != nil {
 		return err
 	}
-	return printList(t.json, "NAME\tSESSIONS\tTASKS\tTOKENS A DAY\tDISK\tREQUESTS A SECOND\tCREATED", tenants, func(tenant client.Tenant) []string {
-		return slices.Concat([]string{tenant.Name}, quotas(tenant.TenantSettings), []string{ago(tenant.Created)})
+	return stdio.PrintList(t.json, "NAME\tSESSIONS\tTASKS\tTOKENS A DAY\tDISK\tREQUESTS A SECOND\tCREATED", tenants, func(tenant client.Tenant) []string {
+		return slices.Concat([]string{tenant.Name}, quotas(tenant.TenantSettings), []string{stdio.Ago(tenant.Created)})
 	})
 }
 
-func showTenant(ctx context.Context, t tenantCall) error {
+func showTenant(ctx context.Context, t invocation) error {
 	tenant, err := t.service.Tenant(ctx, t.tenant)
 	if err != nil {
 		return err
@@ -123,11 +125,11 @@ func showTenant(ctx context.Context, t tenantCall) error {
 }
 
 // printKey prints a new key alone, for a script to capture, or else all of its owner.
-func printKey[T client.Tenant | client.Key](t tenantCall, owner T, key string) error {
+func printKey[T client.Tenant | client.Key](t invocation, owner T, key string) error {
 	if t.json {
-		return newEncoder(os.Stdout).Encode(owner)
+		return stdio.NewEncoder(os.Stdout).Encode(owner)
 	}
-	fmt.Fprintf(os.Stderr, "This key of %s, for %s, won't be shown again:\n", plain.Line(t.tenant), apiKeyVariable)
+	fmt.Fprintf(os.Stderr, "This key of %s, for %s, won't be shown again:\n", plain.Line(t.tenant), flags.APIKeyVariable)
 	_, err := fmt.Println(plain.Line(key))
 	return err
 }
@@ -140,19 +142,136 @@ func parseDay(text string) (time.Time, error) {
 	return day, nil
 }
 
-func reportUsage(ctx context.Context, t tenantCall, from, to time.Time) error {
+func reportUsage(ctx context.Context, t invocation, from, to time.Time) error {
 	report, err := t.service.Usage(ctx, t.tenant, from, to)
 	if err != nil {
 		return err
 	}
 	if t.json {
-		return newEncoder(os.Stdout).Encode(report)
+		return stdio.NewEncoder(os.Stdout).Encode(report)
 	}
 	fmt.Printf("Sessions: %d. Running tasks: %d. Files: %s.\n\n", report.Sessions, report.RunningTasks, size.Format(report.DiskBytes))
 	report.Days = append(report.Days, client.DayUsage{Day: "total", Usage: report.Total})
-	return printList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS\tEMBEDDED", report.Days, func(d client.DayUsage) []string {
+	return stdio.PrintList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS\tEMBEDDED", report.Days, func(d client.DayUsage) []string {
 		n := func(count int64) string { return strconv.FormatInt(count, 10) }
 		spent := time.Duration(d.ScriptMS) * time.Millisecond
 		return []string{d.Day, n(d.Tasks), n(d.Scripts), spent.String(), n(d.InputTokens), n(d.CachedTokens), n(d.OutputTokens), n(d.EmbeddingTokens)}
 	})
+}
+
+// tenantSettings are the flags of tenants create and tenants set.
+type tenantSettings struct{ client.TenantSettings }
+
+func (s *tenantSettings) list() []cli.Flag {
+	list := func(name, usage string, value *[]string) cli.Flag {
+		return flags.WithoutVariable(name, usage, value, func(text string) ([]string, error) {
+			return append(append([]string{}, *value...), flags.SplitWords(text)...), nil // not nil, which is the server's
+		})
+	}
+	return []cli.Flag{
+		flags.WithoutVariable("max-sessions", "allow `N` sessions; for each quota, 0 is no limit", &s.MaxSessions, flags.OrZero(flags.ParseCount[int])),
+		flags.WithoutVariable("max-tasks", "allow `N` tasks at once", &s.MaxTasks, flags.OrZero(flags.ParseCount[int])),
+		flags.WithoutVariable("max-tokens", "allow `N` tokens a day", &s.MaxTokens, flags.OrZero(flags.ParseCount[int64])),
+		flags.WithoutVariable("max-disk", "allow `SIZE` of files in all sessions", &s.MaxDisk, flags.OrZero(flags.ParseSize)),
+		flags.WithoutVariable("max-rate", "allow `N` requests a second", &s.MaxRate, flags.OrZero(flags.ParseNumber)),
+		list("allow-image", "allow the image `NAME`; the first is the default", &s.Images),
+		list("allow-model", "allow the model `NAME`; the first is the default", &s.Models),
+		list("allow-host", "allow `HOST[:PORT]`, *.SUFFIX or a set such as @pypi; \"\" is none", &s.AllowHosts),
+		flags.WithoutVariable("provider", "use the provider `NAME`: compat or openai", &s.Provider, func(text string) (string, error) { return strings.ToLower(text), nil }),
+		&cli.StringFlag{Name: "base-url", Usage: "reach the model's API at `URL`, without the server's key", Destination: &s.BaseURL},
+	}
+}
+
+func (s *tenantSettings) create(ctx context.Context, t invocation) error {
+	tenant, err := t.service.CreateTenant(ctx, client.NewTenant{Name: t.tenant, TenantSettings: s.TenantSettings})
+	if err != nil {
+		return err
+	}
+	return printKey(t, tenant, tenant.Key)
+}
+
+func (s *tenantSettings) set(ctx context.Context, t invocation) error {
+	var patch client.TenantPatch
+	include := map[string]func(){
+		"max-sessions": func() { patch.MaxSessions = &s.MaxSessions },
+		"max-tasks":    func() { patch.MaxTasks = &s.MaxTasks },
+		"max-tokens":   func() { patch.MaxTokens = &s.MaxTokens },
+		"max-disk":     func() { patch.MaxDisk = &s.MaxDisk },
+		"max-rate":     func() { patch.MaxRate = &s.MaxRate },
+		"allow-image":  func() { patch.Images = &s.Images },
+		"allow-model":  func() { patch.Models = &s.Models },
+		"allow-host":   func() { patch.AllowHosts = &s.AllowHosts },
+		"provider":     func() { patch.Provider = &s.Provider },
+		"base-url":     func() { patch.BaseURL = &s.BaseURL },
+	}
+	for _, name := range flags.Words(t.cli, "reset") {
+		switch name = strings.TrimLeft(name, "-"); {
+		case include[name] == nil:
+			return flags.UsageError(t.cli, fmt.Errorf("--reset: there is no setting %q", name))
+		case t.cli.IsSet(name):
+			return fmt.Errorf("--%s is both given and reset", name)
+		}
+		include[name]()
+	}
+	for name, add := range include {
+		if t.cli.IsSet(name) {
+			add()
+		}
+	}
+	if patch == (client.TenantPatch{}) {
+		return flags.UsageError(t.cli, errors.New("set needs a setting to change"))
+	}
+	tenant, err := t.service.UpdateTenant(ctx, t.tenant, patch)
+	if err != nil {
+		return err
+	}
+	return t.print(tenant)
+}
+
+// print shows a tenant's settings by the names of their flags.
+func (t invocation) print(tenant client.Tenant) error {
+	if t.json {
+		return stdio.NewEncoder(os.Stdout).Encode(tenant)
+	}
+	const inherited = "the server's"
+	list := func(names []string) string {
+		if names == nil {
+			return inherited
+		}
+		return cmp.Or(strings.Join(names, ", "), "none")
+	}
+	key := "none"
+	if tenant.HasProviderKey {
+		key = "set"
+	}
+	q := quotas(tenant.TenantSettings)
+	return stdio.PrintTable([][]string{
+		{"name", tenant.Name},
+		{"created", tenant.Created.Format(time.RFC3339)},
+		{"max-sessions", q[0]},
+		{"max-tasks", q[1]},
+		{"max-tokens", q[2]},
+		{"max-disk", q[3]},
+		{"max-rate", q[4]},
+		{"allow-image", list(tenant.Images)},
+		{"allow-model", list(tenant.Models)},
+		{"allow-host", list(tenant.AllowHosts)},
+		{"provider", cmp.Or(tenant.Provider, inherited)},
+		{"base-url", cmp.Or(tenant.BaseURL, inherited)},
+		{"provider-key", key},
+	})
+}
+
+// quotas returns those on sessions, tasks, tokens, disk and rate.
+func quotas(s client.TenantSettings) []string {
+	cells := []string{fmt.Sprint(s.MaxSessions), fmt.Sprint(s.MaxTasks), fmt.Sprint(s.MaxTokens), "0", fmt.Sprint(s.MaxRate)}
+	if s.MaxDisk > 0 {
+		cells[3] = size.Format(s.MaxDisk)
+	}
+	for i, cell := range cells {
+		if cell == "0" {
+			cells[i] = "no limit"
+		}
+	}
+	return cells
 }

@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/tenantcmd"
 )
 
 func TestFlagsFirst(t *testing.T) {
@@ -31,7 +34,7 @@ func TestFlagsFirst(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			got := flagsFirst(newApp(), strings.Split("coordinator|"+tt.line, "|"))
+			got := flags.Reorder(newApp(), strings.Split("coordinator|"+tt.line, "|"))
 			if want := strings.Split("coordinator|"+tt.want, "|"); !slices.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)
 			}
@@ -41,7 +44,7 @@ func TestFlagsFirst(t *testing.T) {
 
 func TestEveryFlagHasItsVariable(t *testing.T) {
 	commands := slices.DeleteFunc(newApp().Commands, func(c *cli.Command) bool { return c.Name == "tenants" })
-	for _, flag := range allFlags(commands) {
+	for _, flag := range flags.All(commands) {
 		for _, name := range flag.Names() {
 			want := "BERTH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 			if !slices.Contains(flag.GetEnvVars(), want) {
@@ -53,7 +56,7 @@ func TestEveryFlagHasItsVariable(t *testing.T) {
 
 // BERTH_MAX_TASKS or BERTH_BASE_URL in an operator's shell is meant for the server.
 func TestNoVariableReachesATenant(t *testing.T) {
-	for _, flag := range allFlags([]*cli.Command{tenantsCommand()}) {
+	for _, flag := range flags.All([]*cli.Command{tenantcmd.Command()}) {
 		if name := flag.Names()[0]; (name == "server" || name == "json") != (len(flag.GetEnvVars()) > 0) {
 			t.Errorf("--%s reads %q", name, flag.GetEnvVars())
 		}

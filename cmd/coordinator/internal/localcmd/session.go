@@ -1,0 +1,120 @@
+// Package localcmd has the commands that a user runs on their own machine: run, exec, mcp, sessions,
+// commands, agents, login, image, cache and doctor. With --server, some work on a hosted session.
+package localcmd
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/cmd/coordinator/internal/app"
+	"github.com/berth/berth/cmd/coordinator/internal/chat"
+	"github.com/berth/berth/cmd/coordinator/internal/flags"
+	"github.com/berth/berth/cmd/coordinator/internal/remote"
+	"github.com/berth/berth/cmd/coordinator/internal/stdio"
+	"github.com/berth/berth/coordinator"
+	"github.com/berth/berth/coordinator/client"
+	"github.com/berth/berth/coordinator/local"
+)
+
+// applyFlags completes config with the session, MCP and policy flags, which run, exec and mcp all have.
+func applyFlags(c *cli.Context, session *flags.Session, config *app.Config) error {
+	opts, err := session.Resolve(c)
+	if err != nil {
+		return err
+	}
+	opts.EmbeddingCache = config.Session.EmbeddingCache
+	config.Session, config.MCP = opts, flags.MCPConfig(c)
+	flags.ApplyPolicy(c, &config.Agent)
+	config.Agent.Attended = len(config.Agent.Ask) > 0 && stdio.Interactive()
+	return nil
+}
+
+// closeSession closes a session at the end of a command. A failure is only a warning, so that it
+// doesn't change the command's exit status.
+func closeSession(session *app.Session) {
+	if err := session.Close(); err != nil {
+		stdio.Warn(err.Error())
+	}
+}
+
+// onServer gives work an agent on a server, with a copy of the directory, and
+// then offers the diff.
+func onServer(c *cli.Context, opts local.Options, url string, json bool,
+	work func(agent *remote.Agent, session string) error) error {
+	service, err := remote.Dial(c.Context, url, flags.APIKeyVariable)
+	if err != nil {
+		return err
+	}
+	spec := client.NewSession{Model: c.String("model")}
+	if c.IsSet("image") {
+		spec.Image = opts.Container.Image
+	}
+	if c.IsSet("allow-host") {
+		spec.AllowHosts = append([]string{}, flags.Words(c, "allow-host")...)
+	}
+	session, err := remote.Open(c.Context, service, remote.Options{
+		Dir: opts.Dir, DataDir: opts.DataDir, Resume: opts.Resume, Session: spec,
+		Runner: opts.Runner, Progress: os.Stderr,
+	})
+	if err != nil {
+		return err
+	}
+	agent := remote.NewAgent(service, session.ID(), stdio.Interactive())
+	if err = work(agent, session.ID()); remote.Refused(err) {
+		return errors.Join(err, session.Drop(c.Context))
+	}
+	return finishWithDiff(c, session, json || !stdio.Interactive() || !session.CanApply(c.Context), err)
+}
+
+// A renderer shows events, and does nothing else.
+type renderer interface {
+	Show(coordinator.Event)
+
+	// Err returns the first failure to write.
+	Err() error
+	Close() error
+}
+
+// render shows events until they end or nobody can see them, and returns the last.
+func render(events iter.Seq2[coordinator.Event, error], r renderer) (last coordinator.Event, err error) {
+	for event, eventErr := range events {
+		if err = eventErr; err != nil {
+			break
+		}
+		last = event
+		if r.Show(event); r.Err() != nil {
+			break
+		}
+	}
+	if closeErr := r.Close(); closeErr != nil {
+		return last, cmp.Or(err, fmt.Errorf("show the session: %w", closeErr))
+	}
+	return last, err
+}
+
+// jsonLines writes one event a line.
+type jsonLines struct {
+	enc *json.Encoder
+	err error
+}
+
+func newJSONLines(w io.Writer) *jsonLines { return &jsonLines{enc: stdio.NewEncoder(w)} }
+
+func (j *jsonLines) Show(event coordinator.Event) { j.err = cmp.Or(j.err, j.enc.Encode(event)) }
+func (j *jsonLines) Err() error                   { return j.err }
+func (j *jsonLines) Close() error                 { return j.err }
+
+// withApprovalPrompts adds the questions of --ask to a renderer, where someone can answer.
+func withApprovalPrompts(agent chat.Agent, attended bool, out renderer) renderer {
+	if !attended {
+		return out
+	}
+	return chat.Asker(agent, os.Stdin, os.Stderr, out)
+}
