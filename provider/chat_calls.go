@@ -9,9 +9,9 @@ import (
 
 const maxCalls = 1024
 
-// chatCalls sorts the pieces of a stream into tool calls. By the protocol an
-// index says whose a piece is, but servers omit, reuse and repeat indexes, ids
-// and names, so each is only evidence, as is the state of the arguments.
+// chatCalls assembles streamed pieces into tool calls. The protocol assigns a piece to a call by
+// its index, but servers omit, reuse and repeat indexes, ids and names. Each is therefore only a
+// hint, as is whether the call's arguments are complete.
 type chatCalls struct {
 	list []*chatCall
 }
@@ -26,13 +26,13 @@ type chatCall struct {
 	arguments       argumentText
 	extra           []json.RawMessage
 
-	// A name repeated after whole arguments is an echo or the head of another
-	// call. Only more arguments can tell, so its extra content waits here.
+	// A name that is repeated after complete arguments is either a duplicate or the start of
+	// another call. Only further arguments can show which, so its extra content is held here.
 	renamed   bool
 	nextExtra []json.RawMessage
 }
 
-// add files a piece, and returns what it adds to a call's arguments.
+// add adds a piece to its call, and returns the text that it adds to the call's arguments.
 func (cs *chatCalls) add(d chatCallDelta) Delta {
 	p := callPiece{jsonText(d.Index), jsonText(d.ID), d.Function.Name, jsonText(d.Function.Arguments)}
 	if p == (callPiece{index: p.index}) && !isSet(d.ExtraContent) {
@@ -72,7 +72,8 @@ func (cs *chatCalls) find(p callPiece) int {
 		}
 		return -1
 	}
-	if last := len(cs.list) - 1; last >= 0 && p.name == "" && (p.id == "" || p.id == cs.list[last].id) && cs.list[last].awaits(p) {
+	if last := len(cs.list) - 1; last >= 0 && p.name == "" && (p.id == "" || p.id == cs.list[last].id) &&
+		cs.list[last].awaits(p) {
 		return last
 	}
 	return -1
@@ -87,7 +88,7 @@ func (c *chatCall) awaits(p callPiece) bool {
 	return p.name == "" || p.name == c.name && c.arguments.depth > 0 && !opensObject(p.arguments)
 }
 
-// resentIn reports whether p is all of c over again.
+// resentIn reports whether p repeats the whole of c.
 func (c *chatCall) resentIn(p callPiece) bool {
 	return c.arguments.whole() && p.id != "" && p.id == c.id && p.arguments == c.arguments.String()
 }

@@ -15,7 +15,7 @@ func completeChat(ctx context.Context, a *attempt, stream func(Delta)) (Reply, e
 	err := a.post(ctx, chatBody(a), reply.handle)
 	switch {
 	case reply.finished && ctx.Err() == nil:
-		// What breaks after the finish reason costs at most the usage.
+		// An error after the finish reason loses at most the usage, so the reply still counts.
 		return reply.result(), nil
 	case err != nil:
 		return Reply{}, err
@@ -34,8 +34,8 @@ type chatReply struct {
 	usage     Usage
 	size      int
 
-	begun    bool // a choice has come
-	finished bool // what has come is a whole reply
+	begun    bool // A choice has arrived.
+	finished bool // What has arrived is a complete reply.
 	cut      bool
 }
 
@@ -73,13 +73,14 @@ func (r *chatReply) handle(ev event) (progress, error) {
 			return r.fail(err)
 		}
 	}
-	if r.finished = r.finished || ev.whole; r.finished {
+	r.finished = r.finished || ev.whole
+	if r.finished {
 		return progressClosing, nil
 	}
 	return progressMore, nil
 }
 
-// fail voids the reply, even one that had finished.
+// fail discards the reply, even one that had finished.
 func (r *chatReply) fail(err error) (progress, error) {
 	r.finished = false
 	return progressDone, err
@@ -115,7 +116,8 @@ func (r *chatReply) addChoice(choice chatChoice) error {
 }
 
 func (r *chatReply) addDelta(d *chatDelta) error {
-	if r.size += d.size(); r.size > maxReply {
+	r.size += d.size()
+	if r.size > maxReply {
 		return tooLarge()
 	}
 	r.emit(Delta{Kind: DeltaReasoning, Text: r.reasoning.add(d)})
@@ -154,4 +156,205 @@ func (r *chatReply) result() Reply {
 		Usage: r.usage,
 		Cut:   r.cut,
 	}
+}
+
+// A chatChunk is one event of a stream, or a whole completion. The SDK's types
+// describe OpenAI's service alone; these are raw wherever servers differ.
+type chatChunk struct {
+	Choices []chatChoice    `json:"choices"`
+	Usage   chatUsage       `json:"usage"`
+	Error   json.RawMessage `json:"error"`
+	Object  string          `json:"object"`
+}
+
+type chatChoice struct {
+	Delta   *chatDelta      `json:"delta"`
+	Message *chatDelta      `json:"message"`
+	Finish  string          `json:"finish_reason"`
+	Error   json.RawMessage `json:"error"`
+}
+
+type chatDelta struct {
+	Content          json.RawMessage   `json:"content"`
+	Refusal          string            `json:"refusal"`
+	ReasoningContent json.RawMessage   `json:"reasoning_content"`
+	Reasoning        json.RawMessage   `json:"reasoning"`
+	ReasoningDetails []json.RawMessage `json:"reasoning_details"`
+	ReasoningText    json.RawMessage   `json:"reasoning_text"`
+	ReasoningOpaque  json.RawMessage   `json:"reasoning_opaque"`
+	ExtraContent     json.RawMessage   `json:"extra_content"`
+	ToolCalls        []chatCallDelta   `json:"tool_calls"`
+}
+
+type chatCallDelta struct {
+	Index    json.RawMessage `json:"index"`
+	ID       json.RawMessage `json:"id"`
+	Function struct {
+		Name      string          `json:"name"`
+		Arguments json.RawMessage `json:"arguments"` // a string, or the object itself
+	} `json:"function"`
+	ExtraContent json.RawMessage `json:"extra_content"`
+}
+
+type chatUsage struct {
+	Prompt     int `json:"prompt_tokens"`
+	Completion int `json:"completion_tokens"`
+	CacheHit   int `json:"prompt_cache_hit_tokens"`
+	Details    struct {
+		Cached int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// text returns the delta's content, which is a string or a list of parts.
+func (d *chatDelta) text() string {
+	var parts []struct {
+		Text string `json:"text"`
+	}
+	if isString(d.Content) || json.Unmarshal(d.Content, &parts) != nil {
+		return jsonText(d.Content) + d.Refusal
+	}
+	var text strings.Builder
+	for _, part := range parts {
+		text.WriteString(part.Text)
+	}
+	return text.String() + d.Refusal
+}
+
+// size is at least the number of bytes that a reply keeps of the delta.
+func (d *chatDelta) size() int {
+	n := len(d.Content) + len(d.Refusal) + len(d.ReasoningContent) + len(d.Reasoning) + len(d.ExtraContent)
+	n += len(d.ReasoningText) + len(d.ReasoningOpaque)
+	for _, detail := range d.ReasoningDetails {
+		n += len(detail)
+	}
+	for _, c := range d.ToolCalls {
+		n += len(c.Index) + len(c.ID) + len(c.Function.Name) + len(c.Function.Arguments) + len(c.ExtraContent)
+	}
+	return n
+}
+
+// chatReasoning gathers the fields in which servers send reasoning, both to show
+// it and to send it back.
+type chatReasoning struct {
+	pieces  map[string][]json.RawMessage // by field
+	details []*reasoningBlock
+
+	shown  strings.Builder
+	source string // the field that is shown; servers send the same text in several
+}
+
+// add returns the text to show for d.
+func (r *chatReasoning) add(d *chatDelta) string {
+	before := r.shown.Len()
+	r.addField("reasoning_content", d.ReasoningContent)
+	r.addField("reasoning", d.Reasoning)
+	r.addField("reasoning_text", d.ReasoningText)
+	r.keep("reasoning_opaque", d.ReasoningOpaque)
+	for _, detail := range d.ReasoningDetails {
+		r.addDetail(detail)
+	}
+	r.addField("extra_content", d.ExtraContent)
+	return r.shown.String()[before:]
+}
+
+func (r *chatReasoning) addField(name string, value json.RawMessage) {
+	r.keep(name, value)
+	if isString(value) {
+		r.show(name, jsonText(value))
+	}
+}
+
+func (r *chatReasoning) keep(name string, value json.RawMessage) {
+	if !isSet(value) {
+		return
+	}
+	if r.pieces == nil {
+		r.pieces = map[string][]json.RawMessage{}
+	}
+	r.pieces[name] = append(r.pieces[name], value)
+}
+
+func (r *chatReasoning) addDetail(raw json.RawMessage) {
+	var piece map[string]json.RawMessage
+	if json.Unmarshal(raw, &piece) != nil || len(piece) == 0 {
+		return
+	}
+	if len(r.details) == 0 || !r.details[len(r.details)-1].continuedBy(piece) {
+		r.details = append(r.details, &reasoningBlock{fields: map[string]json.RawMessage{}})
+	}
+	r.show("reasoning_details", r.details[len(r.details)-1].add(piece))
+}
+
+func (r *chatReasoning) show(source, text string) {
+	if text != "" && (r.source == "" || r.source == source) {
+		r.source = source
+		r.shown.WriteString(text)
+	}
+}
+
+// fields returns each field as it would have come without streaming.
+func (r *chatReasoning) fields() map[string]json.RawMessage {
+	fields := map[string]json.RawMessage{}
+	for name, pieces := range r.pieces {
+		fields[name] = joinPieces(pieces)
+	}
+	var details []map[string]json.RawMessage
+	for _, block := range r.details {
+		if block.text.Len() > 0 {
+			block.fields[textField(block.fields)] = mustJSON(block.text.String())
+		}
+		details = append(details, block.fields)
+	}
+	fields["reasoning_details"] = mustJSON(details)
+	return fields
+}
+
+// A reasoningBlock is one entry of reasoning_details. Its signature covers its
+// whole text, so the pieces must go back as one entry.
+type reasoningBlock struct {
+	fields map[string]json.RawMessage
+	text   strings.Builder
+}
+
+// textField names the field that holds an entry's text, or is "" for an opaque one.
+func textField(entry map[string]json.RawMessage) string {
+	switch jsonText(entry["type"]) {
+	case "reasoning.text":
+		return "text"
+	case "reasoning.summary":
+		return "summary"
+	}
+	return ""
+}
+
+func (b *reasoningBlock) continuedBy(piece map[string]json.RawMessage) bool {
+	field := textField(piece)
+	if field == "" || field != textField(b.fields) {
+		return false
+	}
+	if jsonText(b.fields["signature"]) != "" && jsonText(piece[field]) != "" && !isSet(piece["index"]) {
+		return false
+	}
+	for _, name := range []string{"index", "id", "signature"} {
+		if have, got := jsonText(b.fields[name]), jsonText(piece[name]); have != "" && got != "" && have != got {
+			return false
+		}
+	}
+	return true
+}
+
+// add returns the piece's text.
+func (b *reasoningBlock) add(piece map[string]json.RawMessage) string {
+	for name, value := range piece {
+		if b.fields[name] == nil || jsonText(value) != "" {
+			b.fields[name] = value
+		}
+	}
+	field := textField(piece)
+	if field == "" {
+		return ""
+	}
+	text := jsonText(piece[field])
+	b.text.WriteString(text)
+	return text
 }

@@ -161,7 +161,8 @@ func TestAnySplittingGivesTheSameReply(t *testing.T) {
 			}
 		}
 		got := complete(t.Context(), t, p, hello).Message
-		if got.Calls = hideNewIDs(t, got.Calls); !reflect.DeepEqual(got, want) {
+		got.Calls = hideNewIDs(t, got.Calls)
+		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("got  %+v\nwant %+v", got, want)
 		}
 	})

@@ -146,7 +146,7 @@ func TestEmbedderSinglesOutRefusedTexts(t *testing.T) {
 	}
 	want := slices.Clone(texts)
 	texts[5], want[5] = "stop at <|endoftext|>", "stop at endoftext"
-	texts[127], want[127] = "taboo", standIn
+	texts[127], want[127] = "taboo", placeholder
 	for _, status := range []int{http.StatusBadRequest, http.StatusUnprocessableEntity} {
 		refusal := fakemodel.Refuse(status, "", "not allowed")
 		e, server := startEmbeddings(t, fakemodel.Embedder{Intercept: func(r fakemodel.EmbeddingRequest) fakemodel.Turn {

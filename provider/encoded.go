@@ -12,13 +12,13 @@ import (
 	"github.com/berth/berth/internal/size"
 )
 
-// Every request has the whole history, which takes far longer to encode than
-// to compare. So a client keeps the JSON of each conversation's last request.
+// Every request has the whole history, which takes far longer to encode than to compare, so a
+// client caches the JSON of each conversation's last request. BenchmarkRequestBody shows the gain.
 const (
 	keepEncodedFor = 5 * time.Minute
 
-	// maxEncoded bounds the JSON that one client keeps, each piece with the messages
-	// that it came from. A history that finds no room is encoded anew each turn.
+	// maxEncoded bounds the JSON that one client caches, not counting the copies of the messages
+	// that it came from. A history that doesn't fit is encoded again each turn.
 	maxEncoded = 32 * size.MiB
 )
 
@@ -45,12 +45,15 @@ type encodedHistories struct {
 
 // requestBody returns params as JSON, with an array called field that has the
 // items in first, and then those that encode gives for each exchange of a.
-func requestBody[T json.Marshaler](a *attempt, params json.Marshaler, field string, first []T, encode func(*attempt, []Message) []T) json.RawMessage {
+func requestBody[T json.Marshaler](
+	a *attempt, params json.Marshaler, field string, first []T, encode func(*attempt, []Message) []T,
+) json.RawMessage {
 	earlier := a.encoded.find(a.CacheKey, a.features)
 	history := &encodedHistory{features: a.features, exchanges: make([]exchange, 0, len(earlier)+1)}
 	for messages := range exchanges(a.Messages) {
 		var next exchange
-		if i := len(history.exchanges); i < len(earlier) && slices.EqualFunc(earlier[i].messages, messages, sameMessage) {
+		if i := len(history.exchanges); i < len(earlier) &&
+			slices.EqualFunc(earlier[i].messages, messages, sameMessage) {
 			next = earlier[i]
 		} else {
 			next = exchange{cloneMessages(messages), arrayItems(encode(a, messages))}
@@ -102,7 +105,7 @@ func exchanges(messages []Message) iter.Seq[[]Message] {
 	}
 }
 
-// sameMessage compares all of a message that is sent.
+// sameMessage compares every field of a message that is sent to the model.
 func sameMessage(a, b Message) bool {
 	return a.Role == b.Role && a.Text == b.Text && a.CallID == b.CallID && bytes.Equal(a.Replay, b.Replay) &&
 		slices.EqualFunc(a.Calls, b.Calls, func(a, b Call) bool {

@@ -99,7 +99,8 @@ func TestKeptJSONIsReusedBoundedAndForgotten(t *testing.T) {
 			time.Sleep(step.wait)
 			synctest.Wait()
 			encoded = 0
-			if send(step.key, step.texts...); encoded != step.want {
+			send(step.key, step.texts...)
+			if encoded != step.want {
 				t.Errorf("%s encoded %d exchanges, want %d", step.what, encoded, step.want)
 			}
 		}
@@ -122,5 +123,26 @@ func TestKeptJSONGoesWithItsClient(t *testing.T) {
 	runtime.GC()
 	if history.Value() != nil {
 		t.Error("the history outlives its client")
+	}
+}
+
+// BenchmarkRequestBody encodes a history of 200 turns, each with 1 KB of output.
+func BenchmarkRequestBody(b *testing.B) {
+	var history []Message
+	for range 200 {
+		history = append(history,
+			Message{Role: RoleAssistant, Calls: []Call{{ID: "id", Name: "execute", Arguments: `{"script":"return 1"}`}}},
+			Message{Role: RoleTool, CallID: "id", Text: strings.Repeat("\tif name := \"berth\"; ok && size < max {\n", 25)})
+	}
+	for api, body := range map[string]func(*attempt) json.RawMessage{"chat": chatBody, "responses": responsesBody} {
+		for name, key := range map[string]string{"cached": "key", "uncached": ""} {
+			b.Run(api+"/"+name, func(b *testing.B) {
+				a := &attempt{Request: Request{Messages: history, CacheKey: key}, encoded: &encodedHistories{}}
+				body(a)
+				for b.Loop() {
+					body(a)
+				}
+			})
+		}
 	}
 }

@@ -48,12 +48,12 @@ func newEndpoint(s service, cfg Config) (endpoint, error) {
 		effort:  strings.ToLower(strings.TrimSpace(cfg.ReasoningEffort)),
 		stall:   cmp.Or(cfg.StallTimeout, defaultStallTimeout),
 	}
-	base, err := parseBaseURL(cmp.Or(strings.TrimSpace(cfg.BaseURL), s.baseURL), s.api.route, s.terms().url)
+	base, err := parseBaseURL(cmp.Or(strings.TrimSpace(cfg.BaseURL), s.baseURL), s.api.route, s.settingNames().url)
 	switch {
 	case err != nil:
 		return e, err
 	case e.model == "":
-		return e, errors.New("no model is named: set " + s.terms().model)
+		return e, errors.New("no model is named: set " + s.settingNames().model)
 	case strings.ContainsFunc(e.key, unicode.IsControl):
 		return e, errors.New("the API key holds a line break or another control character: " + e.keyAdvice())
 	case e.effort != "" && !slices.Contains(efforts, e.effort):
@@ -64,7 +64,7 @@ func newEndpoint(s service, cfg Config) (endpoint, error) {
 	e.where = publicURL(base)
 
 	httpClient := *cmp.Or(cfg.HTTPClient, http.DefaultClient)
-	httpClient.CheckRedirect = stayOnOrigin
+	httpClient.CheckRedirect = sameOriginOnly
 	e.options = []option.RequestOption{
 		option.WithBaseURL(base.String()),
 		option.WithHTTPClient(&httpClient),
@@ -101,8 +101,8 @@ func publicURL(u *url.URL) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
-// stayOnOrigin keeps the key and the conversation from going to another host.
-func stayOnOrigin(next *http.Request, via []*http.Request) error {
+// sameOriginOnly keeps the key and the conversation from going to another host.
+func sameOriginOnly(next *http.Request, via []*http.Request) error {
 	if first := via[0].URL; len(via) > maxRedirects || next.URL.Scheme != first.Scheme || next.URL.Host != first.Host {
 		return http.ErrUseLastResponse
 	}
@@ -117,7 +117,8 @@ func (e *endpoint) checkStatus(req *http.Request, next option.MiddlewareNext) (*
 		return res, err
 	}
 	defer res.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(res.Body, maxErrorBody)) // the status is enough to go by
+	// If the body can't be read, the status alone describes the error.
+	body, _ := io.ReadAll(io.LimitReader(res.Body, maxErrorBody))
 	return nil, e.statusError(res, body)
 }
 

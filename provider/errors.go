@@ -1,13 +1,16 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -32,7 +35,7 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 	if to, err := res.Location(); err == nil {
 		f = fault{text: "it redirects to " + publicURL(to)}
 	}
-	advice, lasting := e.diagnose(status, f)
+	advice, permanent := e.diagnose(status, f)
 	transient := status >= http.StatusInternalServerError && status != http.StatusNotImplemented ||
 		status == http.StatusRequestTimeout || status == http.StatusConflict ||
 		status == http.StatusTooEarly || status == http.StatusTooManyRequests
@@ -40,7 +43,7 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 	return &Error{
 		Message:    e.describe(what, f, advice),
 		Status:     status,
-		Temporary:  transient && !lasting,
+		Temporary:  transient && !permanent,
 		Overflow:   f.overflows(status) || e.embeds && f.refusesBatch(status),
 		RetryAfter: retryAfter(res.Header, time.Now()),
 		refuses:    refusedFeatures(status, f),
@@ -50,40 +53,41 @@ func (e *endpoint) statusError(res *http.Response, body []byte) *Error {
 // streamError describes an error that came inside a successful response.
 func (e *endpoint) streamError(body []byte) *Error {
 	f := parseFault(body)
-	advice, lasting := e.diagnose(0, f)
-	return &Error{Message: e.describe("reported an error", f, advice), Temporary: !lasting, Overflow: f.overflows(0), RetryAfter: f.wait()}
+	advice, permanent := e.diagnose(0, f)
+	return &Error{Message: e.describe("reported an error", f, advice), Temporary: !permanent, Overflow: f.overflows(0), RetryAfter: f.wait()}
 }
 
-// diagnose recognises the faults that waiting won't cure, and says what will.
-func (e *endpoint) diagnose(status int, f fault) (advice string, lasting bool) {
+// diagnose recognises the faults that a retry won't fix, and returns advice for them.
+func (e *endpoint) diagnose(status int, f fault) (advice string, permanent bool) {
 	if f.overflows(status) {
-		return e.terms().input + " is too long for this model", true
+		return e.settingNames().input + " is too long for this model", true
 	}
 	if status >= http.StatusInternalServerError {
-		f.text = "" // a failing server's words are too loose to give up on
+		f.text = "" // The text of a server error is too unreliable to treat the failure as permanent.
 	}
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
 	case f.matches(planSpent) && f.resetsAt > 0:
-		return "the subscription's allowance is spent until " + time.Unix(f.resetsAt, 0).UTC().Format("2006-01-02 15:04 MST"), true
+		return "the subscription's allowance is spent until " +
+			time.Unix(f.resetsAt, 0).UTC().Format("2006-01-02 15:04 MST"), true
 	case f.matches(planSpent):
 		return "the subscription has no allowance left for this", true
 	case denied && f.matches(modelUnknown):
-		return fmt.Sprintf("%s, and check that it may use %s %q", e.keyAdvice(), e.terms().model, e.model), true
+		return fmt.Sprintf("%s, and check that it may use %s %q", e.keyAdvice(), e.settingNames().model, e.model), true
 	case (denied || f.matches(keyRefused)) && e.key == "":
-		return "no key was sent: set " + e.terms().key, true
+		return "no key was sent: set " + e.settingNames().key, true
 	case denied || f.matches(keyRefused):
 		return e.keyAdvice(), true
 	case status == http.StatusPaymentRequired || f.matches(quotaSpent):
 		return "the account's quota is spent: check its billing", true
 	case f.matches(modelUnknown):
-		return fmt.Sprintf("check %s, which is %q", e.terms().model, e.model), true
+		return fmt.Sprintf("check %s, which is %q", e.settingNames().model, e.model), true
 	case f.matches(promptRefused):
 		return "the service refuses this prompt", true
 	case f.refusesEffortLevel():
 		return fmt.Sprintf("check --reasoning-effort, which is %q", e.effort), true
 	case status == http.StatusNotFound && strings.Contains(f.text, e.model):
-		return fmt.Sprintf("check %s, which is %q, and %s", e.terms().model, e.model, e.terms().url), true
+		return fmt.Sprintf("check %s, which is %q, and %s", e.settingNames().model, e.model, e.settingNames().url), true
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,
 		status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
 		return e.urlAdvice(), true
@@ -95,14 +99,14 @@ func (e *endpoint) keyAdvice() string {
 	if e.hasLogin {
 		return "run `coordinator login " + e.name + "`"
 	}
-	return "check " + e.terms().key
+	return "check " + e.settingNames().key
 }
 
 func (e *endpoint) urlAdvice() string {
 	if e.hasLogin {
 		return "check --base-url, whose default is " + e.baseURL
 	}
-	return "check " + e.terms().url + ", which usually ends in /v1"
+	return "check " + e.settingNames().url + ", which usually ends in /v1"
 }
 
 func (e *endpoint) describe(what string, f fault, advice string) string {
@@ -125,20 +129,21 @@ func (e *endpoint) transportError(err error) *Error {
 	err = request.Err // the wrapper quotes the URL's query, which may hold a key
 	dns, isDNS := errors.AsType[*net.DNSError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	lasting := untrusted || isDNS && dns.IsNotFound || errors.Is(err, http.ErrSchemeMismatch)
+	permanent := untrusted || isDNS && dns.IsNotFound || errors.Is(err, http.ErrSchemeMismatch)
 	return &Error{
-		Message:   e.describe("gave no answer", fault{text: err.Error()}, "check "+e.terms().url+", and that the service is running"),
-		Temporary: !lasting,
+		Message: e.describe("gave no answer", fault{text: err.Error()},
+			"check "+e.settingNames().url+", and that the service is running"),
+		Temporary: !permanent,
 		Err:       err,
 	}
 }
 
-// cutShort describes a reply that stopped making sense before it was whole.
+// cutShort describes a reply that broke off or became unreadable before it was complete.
 func (e *endpoint) cutShort(err error) *Error {
 	return &Error{Message: e.describe("broke off its reply", fault{text: err.Error()}, ""), Temporary: true, Err: err}
 }
 
-// notAnAPI describes a successful response that no model wrote.
+// notAnAPI describes a successful response that is not from a model API.
 func (e *endpoint) notAnAPI(got string) *Error {
 	return &Error{Message: fmt.Sprintf("%s answered with %s, not a model's reply (%s)", e.where, got, e.urlAdvice())}
 }
@@ -163,7 +168,7 @@ func tooLarge() *Error {
 	return &Error{Message: fmt.Sprintf("the model's reply is over the limit of %d MiB", maxReply>>20)}
 }
 
-// quote makes a service's words fit for a message: one short line, with no key.
+// quote prepares a service's text for an error message: one short line, with the key removed.
 func (e *endpoint) quote(text string) string {
 	text = strings.TrimSpace(plain.Line(text))
 	if len(e.key) >= minSecret {
@@ -195,4 +200,81 @@ func retryAfter(header http.Header, now time.Time) time.Duration {
 		now = date
 	}
 	return min(max(then.Sub(now), 0), maxRetryAfter)
+}
+
+// Services have no common codes for these faults, so their messages are matched too.
+var (
+	quotaSpent     = regexp.MustCompile(`(?i)insufficient_quota|billing_hard_limit|credit balance is too low`)
+	keyRefused     = regexp.MustCompile(`(?i)invalid_api_key|authentication_error|(invalid|incorrect) api key|api key not valid`)
+	planSpent      = regexp.MustCompile(`(?i)usage_limit_reached|usage_not_included|\bquota_exceeded`)
+	promptRefused  = regexp.MustCompile(`(?i)invalid_prompt`)
+	waitAsked      = regexp.MustCompile(`(?i)try again in ((?:[\d.]+(?:ms|s|m|h))+)\b`)
+	contextTooLong = regexp.MustCompile(`(?i)context_(length|window)_exceeded|max_prompt_tokens_exceeded|exceed_context_size|` +
+		`maximum (context|prompt) length|(prompt|input) (is )?too long|too large for model with|reduce the length of the messages|` +
+		`(exceed(s|ed)?|greater than|longer than) (the |this )?(model's |available |max(imum)? )*(context[ _](window|length|size|limit)|model length|token limit)|` +
+		`context (window|length|size) (has been |is |was )?exceed|(input|prompt) token count.* exceeds|exceeded model token limit`)
+	modelUnknown = regexp.MustCompile(`(?i)model_not_(found|supported)|unsupported_api_for_model|(unknown|invalid|no such|not a valid|unsupported) model|` +
+		`\bmodel:?( \S+)? (is |was )?(not found|does not exist|not supported when)`)
+)
+
+// A fault is a failure as the service describes it in a response body.
+type fault struct {
+	text     string // for people
+	codes    string // for programs
+	resetsAt int64  // when a subscription's allowance returns, in Unix time, or 0
+}
+
+// parseFault reads the error formats in common use, and takes any other body
+// but a web page as its own message.
+func parseFault(body []byte) fault {
+	type fields struct {
+		Message  json.RawMessage `json:"message"`
+		Detail   json.RawMessage `json:"detail"`
+		Type     json.RawMessage `json:"type"`
+		Code     json.RawMessage `json:"code"`
+		Param    json.RawMessage `json:"param"`
+		ResetsAt json.RawMessage `json:"resets_at"`
+	}
+	var outer struct {
+		fields
+		Error json.RawMessage `json:"error"`
+	}
+	whole := strings.TrimSpace(string(body))
+	if strings.HasPrefix(whole, "<") {
+		return fault{}
+	}
+	if json.Unmarshal([]byte(strings.Trim(whole, "[]")), &outer) != nil {
+		return fault{text: whole}
+	}
+	f := outer.fields
+	_ = json.Unmarshal(outer.Error, &f)                           // when it is no object, it is the text
+	resetsAt, _ := strconv.ParseInt(jsonText(f.ResetsAt), 10, 64) // most faults have none
+	return fault{
+		text:     cmp.Or(jsonText(f.Message), jsonText(f.Detail), jsonText(outer.Error), whole),
+		codes:    jsonText(f.Type) + " " + jsonText(f.Code) + " " + jsonText(f.Param),
+		resetsAt: resetsAt,
+	}
+}
+
+func (f fault) matches(pattern *regexp.Regexp) bool {
+	return pattern.MatchString(f.codes) || pattern.MatchString(plain.Head(f.text, maxErrorBody))
+}
+
+// overflows reports whether the request was too long. It excludes rate limits, whose messages also
+// mention tokens and limits, but which are temporary.
+func (f fault) overflows(status int) bool {
+	if status == http.StatusTooManyRequests || strings.Contains(f.codes, "rate_limit") {
+		f.text = ""
+	}
+	return status == http.StatusRequestEntityTooLarge || f.matches(contextTooLong)
+}
+
+// wait returns the pause that the text asks for, or 0. A stream has no other way to ask.
+func (f fault) wait() time.Duration {
+	match := waitAsked.FindStringSubmatch(plain.Head(f.text, maxErrorBody))
+	if match == nil {
+		return 0
+	}
+	d, _ := time.ParseDuration(match[1]) // 0 if it is malformed
+	return min(d, maxRetryAfter)
 }

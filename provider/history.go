@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/openai/openai-go/v3"
 
 	"github.com/berth/berth/internal/plain"
 )
@@ -27,7 +30,7 @@ func notInName(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
 }
 
-// check finds what no API could express.
+// check returns an error for a request that no API can express.
 func (r Request) check() error {
 	for i, m := range r.Messages {
 		if m.Role != RoleUser && m.Role != RoleAssistant && m.Role != RoleTool {
@@ -111,7 +114,7 @@ type replay struct {
 	Items  []replayItem               `json:"items,omitempty"`  // of a response
 }
 
-// writeReplay is nil when there is nothing to send back.
+// writeReplay encodes a Replay value. It returns nil if there is nothing to send back.
 func (e *endpoint) writeReplay(r replay) json.RawMessage {
 	if len(r.Fields)+len(r.Items) == 0 {
 		return nil
@@ -120,11 +123,114 @@ func (e *endpoint) writeReplay(r replay) json.RawMessage {
 	return mustJSON(r)
 }
 
-// readReplay is empty for what another provider or model wrote.
+// readReplay decodes a Replay value. It returns an empty one if another provider or model wrote it.
 func (e *endpoint) readReplay(raw json.RawMessage) replay {
 	var r replay
 	if json.Unmarshal(raw, &r) != nil || r.Provider != e.name || r.Model != e.model {
 		return replay{}
 	}
 	return r
+}
+
+const imagesLeftOut = "[This result's images are left out: the model's service does not accept them.]"
+
+// imageParts presents a tool message's images for a user message, the only kind
+// that can carry them in Chat Completions.
+func imageParts(m Message) []openai.ChatCompletionContentPartUnionParam {
+	if len(m.Images) == 0 {
+		return nil
+	}
+	parts := []openai.ChatCompletionContentPartUnionParam{
+		openai.TextContentPart(fmt.Sprintf("Images from the result of tool call %s:", m.CallID)),
+	}
+	for _, image := range m.Images {
+		parts = append(parts, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: dataURL(image)}))
+	}
+	return parts
+}
+
+func dataURL(i Image) string {
+	return "data:" + i.MediaType + ";base64," + base64.StdEncoding.EncodeToString(i.Data)
+}
+
+func hasImages(m Message) bool { return m.Role == RoleTool && len(m.Images) > 0 }
+
+// withoutImages returns a copy of req that has a note in their place.
+func withoutImages(req Request) Request {
+	req.Messages = slices.Clone(req.Messages)
+	for i, m := range req.Messages {
+		if hasImages(m) {
+			req.Messages[i].Text += "\n" + imagesLeftOut
+			req.Messages[i].Images = nil
+		}
+	}
+	return req
+}
+
+// isSet reports whether a field was sent with a value other than null.
+func isSet(raw json.RawMessage) bool { return len(raw) > 0 && string(raw) != "null" }
+
+func isString(raw json.RawMessage) bool { return len(raw) > 0 && raw[0] == '"' }
+
+// opensObject reports whether text starts as a JSON object does.
+func opensObject(text string) bool { return strings.HasPrefix(strings.TrimSpace(text), "{") }
+
+// jsonText returns a string's value, nothing for null, and any other value's source.
+func jsonText(raw json.RawMessage) string {
+	var s string
+	if json.Unmarshal(raw, &s) != nil {
+		return string(raw)
+	}
+	return s
+}
+
+// mustJSON is for values made of strings and of JSON that was already parsed,
+// which always encode.
+func mustJSON[T any](value T) json.RawMessage {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
+// joinPieces rebuilds a field that was sent in pieces. Strings are joined and
+// objects merged; of other values, the last counts.
+func joinPieces(pieces []json.RawMessage) json.RawMessage {
+	const maxDepth = 4
+	switch {
+	case len(pieces) == 0:
+		return nil
+	case !isString(pieces[0]):
+		return mergeObjects(pieces, maxDepth)
+	}
+	var text strings.Builder
+	for _, piece := range pieces {
+		text.WriteString(jsonText(piece))
+	}
+	return mustJSON(text.String())
+}
+
+func mergeObjects(pieces []json.RawMessage, depth int) json.RawMessage {
+	last := pieces[len(pieces)-1]
+	if len(pieces) == 1 || depth == 0 {
+		return last
+	}
+	byName := map[string][]json.RawMessage{}
+	for _, piece := range pieces {
+		var fields map[string]json.RawMessage
+		if json.Unmarshal(piece, &fields) != nil {
+			return last
+		}
+		for name, value := range fields {
+			if isSet(value) || byName[name] == nil {
+				byName[name] = append(byName[name], value)
+			}
+		}
+	}
+	merged := map[string]json.RawMessage{}
+	for name, values := range byName {
+		merged[name] = mergeObjects(values, depth-1)
+	}
+	return mustJSON(merged)
 }

@@ -1,11 +1,10 @@
-// Package provider owns Berth's model clients.
+// Package provider has Berth's clients for model APIs.
 //
-// A [Provider] turns a conversation into the model's next message. It makes one
-// attempt for each call and describes a failure with an [Error]; whether to try
-// again is the caller's decision. It repeats a request only to change it: once
-// with a refreshed token after a 401, and without the images or the reasoning
-// parameters that a model refuses. What a model has refused and then answered
-// without is left out from then on.
+// A [Provider] turns a conversation into the model's next message. It makes one attempt for each
+// call and describes a failure with an [Error]; whether to retry is the caller's decision. It
+// repeats a request only to change it: once with a refreshed token after a 401, and without the
+// images or the reasoning parameters that a model refuses. What a model has refused and then
+// answered without is left out from then on.
 //
 // An [Embedder] turns texts into vectors, and leaves retries to its caller too.
 package provider
@@ -13,6 +12,8 @@ package provider
 import (
 	"context"
 	"encoding/json"
+	"net/http"
+	"time"
 
 	"github.com/berth/berth/internal/message"
 )
@@ -103,3 +104,70 @@ type Delta struct {
 	// Call is the position in [Message.Calls] that a DeltaArguments extends.
 	Call int
 }
+
+// Config says where a model is and how to reach it. It is the only source of
+// settings: a provider reads none of the OPENAI_ environment variables.
+type Config struct {
+	// BaseURL is the root of the API, such as "http://localhost:11434/v1".
+	// Only [NewCompat] has no default for it.
+	BaseURL string
+
+	// APIKey is sent as a bearer token. With neither a key nor Credentials, no
+	// token is sent.
+	APIKey string
+
+	// Credentials, when set, supply the token in place of APIKey.
+	Credentials Credentials
+
+	// Model is the service's name for the model.
+	Model string
+
+	// ReasoningEffort is none, minimal, low, medium, high, xhigh or max. Empty
+	// leaves it to the model, and a model that doesn't reason works without it.
+	ReasoningEffort string
+
+	// StallTimeout bounds the wait for a reply's first piece and for each next
+	// one. Keep-alives don't count as pieces. Zero means five minutes.
+	StallTimeout time.Duration
+
+	// HTTPClient makes the requests; nil means [http.DefaultClient]. Whatever
+	// its policy, redirects are followed only within the base URL's origin.
+	HTTPClient *http.Client
+}
+
+// Credentials are a log-in whose token may expire. They must be safe for
+// concurrent use.
+type Credentials interface {
+	// Token returns a valid token, and its account where the service has them.
+	// rejected is "" or a token that just got a 401, which asks for one refresh.
+	// An error is temporary if it has a method Temporary() bool that says so.
+	Token(ctx context.Context, rejected string) (token, account string, err error)
+}
+
+// An Error is a failed attempt to get a reply.
+type Error struct {
+	// Message names the cause and, where a setting is at fault, the setting.
+	// It never holds a key.
+	Message string
+
+	// Status is the HTTP status, or 0 when the failure had none.
+	Status int
+
+	// Temporary reports that the same request may succeed later.
+	Temporary bool
+
+	// Overflow reports that the request is too long for the model's context.
+	Overflow bool
+
+	// RetryAfter is how long the service asked callers to wait, or 0.
+	RetryAfter time.Duration
+
+	// Err is the underlying error, if there is one.
+	Err error
+
+	refuses feature // what the service named as the cause
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func (e *Error) Unwrap() error { return e.Err }

@@ -82,7 +82,7 @@ func resultItem(m Message) inputItem {
 	return item
 }
 
-// A replayItem is one item of a response, less what its [Message] holds anyway.
+// A replayItem is one item of a response, without the content that its [Message] already holds.
 type replayItem struct {
 	Type      string          `json:"type"`
 	ID        string          `json:"id,omitempty"`
@@ -111,7 +111,8 @@ func assistantItems(a *attempt, m Message) []inputItem {
 	return items
 }
 
-// layOut returns nil if m no longer fits the layout that it came with.
+// layOut splits m into the items of layout. It returns nil if m has changed, and no longer matches
+// them.
 func layOut(m Message, layout []replayItem) []inputItem {
 	var items []inputItem
 	text, calls := m.Text, m.Calls

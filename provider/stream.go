@@ -3,6 +3,7 @@ package provider
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ type event struct {
 	whole bool
 }
 
-// progress is what an event did for the reply.
+// progress says how an event advanced the reply.
 type progress int
 
 const (
@@ -36,7 +37,8 @@ const (
 
 type eventHandler func(event) (progress, error)
 
-// readEvents goes by what the body holds, since servers mislabel it.
+// readEvents passes each event of a response to handle. It detects the format from the body,
+// because servers send wrong content types.
 func (e *endpoint) readEvents(res *http.Response, watch *stallWatch, handle eventHandler) error {
 	budget := &budgetReader{r: res.Body, left: maxReply}
 	body := bufio.NewReader(budget)
@@ -119,4 +121,39 @@ func (b *budgetReader) Read(p []byte) (int, error) {
 	n, err := b.r.Read(p[:min(len(p), b.left)])
 	b.left -= n
 	return n, err
+}
+
+var errStalled = errors.New("the stream stalled")
+
+// A stallWatch cancels an attempt that has waited too long for the service.
+type stallWatch struct {
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+	due    time.Time
+}
+
+// watchForStall returns a context that ends with [errStalled] as its cause when
+// the watch runs out.
+func watchForStall(ctx context.Context, timeout time.Duration) (context.Context, *stallWatch) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(timeout, func() { cancel(errStalled) })
+	return ctx, &stallWatch{timer: timer, cancel: cancel, due: time.Now().Add(timeout)}
+}
+
+// pause stops the clock, so that a slow reader isn't taken for a silent
+// service. It returns the time that was left.
+func (w *stallWatch) pause() time.Duration {
+	w.timer.Stop()
+	return time.Until(w.due)
+}
+
+// allow starts the clock with d left.
+func (w *stallWatch) allow(d time.Duration) {
+	w.due = time.Now().Add(d)
+	w.timer.Reset(d)
+}
+
+func (w *stallWatch) close() {
+	w.timer.Stop()
+	w.cancel(nil)
 }

@@ -23,7 +23,7 @@ import (
 )
 
 func main() {
-	// A line that is being completed never reaches the library, which would run it.
+	// A command line that is being completed must not reach the library, which would run it.
 	if len(os.Args) > 1 && os.Args[1] == completion.Arg {
 		fmt.Print(completion.Complete(newApp(), os.Args[2:]))
 		return
@@ -32,7 +32,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// After the first signal, a second ends the program at once.
 	context.AfterFunc(ctx, stop)
-	// A reader that goes away, as head does, must give a write error and a clean stop.
+	// When a reader such as head closes the pipe, a write must fail so that the command stops
+	// cleanly, instead of SIGPIPE killing it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	app := newApp()
@@ -80,7 +81,7 @@ func newApp() *cli.App {
 		// A value may hold a comma, as in --env LIST=a,b.
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
-		ExitErrHandler:            func(*cli.Context, error) {}, // main exits
+		ExitErrHandler:            func(*cli.Context, error) {}, // main chooses the exit status.
 	}
 	configure(app.Commands)
 	return app

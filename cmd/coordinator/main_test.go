@@ -12,7 +12,7 @@ import (
 )
 
 func TestFlagsFirst(t *testing.T) {
-	// Arguments are parted by "|".
+	// Arguments are separated by "|".
 	tests := []struct{ name, line, want string }{
 		{"already in order", "run|--json|fix", "run|--json|--|fix"},
 		{"flag after the prompt", "run|fix|--model|m|it", "run|--model|m|--|fix|it"},

@@ -24,20 +24,21 @@ const (
 	maxShown       = 300 // bytes of a server's text
 )
 
-// finalCodes end a log-in, whatever status they come with.
-var finalCodes = []string{"refresh_token_reused", "refresh_token_expired", "refresh_token_invalidated"}
+// permanentCodes are the error codes that invalidate a log-in, whatever the HTTP status.
+var permanentCodes = []string{"refresh_token_reused", "refresh_token_expired", "refresh_token_invalidated"}
 
 // A server is an authorization server, as one client sees it.
 type server struct {
 	url      string // with no final slash
 	clientID string
-	secrets  []string // kept out of what is shown
+	secrets  []string // removed from any text that is shown
 }
 
 // parseURL's error doesn't quote raw, which may hold a password.
 func parseURL(raw string) (string, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil ||
+		u.RawQuery != "" || u.Fragment != "" {
 		return "", errors.New("--auth-url must be like https://auth.example.com, with no password or query")
 	}
 	return strings.TrimRight(u.String(), "/"), nil
@@ -67,7 +68,8 @@ func (s *server) post(ctx context.Context, path, contentType string, body []byte
 	req.Header.Set("Accept", "application/json")
 	client := http.Client{
 		Timeout: requestTimeout,
-		// A kept connection that has gone stale would leave a one-use token in doubt.
+		// If a reused connection failed, it would be unknown whether the single-use token had been
+		// spent.
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
 		// A redirect could take the body, and its secrets, anywhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -84,11 +86,12 @@ func (s *server) post(ctx context.Context, path, contentType string, body []byte
 
 	a := answer{status: res.StatusCode}
 	readable := json.Unmarshal(data, &a) == nil
-	s.secrets = append(s.secrets, a.AccessToken, a.RefreshToken, a.IDToken, a.DeviceCode, a.DeviceAuthID, a.AuthorizationCode, a.CodeVerifier)
+	s.secrets = append(s.secrets, a.AccessToken, a.RefreshToken, a.IDToken, a.DeviceCode, a.DeviceAuthID,
+		a.AuthorizationCode, a.CodeVerifier)
 	switch {
 	case a.status/100 != 2 || a.Error.Code != "":
 		return a, s.refusal(a)
-	case !readable: // as from a network's own log-in page
+	case !readable: // For example, a captive portal's page.
 		return a, temporaryError{fmt.Errorf("the answer from %s is not the JSON of a log-in", s.url)}
 	}
 	return a, nil
@@ -107,8 +110,9 @@ func (s *server) refusal(a answer) error {
 		said = " (" + s.clean(said) + ")"
 	}
 	err := fmt.Errorf("%s answered %d%s", s.url, a.status, said)
-	busy := a.status >= http.StatusInternalServerError || a.status == http.StatusTooManyRequests || a.status == http.StatusRequestTimeout
-	if busy && !slices.Contains(finalCodes, a.Error.Code) {
+	busy := a.status >= http.StatusInternalServerError || a.status == http.StatusTooManyRequests ||
+		a.status == http.StatusRequestTimeout
+	if busy && !slices.Contains(permanentCodes, a.Error.Code) {
 		return temporaryError{err}
 	}
 	return err
@@ -118,7 +122,8 @@ func (s *server) refusal(a answer) error {
 func (s *server) clean(text string) string {
 	text = plain.Line(text)
 	// The longest goes first, since one may hold another.
-	for _, secret := range slices.SortedFunc(slices.Values(s.secrets), func(a, b string) int { return len(b) - len(a) }) {
+	for _, secret := range slices.SortedFunc(slices.Values(s.secrets),
+		func(a, b string) int { return len(b) - len(a) }) {
 		if secret != "" {
 			text = strings.NewReplacer(secret, "…", url.QueryEscape(secret), "…").Replace(text)
 		}
@@ -133,8 +138,8 @@ func shown(text string) string { return plain.Head(plain.Line(text), maxShown) }
 type answer struct {
 	status int
 
-	Error       fault  `json:"error"`
-	Description string `json:"error_description"`
+	Error       errorField `json:"error"`
+	Description string     `json:"error_description"`
 
 	UserCode        string  `json:"user_code"`
 	DeviceCode      string  `json:"device_code"`
@@ -151,22 +156,22 @@ type answer struct {
 	IDToken      string `json:"id_token"`
 }
 
-// A fault is a bare code, as OAuth has it, or an object, as OpenAI does.
-type fault struct {
+// An errorField is an answer's error: a bare code in OAuth, or an object at OpenAI.
+type errorField struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-func (f *fault) UnmarshalJSON(data []byte) error {
+func (f *errorField) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte(`"`)) {
 		return json.Unmarshal(data, &f.Code)
 	}
-	type object fault
+	type object errorField
 	return json.Unmarshal(data, (*object)(f))
 }
 
-// seconds is a time sent as a number or a string. One that makes no sense is
-// zero, as if not sent: it must not cost the tokens that came with it.
+// seconds is a duration sent as a number or a string. An invalid one is read as zero and not as an
+// error, so that the tokens in the same answer are not lost.
 type seconds time.Duration
 
 func (s *seconds) UnmarshalJSON(data []byte) error {

@@ -2,13 +2,16 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -46,7 +49,7 @@ func (s Store) Logout(ctx context.Context, service Service) (bool, error) {
 	if _, err := os.Lstat(s.path(service)); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	lock, err := s.lock(ctx, service) // or a refresh under way would bring it back
+	lock, err := s.lock(ctx, service) // Without the lock, a refresh in progress would restore the log-in.
 	if err != nil {
 		return false, err
 	}
@@ -61,7 +64,8 @@ func (s Store) path(service Service) string {
 	return filepath.Join(string(s), string(service)+".json")
 }
 
-// draft is where the lock's holder writes a log-in before it takes effect.
+// draft is the temporary file to which the lock's holder writes a log-in before renaming it. Its
+// name is fixed, so that Logout can remove tokens that a crash has left in it.
 func (s Store) draft(service Service) string { return s.path(service) + ".new" }
 
 func (s Store) prepare() error {
@@ -108,7 +112,7 @@ func (s Store) load(service Service) (record, error) {
 	if err == nil {
 		login.AccessToken, err = ParseToken(login.AccessToken)
 	}
-	if err != nil { // which may quote the file
+	if err != nil { // The error is not wrapped, because it may quote a token from the file.
 		return record{}, service.needsLogin(fmt.Errorf("the log-in in %s is damaged", s.path(service)))
 	}
 	return login, nil
@@ -138,7 +142,7 @@ func (s Store) save(service Service, login record) error {
 	}
 	if dir, err := os.Open(string(s)); err == nil {
 		defer dir.Close()
-		_ = dir.Sync() // not every file system can
+		_ = dir.Sync() // Not every file system can sync a directory.
 	}
 	return nil
 }
@@ -160,4 +164,66 @@ func remove(path string) error {
 		return err
 	}
 	return nil
+}
+
+// A record is a stored log-in.
+type record struct {
+	AccessToken  string    `json:"access_token"`
+	RefreshToken string    `json:"refresh_token,omitempty"`
+	Account      string    `json:"account,omitempty"`
+	Expires      time.Time `json:"expires,omitzero"`
+	AuthURL      string    `json:"auth_url,omitempty"`
+	ClientID     string    `json:"client_id,omitempty"`
+}
+
+func (r record) expiresWithin(d time.Duration) bool {
+	return !r.Expires.IsZero() && time.Until(r.Expires) <= d
+}
+
+// renewed returns r with the tokens of an answer. A refresh token or an
+// account that the answer lacks is kept.
+func (r record) renewed(a answer) (record, error) {
+	token, err := ParseToken(a.AccessToken)
+	if err != nil {
+		return record{}, fmt.Errorf("%s sent no usable token: %w", r.AuthURL, err)
+	}
+	access := readClaims(token)
+	r.AccessToken, r.RefreshToken = token, cmp.Or(a.RefreshToken, r.RefreshToken)
+	r.Account = cmp.Or(readClaims(a.IDToken).account(), access.account(), r.Account)
+	switch {
+	case a.ExpiresIn > 0:
+		r.Expires = time.Now().Add(time.Duration(a.ExpiresIn))
+	case access.Expires > 0:
+		r.Expires = time.Unix(int64(access.Expires), 0)
+	default:
+		r.Expires = time.Time{}
+	}
+	return r, nil
+}
+
+// claims are what Berth reads from a JWT. They are hints for the client, so
+// the signature is left for the service to check.
+type claims struct {
+	Expires uint32 `json:"exp"`
+	Account string `json:"chatgpt_account_id"`
+	OpenAI  struct {
+		Account string `json:"chatgpt_account_id"`
+	} `json:"https://api.openai.com/auth"`
+}
+
+// readClaims returns as much as can be read, since a token need not be a JWT.
+func readClaims(token string) (c claims) {
+	if parts := strings.Split(token, "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
+		_ = json.Unmarshal(payload, &c)
+	}
+	return c
+}
+
+// account returns the account's id, if it is fit for a header.
+func (c claims) account() string {
+	if account := cmp.Or(c.Account, c.OpenAI.Account); isWord(account) {
+		return account
+	}
+	return ""
 }

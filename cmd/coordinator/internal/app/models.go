@@ -44,7 +44,7 @@ var ErrNoEmbeddings = errors.New("--embedding-model has no endpoint: set OPENAI_
 var providers = map[string]struct {
 	open     func(provider.Config) (provider.Provider, error)
 	model    string // the default
-	hasLogin bool   // it is none of the OPENAI_ variables' business
+	hasLogin bool   // It uses a log-in, and ignores the OPENAI_ variables.
 }{
 	"compat":  {open: provider.NewCompat, model: DefaultModel},
 	"openai":  {open: provider.NewOpenAI, model: DefaultModel},
@@ -105,8 +105,8 @@ func (m *Models) OpenForTenant(dataDir local.DataDir, tenant server.Account, mod
 	return p, err
 }
 
-// account returns the user's way to a model. A key comes only from the
-// environment, where other users' process listings don't show it.
+// account returns the user's provider, base URL and key. The key comes only from the environment,
+// so that other users can't see it in a process listing.
 func (m *Models) account() server.Account {
 	own := server.Account{Provider: strings.ToLower(strings.TrimSpace(m.Provider)), BaseURL: strings.TrimSpace(m.Config.BaseURL)}
 	if !providers[own.Provider].hasLogin {
@@ -116,8 +116,9 @@ func (m *Models) account() server.Account {
 	return own
 }
 
-// tenantAccount fills in a tenant's account from the server's. The server's key
-// goes only to the server's URL, and its log-in only to tenants with no account.
+// tenantAccount completes a tenant's account with the server's settings. The server's key is sent
+// only to the server's URL, and the server's log-in is used only for tenants that have no settings
+// of their own.
 func (m *Models) tenantAccount(tenant server.Account) server.Account {
 	own := m.account()
 	if tenant != (server.Account{}) && providers[own.Provider].hasLogin {
@@ -152,7 +153,8 @@ func (m *Models) open(dataDir local.DataDir, account server.Account, model strin
 	switch {
 	case kind.hasLogin:
 		var err error
-		if config.Credentials, err = credentials(dataDir, name); err != nil {
+		config.Credentials, err = credentials(dataDir, name)
+		if err != nil {
 			return nil, err
 		}
 	case account.BaseURL == "" && account.Key == "":
@@ -182,7 +184,8 @@ func (m *Models) Embedder() (provider.Embedder, error) {
 	return nil, nil
 }
 
-// TenantEmbedder is [server.Config.Embedder].
+// TenantEmbedder returns the embedder for a tenant's account. It implements
+// [server.Config.Embedder].
 func (m *Models) TenantEmbedder(tenant server.Account) (provider.Embedder, error) {
 	account := m.embeddingAccount(tenant)
 	if account.BaseURL == "" && account.Key == "" {
@@ -197,7 +200,8 @@ func (m *Models) TenantEmbedder(tenant server.Account) (provider.Embedder, error
 	return e, nil
 }
 
-// embeddingAccount pairs each key with the only URL that it is meant for.
+// embeddingAccount returns the URL and the key for embeddings. A key is only ever paired with the
+// URL that it was configured for.
 func (m *Models) embeddingAccount(tenant server.Account) server.Account {
 	switch own, url := m.account(), strings.TrimSpace(m.EmbeddingURL); {
 	case tenant.BaseURL != "" || tenant.Key != "":
@@ -244,7 +248,7 @@ func credentials(dataDir local.DataDir, service string) (provider.Credentials, e
 	return stored, nil
 }
 
-// A variableToken comes from the environment, so nothing can refresh it.
+// A variableToken is a token from the environment, which can't be refreshed.
 type variableToken string
 
 func (t variableToken) Token(_ context.Context, rejected string) (token, account string, err error) {
@@ -255,5 +259,6 @@ func (t variableToken) Token(_ context.Context, rejected string) (token, account
 }
 
 func badVariableToken(cause error) error {
-	return fmt.Errorf("%s: %w: correct it, or unset it and run `coordinator login copilot`", CopilotTokenVariable, cause)
+	return fmt.Errorf("%s: %w: correct it, or unset it and run `coordinator login copilot`", CopilotTokenVariable,
+		cause)
 }

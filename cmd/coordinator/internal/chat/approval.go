@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/berth/berth/cmd/coordinator/internal/view"
 	"github.com/berth/berth/coordinator"
@@ -25,8 +27,8 @@ type asker struct {
 	view   *view.View // inner itself, or one just for the questions
 	answer answerer
 
-	deaf  atomic.Bool // no more keys will come
-	close func() error
+	inputClosed atomic.Bool // no more keys will come
+	close       func() error
 }
 
 // Asker wraps inner, so that the agent's approvals are asked on progress and
@@ -44,7 +46,7 @@ func Asker(agent Agent, in, progress *os.File, inner Renderer) Renderer {
 	if err == nil {
 		listener.Go(func() { a.listen(keys) })
 	} else {
-		a.deaf.Store(true)
+		a.inputClosed.Store(true)
 		v.Say("Calls that need approval will be denied: " + err.Error())
 	}
 	a.close = sync.OnceValue(func() error {
@@ -68,7 +70,7 @@ func (a *asker) Show(event coordinator.Event) {
 			a.view.Show(event)
 		}
 	}
-	if a.deaf.Load() {
+	if a.inputClosed.Load() {
 		a.deny()
 	}
 }
@@ -79,7 +81,7 @@ func (a *asker) Close() error { return a.close() }
 // deny refuses the open question. Any goroutine may call it.
 func (a *asker) deny() {
 	if q, open := a.view.Question(); open {
-		_ = a.answer.agent.Approve(q.ID, false) // fails only if it has its answer
+		_ = a.answer.agent.Approve(q.ID, false) // It fails only if the question is already answered.
 	}
 }
 
@@ -91,7 +93,7 @@ func (a *asker) listen(keyboard *keyboard) {
 			a.answer.deliver()
 		case keys, ok := <-keyboard.keys:
 			if !ok {
-				a.deaf.Store(true)
+				a.inputClosed.Store(true)
 				a.deny()
 				return
 			}
@@ -115,13 +117,54 @@ func (a *asker) press(line *editor, k key) string {
 	case k.action == escape, k.action == deleteOrLeave && line.empty():
 		a.deny()
 	case k.action == submit:
-		hint, taken := a.answer.offer(line)
-		if line.set(""); !taken {
+		hint, taken := a.answer.accept(line)
+		line.set("")
+		if !taken {
 			return "Type y to allow the call, or n to deny it."
 		}
 		return hint
 	default:
-		_ = line.press(k) // text that is too long is no answer
+		_ = line.press(k) // Text that is too long can't be an answer.
 	}
 	return ""
+}
+
+// answerDelay is how long an answer waits before it is sent. The next question can't open until
+// then, so an answer that is typed twice doesn't approve the next call too.
+const answerDelay = 300 * time.Millisecond
+
+var answers = map[string]bool{"y": true, "yes": true, "n": false, "no": false}
+
+// An answerer passes the person's answers to the agent.
+type answerer struct {
+	agent Agent
+	view  *view.View
+
+	id    string // the last question that was answered
+	allow bool
+	due   <-chan time.Time // when to call deliver
+}
+
+// accept takes the editor's text if a question is open and the text is yes or
+// no. It counts only if all of it was typed after the question was shown.
+func (a *answerer) accept(line *editor) (hint string, taken bool) {
+	allow, isAnswer := answers[strings.ToLower(strings.TrimSpace(line.text()))]
+	q, open := a.view.Question()
+	if !open || !isAnswer {
+		return "", false
+	}
+	switch {
+	case q.ID == a.id: // The question is already answered.
+	case line.begun.After(q.Since):
+		a.id, a.allow, a.due = q.ID, allow, time.After(answerDelay)
+	default:
+		hint = "That was typed before the question. Answer again."
+	}
+	line.set("")
+	return hint, true
+}
+
+func (a *answerer) deliver() {
+	a.due = nil
+	_ = a.agent.Approve(a.id, a.allow) // fails only if the call has stopped waiting, which the view shows
 }

@@ -1,6 +1,5 @@
-// Package chat owns the keyboard's side of a session: the chat, with its line
-// editor and steering, and the answers to approvals. Package view does all the
-// drawing.
+// Package chat handles keyboard input for a session: the chat, with its line editor and steering,
+// and the answers to approvals. Package view does all the drawing.
 package chat
 
 import (
@@ -9,6 +8,7 @@ import (
 	"errors"
 	"iter"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
@@ -56,7 +56,7 @@ type chat struct {
 	task        *task // nil when idle
 	queue       []message
 	delivery    *delivery
-	withdrawals int // that wait for the delivery to return
+	withdrawals int // withdrawals that wait for the current delivery to return
 }
 
 // Run chats until Ctrl-D or /exit, and then returns nil, or until ctx ends, and
@@ -114,7 +114,8 @@ func (c *chat) loop(ctx context.Context, keyboard *keyboard) error {
 				return errors.New("the terminal has closed")
 			}
 			for _, k := range keys {
-				if c.press(ctx, k); c.leaving {
+				c.press(ctx, k)
+				if c.leaving {
 					return nil
 				}
 				c.dispatch(ctx)
@@ -145,7 +146,7 @@ func (c *chat) press(ctx context.Context, k key) {
 		c.submit(ctx)
 	case k.action == interrupt && c.task != nil:
 		if !c.view.IsLive() {
-			c.line.set("") // it came with the key, and can't be edited
+			c.line.set("") // The text arrived with the key, and can't be edited.
 		}
 		c.cancelTask()
 	case k.action == interrupt:
@@ -175,11 +176,12 @@ func (c *chat) recall(by int) {
 	}
 }
 
-// submit acts on the line. One that can't be sent stays in the editor.
+// submit sends the line, or runs its command. A line that can't be sent stays in the editor.
 func (c *chat) submit(ctx context.Context) {
 	var answered bool
 	typed := strings.TrimSpace(c.line.text())
-	if c.hint, answered = c.answer.offer(&c.line); answered || typed == "" {
+	c.hint, answered = c.answer.accept(&c.line)
+	if answered || typed == "" {
 		return
 	}
 	if err := c.send(ctx, typed); err != nil {
@@ -209,7 +211,8 @@ func (c *chat) send(ctx context.Context, typed string) (err error) {
 	default:
 		prompt := typed
 		if c.Expand != nil && strings.HasPrefix(typed, "/") {
-			if prompt, err = c.Expand(typed); err != nil {
+			prompt, err = c.Expand(typed)
+			if err != nil {
 				return err
 			}
 		}
@@ -239,4 +242,141 @@ func (c *chat) refresh() {
 		in.Hint = "Enter steers · Ctrl-C cancels"
 	}
 	c.view.SetInput(in)
+}
+
+// maxQueued bounds the messages that wait. Another stays in the editor.
+const maxQueued = 32
+
+// A message is a line that was sent: as it was typed, and as the model gets it.
+type message struct{ typed, prompt string }
+
+// A task is a call of [coordinator.Agent.Send] in progress.
+type task struct {
+	cancel context.CancelFunc
+	events chan coordinator.Event // closed at the end
+	err    error                  // set before events is closed
+
+	steerable bool   // it has started, and isn't known to be ending
+	shown     string // the error that the view has shown
+	cancelled bool
+}
+
+// A delivery is a call of [coordinator.Agent.Steer] in progress. There is one
+// at a time, with all the queued messages, so that they keep their order.
+type delivery struct {
+	cancel   context.CancelFunc
+	messages int
+	done     chan error
+}
+
+func (c *chat) start(ctx context.Context, prompt string) {
+	ctx, cancel := context.WithCancel(ctx)
+	t := &task{cancel: cancel, events: make(chan coordinator.Event)}
+	c.task = t
+	go func() {
+		defer close(t.events)
+		defer cancel()
+		for event, err := range c.Agent.Send(ctx, prompt) {
+			t.err = err
+			if err == nil {
+				t.events <- event
+			}
+		}
+	}()
+}
+
+func (c *chat) show(event coordinator.Event) {
+	switch e := event.(type) {
+	case *coordinator.TaskStart:
+		c.task.steerable = !c.task.cancelled
+	case *coordinator.TaskFinished:
+		c.task.steerable, c.task.shown = false, e.Error
+	}
+	c.view.Show(event)
+}
+
+func (c *chat) finish() {
+	if err := c.task.err; err != nil && err.Error() != c.task.shown && !errors.Is(err, context.Canceled) {
+		c.view.Say("Error: " + err.Error())
+	}
+	c.task = nil
+}
+
+func (c *chat) cancelTask() {
+	if t := c.task; t != nil {
+		t.cancelled, t.steerable = true, false
+		t.cancel()
+	}
+}
+
+// dispatch passes the queued messages to the running task, or else starts a new task with them.
+func (c *chat) dispatch(ctx context.Context) {
+	if d := c.delivery; d != nil {
+		if c.withdrawals > 0 || len(c.queue) > d.messages {
+			d.cancel() // The delivery's result shows whether the cancel came in time.
+		}
+		return
+	}
+	for ; c.withdrawals > 0; c.withdrawals-- {
+		c.withdraw()
+	}
+	if len(c.queue) == 0 || c.task != nil && !c.task.steerable {
+		return
+	}
+	var prompts []string
+	for _, m := range c.queue {
+		prompts = append(prompts, m.prompt)
+	}
+	prompt := strings.Join(prompts, "\n\n")
+	if c.task == nil {
+		c.queue = nil
+		c.start(ctx, prompt)
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	d := &delivery{cancel: cancel, messages: len(c.queue), done: make(chan error, 1)}
+	c.delivery = d
+	go func() { d.done <- c.Agent.Steer(ctx, prompt) }()
+}
+
+// delivered takes the outcome of the delivery. Messages that didn't arrive stay queued.
+func (c *chat) delivered(err error) {
+	switch {
+	case err == nil:
+		c.queue = slices.Delete(c.queue, 0, c.delivery.messages)
+	case !errors.Is(err, context.Canceled) && c.task != nil:
+		c.task.steerable = false
+	}
+	c.delivery.cancel()
+	c.delivery = nil
+}
+
+// withdraw takes back the newest queued message, into the editor if that is free.
+func (c *chat) withdraw() {
+	last := len(c.queue) - 1
+	if last < 0 {
+		c.hint = "Too late: the message was delivered."
+		return
+	}
+	if c.line.empty() {
+		c.line.set(c.queue[last].typed)
+	}
+	c.queue, c.hint = c.queue[:last], "Withdrawn."
+}
+
+// drain stops the work in progress, and shows how it ends.
+func (c *chat) drain() {
+	if c.delivery != nil {
+		c.delivery.cancel()
+	}
+	if c.task != nil {
+		c.cancelTask()
+		for event := range c.task.events {
+			c.show(event)
+		}
+		c.finish()
+	}
+	if c.delivery != nil {
+		c.delivered(<-c.delivery.done)
+	}
 }

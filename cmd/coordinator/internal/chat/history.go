@@ -15,7 +15,7 @@ import (
 const (
 	maxEntries     = 1000
 	maxEntryBytes  = 32 << 10 // a longer message isn't remembered
-	maxHistoryFile = 1 << 20  // past it, the older half goes
+	maxHistoryFile = 1 << 20  // When the file exceeds this, its older half is dropped.
 )
 
 // A history holds earlier messages. Its file has one JSON string a line, and
@@ -46,7 +46,7 @@ func (h *history) load() error {
 	return err
 }
 
-// remember reports whether text was worth an entry.
+// remember adds text to the entries in memory, and reports whether it qualified as one.
 func (h *history) remember(text string) bool {
 	if n := len(h.entries); text == "" || len(text) > maxEntryBytes || n > 0 && h.entries[n-1] == text {
 		return false
@@ -55,7 +55,7 @@ func (h *history) remember(text string) bool {
 	return true
 }
 
-// add remembers a message. After an error, the file is left alone.
+// add remembers a message and appends it to the file. After an error, it stops writing to the file.
 func (h *history) add(text string) error {
 	h.rewind()
 	if !h.remember(text) || h.path == "" {
@@ -79,7 +79,8 @@ func (h *history) step(by int, current string) (string, bool) {
 	if h.back == 0 {
 		h.draft = current
 	}
-	if h.back = back; back == 0 {
+	h.back = back
+	if back == 0 {
 		return h.draft, true
 	}
 	return h.entries[len(h.entries)-back], true

@@ -16,7 +16,7 @@ import (
 // keyPause is the silence after which an escape byte is the Esc key.
 const keyPause = 50 * time.Millisecond
 
-// A mode says what is taken over from the terminal's driver.
+// A mode says which of the terminal driver's functions the program handles itself.
 type mode struct {
 	editing   bool // keys come one by one, and aren't echoed
 	interrupt bool // Ctrl-C is a key, not a signal
@@ -35,7 +35,8 @@ type keyboard struct {
 func openKeyboard(in *os.File, m mode) (*keyboard, error) {
 	k := &keyboard{keys: make(chan []key), fd: int(in.Fd()), stop: make(chan struct{})}
 	var err error
-	if k.saved, err = term.GetState(k.fd); err == nil {
+	k.saved, err = term.GetState(k.fd)
+	if err == nil {
 		err = m.set(k.fd)
 	}
 	if err != nil {
@@ -45,7 +46,8 @@ func openKeyboard(in *os.File, m mode) (*keyboard, error) {
 	return k, nil
 }
 
-// set leaves output alone, unlike raw mode, so that a line feed still starts a line.
+// set applies the mode to a terminal. Unlike raw mode it leaves output processing on, so that a
+// line feed still starts a line.
 func (m mode) set(fd int) error {
 	now, err := termios.GetTermios(fd)
 	if err != nil {
@@ -103,7 +105,7 @@ func (k *keyboard) read() {
 	}
 }
 
-// send reports whether to go on reading.
+// send delivers keys, and reports whether to keep reading.
 func (k *keyboard) send(keys []key, at time.Time) bool {
 	for i := range keys {
 		keys[i].at = at

@@ -60,7 +60,7 @@ const maxSequence = 32
 type key struct {
 	action action
 	text   string
-	at     time.Time // it was pressed no earlier
+	at     time.Time // the earliest time at which it can have been pressed
 }
 
 // A decoder turns a terminal's bytes into keys, however they are split.

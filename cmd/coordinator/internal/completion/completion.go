@@ -1,10 +1,19 @@
+// Package completion implements tab completion. A short script for each shell passes the words of
+// the line to the program, which answers from its table of commands alone: it runs no action, and
+// reads and writes no file.
 package completion
 
 import (
+	"embed"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/berth/berth/internal/helper"
 )
 
 // Complete answers for the last of words, which are those after the program's
@@ -21,7 +30,7 @@ func Complete(app *cli.App, words []string) Answer {
 	return p.complete(words[len(words)-1])
 }
 
-// A position is where a command line has got to.
+// A position is the parser's state after the words before the cursor.
 type position struct {
 	command    *cli.Command
 	operands   int
@@ -58,13 +67,13 @@ func (p *position) complete(typed string) Answer {
 			a.lead = name + "=" + a.lead
 			return a
 		}
-		return among(flagCandidates(p.command), typed)
+		return withPrefix(flagCandidates(p.command), typed)
 	case len(p.command.Subcommands) > 0 && p.operands == 0:
 		var commands []candidate
 		for _, c := range p.command.VisibleCommands() {
 			commands = append(commands, candidate{c.Name, c.Usage})
 		}
-		return among(commands, typed)
+		return withPrefix(commands, typed)
 	}
 	return value(p.placeholder(), typed)
 }
@@ -83,7 +92,8 @@ func (p *position) placeholder() string {
 // stand before its command, so those of the commands below count too.
 func valuedFlag(c *cli.Command, word string) cli.DocGenerationFlag {
 	for _, flag := range c.Flags {
-		if f, ok := flag.(cli.DocGenerationFlag); ok && f.TakesValue() && slices.Contains(f.Names(), strings.TrimLeft(word, "-")) {
+		if f, ok := flag.(cli.DocGenerationFlag); ok && f.TakesValue() &&
+			slices.Contains(f.Names(), strings.TrimLeft(word, "-")) {
 			return f
 		}
 	}
@@ -111,4 +121,103 @@ func flagCandidates(c *cli.Command) []candidate {
 		}
 	}
 	return append(candidates, candidate{"--help", "show help"})
+}
+
+// A kind says where the shell gets its candidates.
+type kind string
+
+const (
+	kindWords kind = "words" // from the answer
+	kindFiles kind = "files"
+	kindDirs  kind = "dirs"
+)
+
+// An Answer says what may stand in the word that is being typed.
+type Answer struct {
+	kind kind
+
+	// lead is the start of the word that is not being completed, as "--dir=".
+	lead       string
+	candidates []candidate
+}
+
+type candidate struct{ word, description string }
+
+// String returns the answer as the scripts read it. The first line is the kind
+// and the second the lead. Each that follows has a word, a tab and a description.
+func (a Answer) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s\n%s\n", a.kind, a.lead)
+	for _, c := range a.candidates {
+		fmt.Fprintf(&b, "%s\t%s\n", c.word, c.description)
+	}
+	return b.String()
+}
+
+// withPrefix answers with those candidates that start with typed.
+func withPrefix(candidates []candidate, typed string) Answer {
+	a := Answer{kind: kindWords}
+	for _, c := range candidates {
+		if strings.HasPrefix(c.word, typed) {
+			a.candidates = append(a.candidates, c)
+		}
+	}
+	return a
+}
+
+// choiceList matches the end of a flag's help, as in "log as `FORMAT`: text or json".
+var choiceList = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`: ((?:\w+, )*\w+) or (\w+)$`) })
+
+// flagValue completes a flag's value from what the flag's help says of it.
+func flagValue(usage, typed string) Answer {
+	if m := choiceList().FindStringSubmatch(usage); m != nil {
+		return choices(append(strings.Split(m[1], ", "), m[2]), typed)
+	}
+	_, rest, _ := strings.Cut(usage, "`")
+	placeholder, _, _ := strings.Cut(rest, "`")
+	return value(placeholder, typed)
+}
+
+// value completes what the help calls placeholder.
+func value(placeholder, typed string) Answer {
+	switch placeholder {
+	case "FILE", "PATH":
+		return Answer{kind: kindFiles}
+	case "DIR":
+		return Answer{kind: kindDirs}
+	case "NAME=FILE":
+		if name, _, ok := strings.Cut(typed, "="); ok && !strings.Contains(name, "\n") {
+			return Answer{kind: kindFiles, lead: name + "="}
+		}
+	case "HELPER":
+		names := []string{"webSearch"} // webSearch is a tool of the coordinator, so it has no helper declaration.
+		for _, decl := range helper.Builtin() {
+			names = append(names, decl.Name)
+		}
+		return choices(names, typed)
+	}
+	if strings.Contains(placeholder, "|") {
+		return choices(strings.Split(placeholder, "|"), typed)
+	}
+	return withPrefix(nil, typed)
+}
+
+func choices(words []string, typed string) Answer {
+	candidates := make([]candidate, len(words))
+	for i, word := range words {
+		candidates[i].word = word
+	}
+	return withPrefix(candidates, typed)
+}
+
+// Arg is the first argument of a script's call. The words to complete follow.
+const Arg = "__complete"
+
+//go:embed coordinator.bash coordinator.zsh coordinator.fish
+var scripts embed.FS
+
+// Script returns the script for a shell, if there is one.
+func Script(shell string) (string, bool) {
+	script, err := scripts.ReadFile("coordinator." + shell)
+	return string(script), err == nil
 }

@@ -15,7 +15,8 @@ import (
 // Model returns the flags that choose the models, those of [Embedding] included.
 func Model(m *app.Models) []cli.Flag {
 	return append(Embedding(m),
-		modelFlag(app.DefaultModel+", or "+app.CopilotModel+" for copilot", "model", "use the model `NAME`", &m.Config.Model),
+		modelFlag(app.DefaultModel+", or "+app.CopilotModel+" for copilot", "model", "use the model `NAME`",
+			&m.Config.Model),
 		modelFlag("--model", "subagent-model", "give subagents the model `NAME`", &m.SubagentModel),
 		modelFlag("the model's", "reasoning-effort",
 			"reason at `LEVEL`: none, minimal, low, medium, high, xhigh or max", &m.Config.ReasoningEffort),

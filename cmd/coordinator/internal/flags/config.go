@@ -18,13 +18,15 @@ import (
 	"github.com/berth/berth/internal/allow"
 )
 
-// pathFlags take paths, which in a config file start at the file's directory.
+// pathFlags are the flags that take a path. In a config file, a relative path starts at the file's
+// directory.
 var pathFlags = []string{
 	"dir", "data-dir", "mount", "plugin", "mcp-config", "runner",
 	"tls-cert", "tls-key", "nats-creds", "nats-nkey", "nats-ca", "nats-cert", "nats-key",
 }
 
-// valueChecks are for flags that take any text and check it later, when its line is not known.
+// valueChecks validate the flags that accept any text and are otherwise checked later, when the
+// error could no longer name the config file's line.
 var valueChecks = map[string]func(string) error{
 	"provider":  app.CheckProvider,
 	"toolchain": checkToolchain,
@@ -39,8 +41,8 @@ func Config() cli.Flag {
 	return String("", "config", "read flags from the YAML `FILE`", new(string))
 }
 
-// ReadConfig gives the flags that neither the command line nor a variable has
-// set their values from the file that --config names.
+// ReadConfig reads the file that --config names. It sets only the flags that neither the command
+// line nor a variable has set.
 func ReadConfig(c *cli.Context) error {
 	path := c.String("config")
 	if path == "" {
@@ -112,9 +114,11 @@ func parseSettings(entries []*yaml.Node, commands []*cli.Command) ([]setting, er
 		known := slices.ContainsFunc(commands, func(c *cli.Command) bool { return findFlag(c, name) != nil })
 		switch {
 		case !known && (strings.HasSuffix(name, "-key") || slices.Contains(natsVariables, env(name)[0])):
-			return nil, fmt.Errorf("line %d: there is no setting %q: credentials come only from the environment", key.Line, key.Value)
+			return nil, fmt.Errorf("line %d: there is no setting %q: credentials come only from the environment",
+				key.Line, key.Value)
 		case !known || name == "config" || name == "help":
-			return nil, fmt.Errorf("line %d: there is no setting %q: `%s --help` lists the flags", key.Line, key.Value, commands[0].HelpName)
+			return nil, fmt.Errorf("line %d: there is no setting %q: `%s --help` lists the flags", key.Line, key.Value,
+				commands[0].HelpName)
 		case slices.ContainsFunc(settings, func(s setting) bool { return s.name == name }):
 			return nil, fmt.Errorf("line %d: %s is given twice", key.Line, name)
 		}
@@ -141,7 +145,7 @@ func (s setting) apply(c *cli.Context, dir string) error {
 	return nil
 }
 
-// parseConfig returns a file's keys and values, in turn.
+// parseConfig returns a file's keys and values, alternating.
 func parseConfig(text string) ([]*yaml.Node, error) {
 	var entries []*yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, stdio.ByteOrderMark))); ; {
@@ -168,7 +172,7 @@ func resolveAlias(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// configPath returns a path of a config file that lies in dir.
+// configPath resolves a path that appears in a config file in dir.
 func configPath(path, dir string) string {
 	path = expandHome(path)
 	if filepath.IsAbs(path) {
@@ -193,7 +197,7 @@ func setFlag(c *cli.Context, flag cli.Flag, node *yaml.Node, dir string) error {
 	case node.Decode(&text) != nil:
 		return errors.New("it takes one plain value here")
 	case text == "":
-		return nil // as with an empty variable
+		return nil // An empty value counts as unset, as an empty variable does.
 	case isSwitch:
 		var on bool
 		if yaml.Unmarshal([]byte(text), &on) != nil {

@@ -26,7 +26,7 @@ const (
 	groupNetwork = "Network:"
 )
 
-// env names the variable that stands in for a flag.
+// env returns the environment variable that sets a flag.
 func env(flag string) []string {
 	return []string{"BERTH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
 }
@@ -54,8 +54,8 @@ func Words(c *cli.Context, flag string) []string {
 // SplitWords splits text at commas and spaces.
 func SplitWords(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
-// Parsed is a flag whose text parse turns into a value. Its default is what
-// value holds, which shown only tells.
+// Parsed returns a flag whose text is converted by parse. The default is what value already holds,
+// and shown is how the help describes it.
 func Parsed[T any](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
 	return &cli.GenericFlag{
 		Category: group, Name: name, Usage: usage, EnvVars: env(name),
@@ -85,7 +85,8 @@ type amount interface {
 	int | int64 | float64 | time.Duration
 }
 
-// Amount is a flag for something that must be above zero. Its default is the API's.
+// Amount is like [Parsed] for a value that must be above zero. An unset flag leaves zero, which
+// selects the Go API's default.
 func Amount[T amount](group, name, usage, shown string, value *T, parse func(string) (T, error)) *cli.GenericFlag {
 	return Parsed(group, name, usage, shown, value, func(text string) (T, error) {
 		value, err := parse(text)
@@ -96,7 +97,7 @@ func Amount[T amount](group, name, usage, shown string, value *T, parse func(str
 	})
 }
 
-// OrZero returns a parser that takes what parse does, but nothing below zero.
+// OrZero returns a parser like parse that also refuses negative values.
 func OrZero[T amount](parse func(string) (T, error)) func(string) (T, error) {
 	return func(text string) (T, error) {
 		value, err := parse(text)
@@ -153,7 +154,7 @@ func UsageError(c *cli.Context, err error) error {
 	return fmt.Errorf("%w; see `%s --help`", err, c.Command.HelpName)
 }
 
-// ShowHelp is the action of a command that only holds others.
+// ShowHelp is the action of a command that only has subcommands.
 func ShowHelp(c *cli.Context) error {
 	if c.Args().Present() {
 		return UsageError(c, fmt.Errorf("there is no command %q", c.Args().First()))
@@ -164,7 +165,7 @@ func ShowHelp(c *cli.Context) error {
 	return cli.ShowSubcommandHelp(c)
 }
 
-// Reorder reorders a command line as commands, flags, then arguments. The
+// Reorder arranges a command line as commands, flags, then arguments. The
 // library stops reading flags at the first argument, and would take a flag that
 // follows the prompt for more prompt. After "--", everything is an argument.
 func Reorder(app *cli.App, args []string) []string {
@@ -181,15 +182,15 @@ func Reorder(app *cli.App, args []string) []string {
 		case command >= 0 && len(operands) == 0:
 			line, commands = append(line, arg), commands[command].Subcommands
 		case len(commands) > 0 && !strings.HasPrefix(arg, "-"):
-			return slices.Concat(line, []string{"--"}, rest) // a misspelt command, whose flags are not the fault
+			return slices.Concat(line, []string{"--"}, rest) // Report the misspelt command, and not its flags.
 		case !strings.HasPrefix(arg, "-") || name == "" || strings.ContainsAny(name, " \n"):
 			operands = append(operands, arg) // a prompt may be a Markdown list
 		case len(commands) == 0 && slices.Contains(cli.HelpFlag.Names(), name):
-			return append(line, arg) // the library would take an argument for a topic
+			return append(line, arg) // The library would treat an argument as a help topic.
 		case hasValue || !valued[name]:
 			flags = append(flags, arg)
 		case len(rest) == 1:
-			return slices.Concat(line, flags, rest) // the library says what is missing
+			return slices.Concat(line, flags, rest) // The library reports the missing value.
 		default:
 			flags, rest = append(flags, arg, rest[1]), rest[1:]
 		}

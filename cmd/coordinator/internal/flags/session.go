@@ -68,9 +68,11 @@ func (s *Session) SandboxFlags() []cli.Flag {
 
 		timeLimit("script-timeout", "`TIME` for a whole script", &limits.ScriptTime, defaults.ScriptTime),
 		timeLimit("compute-timeout", "`TIME` for a script's own computing", &limits.ComputeTime, defaults.ComputeTime),
-		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime, defaults.CommandTime),
+		timeLimit("command-timeout", "`TIME` for a command that sets no timeoutMs", &limits.CommandTime,
+			defaults.CommandTime),
 		timeLimit("max-command-timeout", "`TIME` for any command", &limits.MaxCommandTime, defaults.MaxCommandTime),
-		timeLimit("kernel-idle-timeout", "`TIME` after which an unused Python kernel stops", &limits.KernelIdleTime, defaults.KernelIdleTime),
+		timeLimit("kernel-idle-timeout", "`TIME` after which an unused Python kernel stops", &limits.KernelIdleTime,
+			defaults.KernelIdleTime),
 		sizeLimit("result-limit", "`SIZE` of the result that the model sees", &limits.Result, defaults.Result),
 		sizeLimit("bash-limit", "`SIZE` of the value that bash returns", &limits.Bash, defaults.Bash),
 		sizeLimit("live-limit", "`SIZE` of a script's live output", &limits.Live, defaults.Live),
@@ -133,16 +135,18 @@ func networkFlags(network *sandbox.Network) []cli.Flag {
 	return []cli.Flag{
 		List(groupNetwork, "allow-host", "let the sandbox reach `HOST[:PORT]`, *.SUFFIX, or a set such as @pypi"),
 		List(groupNetwork, "secret", "let the sandbox use, but not read, your variable on one host (`NAME@HOST[:PORT][/HEADER]`)"),
-		Amount(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections, ParseCount),
+		Amount(groupNetwork, "egress-connections", "allow `N` connections in all", "20000", &network.MaxConnections,
+			ParseCount),
 		Amount(groupNetwork, "egress-bytes", "allow `SIZE` of traffic in all", "10g", &network.MaxBytes, ParseSize),
 		UpstreamProxy(network),
 	}
 }
 
-// UpstreamProxy takes any text, which is checked later. A flag that refused
-// its value would quote it, password and all.
+// UpstreamProxy returns --upstream-proxy. Its value is validated later, because the library's error
+// for an invalid value would print it, password included.
 func UpstreamProxy(network *sandbox.Network) cli.Flag {
-	flag := String(groupNetwork, "upstream-proxy", "reach allowed hosts through the HTTP proxy at `URL`, or none", &network.UpstreamProxy)
+	flag := String(groupNetwork, "upstream-proxy", "reach allowed hosts through the HTTP proxy at `URL`, or none",
+		&network.UpstreamProxy)
 	flag.DefaultText = "$HTTPS_PROXY and $HTTP_PROXY"
 	return flag
 }
@@ -151,12 +155,13 @@ func UpstreamProxy(network *sandbox.Network) cli.Flag {
 func applyNetwork(c *cli.Context, network *sandbox.Network) error {
 	network.AllowHosts = Words(c, "allow-host")
 	for _, entry := range Words(c, "secret") {
-		// An entry is never quoted, in case it is the secret itself.
+		// Errors never quote the entry, in case the user put the secret itself there.
 		secret, ok := ParseSecret(entry)
 		if !ok {
 			return errors.New("--secret takes NAME@HOST, such as GH_TOKEN@github.com, with the value in the variable NAME")
 		}
-		if secret.Value = stdio.Getenv(secret.Name); secret.Value == "" {
+		secret.Value = stdio.Getenv(secret.Name)
+		if secret.Value == "" {
 			return fmt.Errorf("--secret for %s: the name before the @ must be a variable that is set here", secret.Host)
 		}
 		network.Secrets = append(network.Secrets, secret)
@@ -168,10 +173,11 @@ func applyNetwork(c *cli.Context, network *sandbox.Network) error {
 func ParseSecret(entry string) (secret sandbox.Secret, ok bool) {
 	name, place, ok := strings.Cut(entry, "@")
 	host, header, _ := strings.Cut(place, "/")
-	return sandbox.Secret{Name: name, Host: host, Header: header}, ok && !strings.Contains(name, "=") && !strings.Contains(place, "://")
+	return sandbox.Secret{Name: name, Host: host, Header: header}, ok && !strings.Contains(name, "=") &&
+		!strings.Contains(place, "://")
 }
 
-// Keys come only from the environment, where process listings don't show them.
+// These variables hold keys. Keys are never flags, which process listings would show.
 const (
 	AdminKeyVariable  = "BERTH_ADMIN_KEY"
 	SecretKeyVariable = "BERTH_SECRET_KEY"
@@ -190,7 +196,7 @@ const (
 
 var natsVariables = []string{NATSUserVariable, NATSPasswordVariable, NATSTokenVariable}
 
-// The flags that work with --server. The server decides what the others would.
+// These flags work with --server. The server decides all other settings.
 var (
 	clientFlags     = []string{"server", "dir", "data-dir", "resume", "copy", "json", "text", "runner"}
 	newSessionFlags = []string{"model", "image", "allow-host"}
@@ -201,8 +207,9 @@ func Server(url *string) cli.Flag {
 	return String("", "server", "use the service at `URL`, with the key in "+APIKeyVariable, url)
 }
 
-// CheckRemote refuses the flags that a server would not obey. A variable
-// may be meant for local runs, and so gets only a warning, unless it is policy.
+// CheckRemote refuses the flags that have no effect with --server. One that a variable has set gets
+// only a warning, because the variable may be meant for local runs. --deny and --ask are always
+// refused.
 func CheckRemote(c *cli.Context) error {
 	var refused []string
 	for _, flag := range c.Command.Flags {

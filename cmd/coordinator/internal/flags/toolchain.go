@@ -13,14 +13,16 @@ import (
 	"github.com/berth/berth/sandbox"
 )
 
-// toolchainFlags say what a local sandbox gets from this machine.
+// toolchainFlags returns the flags that give a local sandbox programs, mounts and caches from this
+// machine.
 func toolchainFlags(opts *local.Options) []cli.Flag {
 	toolchain := String(GroupSandbox, "toolchain", "take programs from `SOURCE`: host, image, or auto for what the project needs", (*string)(&opts.Toolchain))
 	toolchain.DefaultText = string(sandbox.ToolchainAuto)
 	return []cli.Flag{
 		toolchain,
 		List(GroupSandbox, "mount", "show the sandbox `HOSTPATH[:PATH]`, read-only"),
-		Amount(GroupSandbox, "cache-limit", "keep `SIZE` of build and download caches, for all projects", "10g", &opts.CacheLimit, ParseSize),
+		Amount(GroupSandbox, "cache-limit", "keep `SIZE` of build and download caches, for all projects", "10g",
+			&opts.CacheLimit, ParseSize),
 	}
 }
 

@@ -25,7 +25,7 @@ var configurableCommands = []string{"run", "exec", "login"}
 
 // A userConfig is the user's own file of settings for local commands.
 type userConfig struct {
-	dir      string // the file's
+	dir      string // the directory that holds the file
 	general  []setting
 	projects []projectSection // the deepest folder first
 }
@@ -45,8 +45,8 @@ func userConfigDir() string {
 	return filepath.Join(dir, "berth")
 }
 
-// ReadUserConfig gives the flags that neither the command line nor a variable
-// has set their values from the user's config file, if there is one.
+// ReadUserConfig reads the user's config file, if there is one. It sets only the flags that neither
+// the command line nor a variable has set.
 func ReadUserConfig(c *cli.Context) error {
 	if userConfigDir() == "" {
 		return nil
@@ -61,7 +61,7 @@ func ReadUserConfig(c *cli.Context) error {
 		return configError(path, err)
 	}
 	workspace := config.workspace(c)
-	// A sandbox could also create the file.
+	// Refuse even if the file doesn't exist, because a sandbox could create it.
 	if startsSandbox(c.Command) && inWorkspace(workspace, path) {
 		return fmt.Errorf("the place of your settings, %s, is in the workspace, where the sandbox could grant itself hosts, mounts and secrets: "+
 			"choose another -C, or set XDG_CONFIG_HOME to a folder outside it", path)
@@ -73,7 +73,7 @@ func startsSandbox(command *cli.Command) bool { return findFlag(command, "mount"
 
 // inWorkspace reports whether resolving path leads into workspace.
 func inWorkspace(workspace, path string) bool {
-	found, _ := hostpath.Find(workspace) // Nothing enters one that is missing.
+	found, _ := hostpath.Find(workspace) // A workspace that doesn't exist holds no path.
 	return found.Holds(path)
 }
 
@@ -126,7 +126,7 @@ func (u *userConfig) addProjects(node *yaml.Node, commands []*cli.Command) error
 	return nil
 }
 
-// sections returns those that apply to a workspace, the strongest first.
+// sections returns the sections that apply to a workspace, the strongest first.
 func (u userConfig) sections(workspace string) [][]setting {
 	var sections [][]setting
 	for _, project := range u.projects {
@@ -142,7 +142,7 @@ func (u userConfig) sections(workspace string) [][]setting {
 	return append(sections, u.general)
 }
 
-// lookUp returns what a flag of one plain value will be in a workspace.
+// lookUp returns the value that a single-valued flag will have in a workspace, without setting it.
 func (u userConfig) lookUp(c *cli.Context, workspace, name string) string {
 	if c.IsSet(name) {
 		return c.String(name)
@@ -164,7 +164,7 @@ func (u userConfig) workspace(c *cli.Context) string {
 	here := RealPath(".")
 	dir := u.lookUp(c, here, "dir")
 	if resume := strings.ToLower(strings.TrimSpace(c.String("resume"))); dir == "" && resume != "" {
-		sessions, _ := local.DataDir(u.lookUp(c, here, "data-dir")).Sessions() // Resuming reports what is wrong.
+		sessions, _ := local.DataDir(u.lookUp(c, here, "data-dir")).Sessions() // Opening the session reports any error.
 		if i := slices.IndexFunc(sessions, func(s local.Info) bool { return strings.HasPrefix(s.ID, resume) }); i >= 0 {
 			return sessions[i].Dir
 		}
@@ -174,12 +174,13 @@ func (u userConfig) workspace(c *cli.Context) string {
 
 func (u userConfig) apply(c *cli.Context, workspace string) error {
 	remote := u.lookUp(c, workspace, "server") != ""
-	given := map[string]bool{} // An empty list sets no flag, but counts.
+	given := map[string]bool{} // An empty list sets no flag, but still overrides weaker sections.
 	for _, section := range u.sections(workspace) {
 		stronger := currentToolchain(c)
 		for _, s := range section {
 			switch {
-			case s.name == "deny" || s.name == "ask": // Policy only narrows, so every source counts.
+			case s.name == "deny" || s.name == "ask":
+				// Policy only restricts, so the lists of all sources are combined.
 			case c.IsSet(s.name), given[s.name], stronger.overrules(s.name):
 				continue
 			case remote && startsSandbox(c.Command) && !appliesOnServer(c, s.name):

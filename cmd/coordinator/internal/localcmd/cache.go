@@ -50,9 +50,10 @@ func (f *cacheFlags) list(c *cli.Context) error {
 		return err
 	}
 	caches, err := sandbox.Caches(dataDir)
-	return errors.Join(err, stdio.PrintList(f.json, "PROJECT\tTOOLCHAIN\tSIZE\tLAST USED", caches, func(cache sandbox.Cache) []string {
-		return []string{cache.Project, cache.Toolchain, units.BytesSize(float64(cache.Bytes)), stdio.Ago(cache.Used)}
-	}))
+	return errors.Join(err, stdio.PrintList(f.json, "PROJECT\tTOOLCHAIN\tSIZE\tLAST USED", caches,
+		func(cache sandbox.Cache) []string {
+			return []string{cache.Project, cache.Toolchain, units.BytesSize(float64(cache.Bytes)), stdio.Ago(cache.Used)}
+		}))
 }
 
 func (f *cacheFlags) clear(c *cli.Context) error {

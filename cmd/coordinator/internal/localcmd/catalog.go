@@ -48,7 +48,7 @@ func Agents() *cli.Command {
 // A listing is a command that prints one kind of a catalog's entries.
 type listing[E any] struct {
 	entries func(*catalog.Catalog) []E
-	heading string // of the cells that row gives
+	heading string // the headings of the cells that row returns
 	row     func(E) ([]string, catalog.Entry)
 
 	session flags.Session
@@ -57,9 +57,10 @@ type listing[E any] struct {
 
 func (l listing[E]) command(name, usage string) *cli.Command {
 	return &cli.Command{
-		Name:   name,
-		Usage:  usage,
-		Flags:  append(l.session.Flags(), flags.Plugin(), flags.Bool("", "json", "print one JSON object a line", &l.json)),
+		Name:  name,
+		Usage: usage,
+		Flags: append(l.session.Flags(), flags.Plugin(),
+			flags.Bool("", "json", "print one JSON object a line", &l.json)),
 		Before: flags.ReadUserConfig,
 		Action: l.run,
 	}
@@ -96,7 +97,8 @@ func (l *listing[E]) printTable(entries []E) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", strings.Join(cells, "\t"), entry.Source, plain.Line(entry.Path),
 			ansi.Truncate(entry.Description, descriptionWidth, "…"))
 		for _, lost := range entry.Shadows {
-			fmt.Fprintf(table, "  shadows%s%s\t%s\t\n", strings.Repeat("\t", len(cells)), lost.Source, plain.Line(lost.Path))
+			fmt.Fprintf(table, "  shadows%s%s\t%s\t\n", strings.Repeat("\t", len(cells)), lost.Source,
+				plain.Line(lost.Path))
 		}
 	}
 	return table.Flush()

@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/internal/plain"
 )
 
-// A workspace is a session, here or on a server, that may work on a copy of a directory.
+// A workspace is a local or hosted session, which may work on a copy of a directory.
 type workspace interface {
 	ID() string
 	Dir() string
@@ -27,8 +27,8 @@ type workspace interface {
 	Apply(ctx context.Context, patch io.Reader) error
 }
 
-// finishWithDiff offers a copy's diff, however the work ended, and returns the first
-// error. If silent, it asks nothing.
+// finishWithDiff offers a copy's diff whether or not the work failed. It returns workErr if that is
+// not nil, and else its own error. If silent, it asks no question.
 func finishWithDiff(c *cli.Context, session workspace, silent bool, workErr error) error {
 	err := offerDiff(c, session, !silent && stdio.Interactive())
 	switch {
@@ -47,7 +47,7 @@ func offerDiff(c *cli.Context, session workspace, interactive bool) error {
 	if !session.IsCopy() {
 		return nil
 	}
-	// A cancelled task has changes too, so only a further signal stops this.
+	// A cancelled task has changes too, so only another signal interrupts this.
 	ctx, stop := signal.NotifyContext(context.WithoutCancel(c.Context), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 
@@ -61,27 +61,29 @@ func offerDiff(c *cli.Context, session workspace, interactive bool) error {
 	}
 	if len(patch) == 0 {
 		fmt.Fprintln(os.Stderr, "No changes in the copy.")
-		_ = os.Remove(path) // an empty file does no harm
+		_ = os.Remove(path) // An empty file that stays is harmless.
 		return nil
 	}
 	fmt.Fprint(os.Stderr, "Changed in the copy:\n", patchview.Files(patch))
 
 	if interactive && confirmApply(ctx, patch) {
-		if err = session.Apply(ctx, bytes.NewReader(patch)); err == nil {
+		err = session.Apply(ctx, bytes.NewReader(patch))
+		if err == nil {
 			fmt.Fprintln(os.Stderr, "Applied to", shellQuote(session.Dir()))
 			_ = os.Remove(path) // the next diff replaces it anyway
 			return nil
 		}
 	}
-	// Git is kept from its repository and settings, which would have it convert
-	// line endings, or skip every file when the directory is not a repository's top.
+	// The command hides the repository and the user's settings from Git. They could make it convert
+	// line endings, or skip every file when the directory is not the top of a repository.
 	fmt.Fprintf(os.Stderr, "The patch is saved as %s\nTo apply it:\n"+
 		"  (cd %s && GIT_DIR=/dev/null GIT_CONFIG_GLOBAL=/dev/null git apply --whitespace=nowarn %[1]s)\n",
 		shellQuote(path), shellQuote(session.Dir()))
 	return err
 }
 
-// confirmApply asks until it has an answer. The end of input or of ctx is a no.
+// confirmApply asks whether to apply the patch until it gets a valid answer. It returns false if
+// the input or ctx ends.
 func confirmApply(ctx context.Context, patch []byte) bool {
 	for {
 		fmt.Fprint(os.Stderr, "[a]pply, [v]iew the diff, or [l]eave it? (default: leave) ")
@@ -101,7 +103,7 @@ func confirmApply(ctx context.Context, patch []byte) bool {
 	}
 }
 
-// readAnswer reads a line from a terminal, which gives one for each read.
+// readAnswer reads a line from a terminal, where each read returns one line.
 func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
 	const maxLine = 4096
 	var line string
@@ -114,7 +116,7 @@ func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
 	}()
 	select {
 	case <-ctx.Done():
-		return "", ctx.Err() // the program exits, and takes the reader with it
+		return "", ctx.Err() // The reading goroutine ends when the program exits.
 	case err := <-done:
 		return line, err
 	}

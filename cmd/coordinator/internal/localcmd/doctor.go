@@ -53,9 +53,10 @@ func Doctor() *cli.Command {
 		Name:        "doctor",
 		Usage:       "check Docker, the runner, the image and the model",
 		Description: "It takes run's sandbox and model flags. It works in a temporary folder, builds or pulls no image, and asks the model for one short turn.",
-		Flags:       slices.Concat(f.session.Flags(), flags.Model(&f.model), []cli.Flag{flags.Bool("", "json", "print one object for each check", &f.json)}),
-		Before:      flags.ReadUserConfig,
-		Action:      f.run,
+		Flags: slices.Concat(f.session.Flags(), flags.Model(&f.model),
+			[]cli.Flag{flags.Bool("", "json", "print one object for each check", &f.json)}),
+		Before: flags.ReadUserConfig,
+		Action: f.run,
 	}
 }
 

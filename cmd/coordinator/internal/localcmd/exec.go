@@ -91,7 +91,9 @@ func (f *execFlags) runOnServer(c *cli.Context, script string, text map[string]s
 }
 
 // watchScript shows a script's progress, and then what its searches have cost.
-func watchScript(events iter.Seq2[coordinator.Event, error], agent chat.Agent, attended bool) (coordinator.Event, error) {
+func watchScript(
+	events iter.Seq2[coordinator.Event, error], agent chat.Agent, attended bool,
+) (coordinator.Event, error) {
 	tokens := 0
 	counted := func(yield func(coordinator.Event, error) bool) {
 		events(func(event coordinator.Event, err error) bool {
@@ -108,7 +110,7 @@ func watchScript(events iter.Seq2[coordinator.Event, error], agent chat.Agent, a
 	return last, err
 }
 
-// report prints the script's result, and returns how to exit.
+// report prints the script's result, and returns the error that sets the exit status.
 func (f *execFlags) report(last coordinator.Event, err error, session string) error {
 	if err != nil {
 		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
@@ -157,7 +159,8 @@ func readTexts(c *cli.Context) (map[string]string, error) {
 		}
 		stdinTaken = stdinTaken || path == "-"
 		var err error
-		if texts[name], err = stdio.ReadText(c.Context, path); err != nil {
+		texts[name], err = stdio.ReadText(c.Context, path)
+		if err != nil {
 			return nil, fmt.Errorf("--text %s: %w", name, err)
 		}
 	}

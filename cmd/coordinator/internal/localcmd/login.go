@@ -51,7 +51,7 @@ func (f *loginFlags) run(c *cli.Context) error {
 		return errors.New("login takes one service: codex or copilot")
 	}
 	service, err := auth.ParseService(name)
-	if err != nil { // its text would show a token that was put in the service's place
+	if err != nil { // The parser's error would print a token that was passed by mistake as the service.
 		return errors.New("only codex and copilot have a log-in: other providers take OPENAI_API_KEY")
 	}
 	store, err := app.LoginStore(f.dataDir)
@@ -59,7 +59,8 @@ func (f *loginFlags) run(c *cli.Context) error {
 		return err
 	}
 	if service == auth.Copilot && os.Getenv(app.CopilotTokenVariable) != "" {
-		fmt.Fprintf(os.Stderr, "coordinator: warning: %s is set, and is used in place of a stored log-in\n", app.CopilotTokenVariable)
+		fmt.Fprintf(os.Stderr, "coordinator: warning: %s is set, and is used in place of a stored log-in\n",
+			app.CopilotTokenVariable)
 	}
 
 	switch {
@@ -97,7 +98,7 @@ func saveInputToken(ctx context.Context, store auth.Store, service auth.Service)
 	switch {
 	case service != auth.Copilot:
 		return fmt.Errorf("--with-token is for copilot: run `coordinator login %s` without it", service)
-	case term.IsTerminal(int(os.Stdin.Fd())): // which would show the token
+	case term.IsTerminal(int(os.Stdin.Fd())): // A terminal would echo the token.
 		return errors.New("--with-token reads a pipe or a file: try `coordinator login copilot --with-token < FILE`")
 	}
 	token, err := stdio.ReadText(ctx, "-")

@@ -79,8 +79,8 @@ func (s *mcpService) run(c *cli.Context) error {
 	return s.finish(c, err)
 }
 
-// builtinManual describes the helpers that are known before any server has
-// started. A pattern that matches none of them is left for start to judge.
+// builtinManual describes the helpers that are known before any MCP server has started. It ignores
+// a deny pattern that matches none of them, which is checked when the session starts.
 func builtinManual(deny []string) (string, error) {
 	return coordinator.Describe(coordinator.Options{Deny: slices.DeleteFunc(slices.Clone(deny), func(pattern string) bool {
 		_, err := coordinator.Describe(coordinator.Options{Deny: []string{pattern}})
@@ -125,8 +125,8 @@ func (s *mcpService) useAgent(ctx context.Context) (*coordinator.Agent, error) {
 	return s.session.Agent, nil
 }
 
-// finish undoes as much as start did. Clients start servers that they never
-// use, so a session in which nothing ran is not kept.
+// finish closes the session, if it started. Clients start servers that they never use, so a session
+// in which nothing ran is removed.
 func (s *mcpService) finish(c *cli.Context, err error) error {
 	switch {
 	case s.session == nil:

@@ -42,10 +42,11 @@ func Run() *cli.Command {
 		Description: "With no PROMPT on a terminal, this is a chat. Elsewhere a missing PROMPT is read from standard input,\n" +
 			"as - always is, or with --resume the unfinished task goes on. /NAME runs a slash command.\n" +
 			"The model's key is read from OPENAI_API_KEY.",
-		Flags: slices.Concat(f.session.Flags(), flags.Model(&f.model), flags.Loop(&f.agent), flags.Policy(), flags.MCP(), []cli.Flag{
-			flags.Bool("", "json", "print one event a line", &f.json),
-			flags.Plugin(), flags.Server(&f.server),
-		}),
+		Flags: slices.Concat(f.session.Flags(), flags.Model(&f.model), flags.Loop(&f.agent), flags.Policy(),
+			flags.MCP(), []cli.Flag{
+				flags.Bool("", "json", "print one event a line", &f.json),
+				flags.Plugin(), flags.Server(&f.server),
+			}),
 		Before: flags.ReadUserConfig,
 		Action: f.run,
 	}
@@ -83,7 +84,7 @@ func (f *runFlags) run(c *cli.Context) error {
 	return finishWithDiff(c, session, f.json, err)
 }
 
-// runOnServer leaves all but the terminal to a server.
+// runOnServer runs the task on a server, and shows it here.
 func (f *runFlags) runOnServer(c *cli.Context) error {
 	if err := flags.CheckRemote(c); err != nil {
 		return err
@@ -158,12 +159,14 @@ func (f *runFlags) prompt(c *cli.Context) (string, error) {
 	prompt, resuming := strings.Join(c.Args().Slice(), " "), f.session.Options.Resume != ""
 	if prompt == "-" || !c.Args().Present() && !resuming && !term.IsTerminal(int(os.Stdin.Fd())) {
 		var err error
-		if prompt, err = stdio.ReadText(c.Context, "-"); err != nil {
+		prompt, err = stdio.ReadText(c.Context, "-")
+		if err != nil {
 			return "", err
 		}
 		prompt = strings.ReplaceAll(strings.TrimPrefix(prompt, stdio.ByteOrderMark), "\r\n", "\n")
 	}
-	if prompt = strings.TrimSpace(prompt); prompt == "" && !resuming {
+	prompt = strings.TrimSpace(prompt)
+	if prompt == "" && !resuming {
 		return "", errors.New(`there is no task: give one, as in coordinator run "fix the failing test"`)
 	}
 	return prompt, nil

@@ -44,8 +44,8 @@ func closeSession(session *app.Session) {
 	}
 }
 
-// onServer gives work an agent on a server, with a copy of the directory, and
-// then offers the diff.
+// onServer opens a hosted session on a copy of the directory, calls work with its agent, and then
+// offers the diff.
 func onServer(c *cli.Context, opts local.Options, url string, json bool,
 	work func(agent *remote.Agent, session string) error) error {
 	service, err := remote.Dial(c.Context, url, flags.APIKeyVariable)
@@ -67,7 +67,8 @@ func onServer(c *cli.Context, opts local.Options, url string, json bool,
 		return err
 	}
 	agent := remote.NewAgent(service, session.ID(), stdio.Interactive())
-	if err = work(agent, session.ID()); remote.Refused(err) {
+	err = work(agent, session.ID())
+	if remote.Refused(err) {
 		return errors.Join(err, session.Drop(c.Context))
 	}
 	return finishWithDiff(c, session, json || !stdio.Interactive() || !session.CanApply(c.Context), err)
@@ -82,14 +83,16 @@ type renderer interface {
 	Close() error
 }
 
-// render shows events until they end or nobody can see them, and returns the last.
+// render shows events until they end or a write fails, and returns the last event.
 func render(events iter.Seq2[coordinator.Event, error], r renderer) (last coordinator.Event, err error) {
 	for event, eventErr := range events {
-		if err = eventErr; err != nil {
+		err = eventErr
+		if err != nil {
 			break
 		}
 		last = event
-		if r.Show(event); r.Err() != nil {
+		r.Show(event)
+		if r.Err() != nil {
 			break
 		}
 	}
@@ -111,7 +114,7 @@ func (j *jsonLines) Show(event coordinator.Event) { j.err = cmp.Or(j.err, j.enc.
 func (j *jsonLines) Err() error                   { return j.err }
 func (j *jsonLines) Close() error                 { return j.err }
 
-// withApprovalPrompts adds the questions of --ask to a renderer, where someone can answer.
+// withApprovalPrompts makes out ask for the approvals of --ask, if a user is there to answer.
 func withApprovalPrompts(agent chat.Agent, attended bool, out renderer) renderer {
 	if !attended {
 		return out

@@ -57,7 +57,7 @@ func Sessions() *cli.Command {
 	return command
 }
 
-// list prints the sessions that can be read, and then complains of the rest.
+// list prints the sessions that can be read, and returns an error for the others.
 func (f *sessionsFlags) list(c *cli.Context) error {
 	if c.Args().Present() {
 		return flags.ShowHelp(c)
@@ -66,9 +66,10 @@ func (f *sessionsFlags) list(c *cli.Context) error {
 		return f.listOnServer(c)
 	}
 	sessions, err := f.dataDir.Sessions()
-	return errors.Join(err, stdio.PrintList(f.json, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK", sessions, func(info local.Info) []string {
-		return []string{info.ID, info.Status, stdio.Ago(info.Updated), info.Dir, title(info.Title)}
-	}))
+	return errors.Join(err, stdio.PrintList(f.json, "ID\tSTATUS\tLAST USED\tDIRECTORY\tTASK", sessions,
+		func(info local.Info) []string {
+			return []string{info.ID, info.Status, stdio.Ago(info.Updated), info.Dir, title(info.Title)}
+		}))
 }
 
 func (f *sessionsFlags) listOnServer(c *cli.Context) error {
@@ -155,11 +156,14 @@ func (f *sessionsFlags) hibernate(c *cli.Context) error {
 }
 
 // askServer applies method to the session that the argument names. With --json, it prints the answer.
-func (f *sessionsFlags) askServer(c *cli.Context, method func(*client.Client, context.Context, string) (client.Session, error)) (session client.Session, err error) {
+func (f *sessionsFlags) askServer(
+	c *cli.Context, method func(*client.Client, context.Context, string) (client.Session, error),
+) (session client.Session, err error) {
 	if c.NArg() != 1 {
 		return session, fmt.Errorf("%s takes one session's id", c.Command.Name)
 	} else if f.server == "" {
-		return session, fmt.Errorf("%s needs --server: the files of a local session are your own directory", c.Command.Name)
+		return session, fmt.Errorf("%s needs --server: the files of a local session are your own directory",
+			c.Command.Name)
 	}
 	service, err := remote.Dial(c.Context, f.server, flags.APIKeyVariable)
 	if err != nil {
@@ -169,7 +173,8 @@ func (f *sessionsFlags) askServer(c *cli.Context, method func(*client.Client, co
 	if err != nil {
 		return session, err
 	}
-	if session, err = method(service, c.Context, id); err == nil && f.json {
+	session, err = method(service, c.Context, id)
+	if err == nil && f.json {
 		err = stdio.NewEncoder(os.Stdout).Encode(session)
 	}
 	return session, err

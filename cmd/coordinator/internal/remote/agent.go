@@ -1,10 +1,11 @@
-// Package remote owns a hosted session as the command line sees it: an agent
-// that behaves like a local one, and a copy of a directory with a diff.
+// Package remote is the command line's client for a hosted session: an agent that behaves like a
+// local one, and an uploaded copy of a directory whose diff can be applied here.
 package remote
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"sync"
 	"time"
@@ -14,10 +15,10 @@ import (
 )
 
 const (
-	// patience bounds an answer to an approval, and the wait for cancelled work to end.
-	patience = 30 * time.Second
+	// controlTimeout bounds an answer to an approval, and the wait for cancelled work to end.
+	controlTimeout = 30 * time.Second
 
-	// continuation stands for an empty prompt, which the service doesn't take.
+	// continuation is sent instead of an empty prompt, which the service refuses.
 	continuation = "Continue."
 )
 
@@ -27,21 +28,21 @@ type Agent struct {
 	client   *client.Client
 	session  string
 	attended bool
-	log      position
+	log      logPosition
 
 	mu        sync.Mutex // held while a message is sent
 	steerable bool
-	owed      int // messages that were sent, and are not yet in the log
+	unlogged  int // messages that were sent, and are not yet in the log
 }
 
-// A position is how much of the log has been read, and what that says.
-type position struct {
+// A logPosition records how far the event log has been read, and the state of the task at that point.
+type logPosition struct {
 	seq      uint64
 	openTask uint64 // the seq of the start of a task that has not finished
 	status   coordinator.TaskStatus
 }
 
-func (p *position) advance(event coordinator.Event) {
+func (p *logPosition) advance(event coordinator.Event) {
 	p.seq = max(p.seq, event.Head().Seq)
 	switch e := event.(type) {
 	case *coordinator.TaskStart:
@@ -56,7 +57,7 @@ func NewAgent(c *client.Client, session string, attended bool) *Agent {
 	return &Agent{client: c, session: session, attended: attended}
 }
 
-// A refusal is the server's no to a request for work.
+// A refusal is the error of a server that refused to start a task or a script.
 type refusal struct{ error }
 
 // Refused reports whether Send or Exec failed because the server would not start the work.
@@ -97,34 +98,37 @@ func (a *Agent) send(ctx context.Context, text string, yield func(coordinator.Ev
 		after = a.log.openTask - 1
 	}
 
-	life, cancel, release := a.guard(ctx)
+	watchCtx, cancel, release := a.cancelOnDone(ctx)
 	defer release()
 	a.setSteerable(true)
 	defer a.setSteerable(false)
 	if text != "" {
-		if err := a.Steer(life, text); err != nil {
+		if err := a.Steer(watchCtx, text); err != nil {
 			return markRefusal(err)
 		}
 	}
-	return a.watch(life, after, known, cancel, yield)
+	return a.watch(watchCtx, after, known, cancel, yield)
 }
 
-// watch yields events until the task that has every message has finished. Those
-// up to known are from before any of the messages.
-func (a *Agent) watch(life context.Context, after, known uint64, cancel func(), yield func(coordinator.Event, error) bool) error {
+// watch yields events until the task that received the last sent message has finished. Events up to
+// the seq known were logged before any message was sent.
+func (a *Agent) watch(
+	watchCtx context.Context, after, known uint64, cancel func(), yield func(coordinator.Event, error) bool,
+) error {
 	wanted := true
-	for event, err := range a.client.Follow(life, a.session, after) {
+	for event, err := range a.client.Follow(watchCtx, a.session, after) {
 		if err != nil && wanted {
-			return explain(life, err)
+			return causeOr(watchCtx, err)
 		} else if err != nil {
 			break
 		}
 		a.log.advance(event)
-		if wanted = wanted && yield(event, nil); !wanted {
+		wanted = wanted && yield(event, nil)
+		if !wanted {
 			cancel()
 		}
 		a.denyUnattended(event)
-		if event.Head().Seq <= known || !a.settles(event) {
+		if event.Head().Seq <= known || !a.endsWork(event) {
 			continue
 		}
 		switch finished := event.(*coordinator.TaskFinished); {
@@ -139,18 +143,18 @@ func (a *Agent) watch(life context.Context, after, known uint64, cancel func(), 
 	return nil
 }
 
-// settles counts an event, and reports whether it ends the work. A message that
-// came too late for one task starts the next.
-func (a *Agent) settles(event coordinator.Event) bool {
+// endsWork updates the count of unlogged messages, and reports whether event ends the work. A
+// message that arrived too late for one task starts the next, so the work then goes on.
+func (a *Agent) endsWork(event coordinator.Event) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch e := event.(type) {
 	case *coordinator.UserMessage:
 		if e.Agent == 0 {
-			a.owed = max(a.owed-1, 0)
+			a.unlogged = max(a.unlogged-1, 0)
 		}
 	case *coordinator.TaskFinished:
-		a.steerable = a.owed > 0 && e.Status != coordinator.TaskCancelled
+		a.steerable = a.unlogged > 0 && e.Status != coordinator.TaskCancelled
 		return !a.steerable
 	}
 	return false
@@ -159,7 +163,7 @@ func (a *Agent) settles(event coordinator.Event) bool {
 func (a *Agent) setSteerable(steerable bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.steerable, a.owed = steerable, 0
+	a.steerable, a.unlogged = steerable, 0
 }
 
 // Steer gives the running task a message, which can't be withdrawn.
@@ -169,10 +173,11 @@ func (a *Agent) Steer(ctx context.Context, text string) error {
 	if !a.steerable {
 		return coordinator.ErrIdle
 	}
-	// Were the request cut off, nobody would know whether it had arrived.
+	// The request is never cancelled, because it would then be unknown whether the message had
+	// arrived.
 	err := a.client.Message(context.WithoutCancel(ctx), a.session, text)
 	if err == nil {
-		a.owed++
+		a.unlogged++
 	}
 	return err
 }
@@ -184,24 +189,25 @@ func (a *Agent) Exec(ctx context.Context, script string, text map[string]string)
 			yield(nil, err)
 			return
 		}
-		life, cancel, release := a.guard(ctx)
+		watchCtx, cancel, release := a.cancelOnDone(ctx)
 		defer release()
 		var (
 			result    *coordinator.ScriptResult
 			failure   error
 			executing sync.WaitGroup
 		)
-		running, ended := context.WithCancel(life)
+		running, ended := context.WithCancel(watchCtx)
 		executing.Go(func() {
 			defer ended()
-			result, failure = a.client.Execute(life, a.session, client.Script{Script: script, Text: text})
+			result, failure = a.client.Execute(watchCtx, a.session, client.Script{Script: script, Text: text})
 		})
 		wanted := true
 		for event, err := range a.client.Follow(running, a.session, a.log.seq) {
 			if _, isResult := event.(*coordinator.ScriptResult); err != nil || isResult {
-				continue // the request has the last word
+				continue // The result, or the error, comes from the Execute request.
 			}
-			if wanted = wanted && yield(event, nil); !wanted {
+			wanted = wanted && yield(event, nil)
+			if !wanted {
 				cancel()
 			}
 			a.denyUnattended(event)
@@ -210,7 +216,7 @@ func (a *Agent) Exec(ctx context.Context, script string, text map[string]string)
 		switch {
 		case !wanted:
 		case failure != nil:
-			yield(nil, explain(life, markRefusal(failure)))
+			yield(nil, causeOr(watchCtx, markRefusal(failure)))
 		default:
 			yield(result, nil)
 		}
@@ -219,7 +225,7 @@ func (a *Agent) Exec(ctx context.Context, script string, text map[string]string)
 
 // Approve answers an approval.
 func (a *Agent) Approve(id string, allow bool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
 	defer cancel()
 	return a.client.Approve(ctx, a.session, id, allow)
 }
@@ -238,4 +244,61 @@ func (a *Agent) catchUp(ctx context.Context) error {
 		a.log.advance(event)
 	}
 	return nil
+}
+
+const cancelInterval = time.Second
+
+var errNotStopped = fmt.Errorf("the server has not confirmed the cancel in %s, so the work may be going on",
+	controlTimeout)
+
+// cancelOnDone cancels the session's work when ctx ends or cancel is called. watchCtx outlives ctx, so
+// that the caller can see the work end. The caller must call release.
+func (a *Agent) cancelOnDone(ctx context.Context) (watchCtx context.Context, cancel, release func()) {
+	watchCtx, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	ctx, cancel = context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		select {
+		case <-watchCtx.Done():
+		case <-ctx.Done():
+			end(a.stop(watchCtx))
+		}
+	})
+	return watchCtx, cancel, func() {
+		end(nil)
+		watching.Wait()
+		cancel()
+	}
+}
+
+// stop sends cancels until the session stays idle, because a cancel can arrive before the request
+// that starts the work. It returns [context.Canceled], or errNotStopped after the timeout.
+func (a *Agent) stop(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
+	defer cancel()
+	ticker := time.NewTicker(cancelInterval)
+	defer ticker.Stop()
+	for idle := 0; idle < 3; idle++ {
+		if ctx.Err() != nil {
+			return errNotStopped
+		}
+		err := a.client.Cancel(ctx, a.session)
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+		if session, _ := a.client.Session(ctx, a.session); err != nil ||
+			session.State != client.StateIdle && session.State != client.StateHibernated {
+			idle = -1
+		}
+	}
+	return context.Canceled
+}
+
+// causeOr returns the cause of watchCtx if that has ended, and otherwise err.
+func causeOr(watchCtx context.Context, err error) error {
+	if watchCtx.Err() != nil {
+		return context.Cause(watchCtx)
+	}
+	return err
 }

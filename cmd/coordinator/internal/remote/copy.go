@@ -26,10 +26,10 @@ const maxPatch = 128 * size.MiB
 
 // Options configure a [Copy].
 type Options struct {
-	// Dir is the original. The default is the current directory.
+	// Dir is the directory to upload. The default is the current directory.
 	Dir string
 
-	// DataDir gets the patch.
+	// DataDir is where the patch is saved.
 	DataDir local.DataDir
 
 	// Resume is the id of a session to continue, or the start of one. Otherwise
@@ -48,29 +48,29 @@ type Copy struct {
 	client  *client.Client
 	opts    Options
 	session string
-	patches string // the folder
+	patches string // the directory for saved patches
 }
 
 // Open resumes a session, or creates one and uploads the directory: all that Git
 // tracks or doesn't ignore, and no .git, whose configuration may hold credentials.
-func Open(ctx context.Context, c *client.Client, opts Options) (*Copy, error) {
-	w := &Copy{client: c, opts: opts}
-	err := w.locate()
+func Open(ctx context.Context, service *client.Client, opts Options) (*Copy, error) {
+	c := &Copy{client: service, opts: opts}
+	err := c.locate()
 	switch {
 	case err != nil:
 	case opts.Resume != "":
-		w.session, err = Find(ctx, c, opts.Resume)
+		c.session, err = Find(ctx, service, opts.Resume)
 	default:
-		err = w.create(ctx)
+		err = c.create(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return w, nil
+	return c, nil
 }
 
-func (w *Copy) locate() error {
-	given := cmp.Or(w.opts.Dir, ".")
+func (c *Copy) locate() error {
+	given := cmp.Or(c.opts.Dir, ".")
 	info, err := os.Stat(given)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -80,18 +80,19 @@ func (w *Copy) locate() error {
 	case !info.IsDir():
 		return fmt.Errorf("the workspace %s is not a directory: name one with -C", given)
 	}
-	if w.opts.Dir, err = filepath.Abs(given); err == nil {
-		w.opts.Dir, err = filepath.EvalSymlinks(w.opts.Dir)
+	c.opts.Dir, err = filepath.Abs(given)
+	if err == nil {
+		c.opts.Dir, err = filepath.EvalSymlinks(c.opts.Dir)
 	}
 	if err != nil {
 		return fmt.Errorf("open the workspace: %w", err)
 	}
-	data, err := w.opts.DataDir.Path()
+	data, err := c.opts.DataDir.Path()
 	if err != nil {
 		return err
 	}
-	w.patches = filepath.Join(data, "patches")
-	for dir := w.patches; dir != "/"; {
+	c.patches = filepath.Join(data, "patches")
+	for dir := c.patches; dir != "/"; {
 		dir = filepath.Dir(dir)
 		if above, err := os.Stat(dir); err == nil && os.SameFile(above, info) {
 			return fmt.Errorf("the data directory %s is inside the workspace, and would be uploaded: choose another --data-dir or -C", data)
@@ -100,62 +101,65 @@ func (w *Copy) locate() error {
 	return nil
 }
 
-func (w *Copy) create(ctx context.Context) error {
-	// From a file, an upload that a restart cuts off can be sent again.
+func (c *Copy) create(ctx context.Context) error {
+	// The archive goes to a file, so that an upload that a server's restart interrupts can be sent
+	// again.
 	archive, err := os.CreateTemp("", "berth-upload")
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	_ = os.Remove(archive.Name()) // it lasts while it is open
-	tracked, err := listTracked(ctx, w.opts.Dir)
+	_ = os.Remove(archive.Name()) // The file stays readable until it is closed.
+	tracked, err := listTracked(ctx, c.opts.Dir)
 	if err != nil {
-		w.warn(fmt.Errorf("tracked files that an ignore rule matches are not uploaded: %w", err))
+		c.warn(fmt.Errorf("tracked files that an ignore rule matches are not uploaded: %w", err))
 	}
 	skip := func(name string) bool { return ctx.Err() != nil || ignore.IsGit(path.Base(name)) }
-	if err := cmp.Or(tarball.Write(archive, w.opts.Dir, tarball.Options{SkipIgnored: true, Tracked: tracked, Skip: skip}), ctx.Err()); err != nil {
-		return fmt.Errorf("pack %s: %w", w.opts.Dir, err)
+	if err := cmp.Or(tarball.Write(archive, c.opts.Dir,
+		tarball.Options{SkipIgnored: true, Tracked: tracked, Skip: skip}), ctx.Err()); err != nil {
+		return fmt.Errorf("pack %s: %w", c.opts.Dir, err)
 	}
 	if _, err := archive.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
 
-	session, err := w.client.CreateSession(ctx, w.opts.Session)
+	session, err := c.client.CreateSession(ctx, c.opts.Session)
 	if err != nil {
 		return err
 	}
-	if w.session = session.ID; !id.Valid(w.session) { // it becomes a file's name
-		return fmt.Errorf("the server named the session %q, which is no id", w.session)
+	c.session = session.ID
+	if !id.Valid(c.session) { // The id becomes part of a file name.
+		return fmt.Errorf("the server named the session %q, which is no id", c.session)
 	}
-	if err := w.client.PutArchive(ctx, w.session, archive); err != nil {
-		return errors.Join(fmt.Errorf("upload %s: %w", w.opts.Dir, err), w.Drop(ctx))
+	if err := c.client.PutArchive(ctx, c.session, archive); err != nil {
+		return errors.Join(fmt.Errorf("upload %s: %w", c.opts.Dir, err), c.Drop(ctx))
 	}
 	return nil
 }
 
 // Drop deletes the session unless it was resumed, even if ctx has ended.
-func (w *Copy) Drop(ctx context.Context) error {
-	if w.opts.Resume != "" {
+func (c *Copy) Drop(ctx context.Context) error {
+	if c.opts.Resume != "" {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), controlTimeout)
 	defer cancel()
-	return w.client.DeleteSession(ctx, w.session)
+	return c.client.DeleteSession(ctx, c.session)
 }
 
 // ID returns the id to resume the session with.
-func (w *Copy) ID() string { return w.session }
+func (c *Copy) ID() string { return c.session }
 
 // Dir returns the original's absolute path, with links resolved.
-func (w *Copy) Dir() string { return w.opts.Dir }
+func (c *Copy) Dir() string { return c.opts.Dir }
 
 // IsCopy reports true.
 func (*Copy) IsCopy() bool { return true }
 
-// SaveDiff stores the session's diff in place of the last one, and returns the
-// file's path. A sandbox made it, so it is refused unless it is what it seems.
-func (w *Copy) SaveDiff(ctx context.Context) (string, error) {
-	body, err := w.client.Diff(ctx, w.session)
+// SaveDiff saves the session's diff over the previous one, and returns the file's path. A sandbox
+// wrote the diff, so it is refused unless [patchview.Check] accepts it.
+func (c *Copy) SaveDiff(ctx context.Context) (string, error) {
+	body, err := c.client.Diff(ctx, c.session)
 	if err != nil {
 		return "", fmt.Errorf("get the diff: %w", err)
 	}
@@ -170,8 +174,9 @@ func (w *Copy) SaveDiff(ctx context.Context) (string, error) {
 	if err := patchview.Check(patch); err != nil {
 		return "", fmt.Errorf("the diff is refused, because it may hide a change: %w", err)
 	}
-	file := filepath.Join(w.patches, w.session+".patch")
-	if err = os.MkdirAll(w.patches, 0o700); err == nil {
+	file := filepath.Join(c.patches, c.session+".patch")
+	err = os.MkdirAll(c.patches, 0o700)
+	if err == nil {
 		err = os.WriteFile(file, patch, 0o600)
 	}
 	if err != nil {
@@ -181,34 +186,34 @@ func (w *Copy) SaveDiff(ctx context.Context) (string, error) {
 }
 
 // CanApply reports whether this machine can run the sandbox that Apply needs.
-func (w *Copy) CanApply(ctx context.Context) bool {
-	_, err := sandbox.CheckRunner(w.opts.Runner)
+func (c *Copy) CanApply(ctx context.Context) bool {
+	_, err := sandbox.CheckRunner(c.opts.Runner)
 	return err == nil && sandbox.CheckDocker(context.WithoutCancel(ctx)) == nil
 }
 
 // Apply applies a patch to the original as [local.Session.Apply] does, in a
 // sandbox of this machine. Later diffs leave out what it held.
-func (w *Copy) Apply(ctx context.Context, patch io.Reader) error {
+func (c *Copy) Apply(ctx context.Context, patch io.Reader) error {
 	session, err := local.Open(ctx, local.Options{
-		Dir: w.opts.Dir, Copy: true, DataDir: w.opts.DataDir, Runner: w.opts.Runner, Progress: w.opts.Progress,
+		Dir: c.opts.Dir, Copy: true, DataDir: c.opts.DataDir, Runner: c.opts.Runner, Progress: c.opts.Progress,
 		Toolchain: sandbox.ToolchainImage, // It only needs Git.
 	})
 	if err != nil {
 		return fmt.Errorf("apply the diff: %w", err)
 	}
 	err = session.Apply(ctx, patch)
-	after := errors.Join(session.Close(), w.opts.DataDir.Remove(context.WithoutCancel(ctx), session.ID()))
+	after := errors.Join(session.Close(), c.opts.DataDir.Remove(context.WithoutCancel(ctx), session.ID()))
 	if err == nil {
-		if err := w.client.MarkBase(ctx, w.session); err != nil {
+		if err := c.client.MarkBase(ctx, c.session); err != nil {
 			after = errors.Join(after, fmt.Errorf("the session's next diff will repeat this one: %w", err))
 		}
 	}
-	if after != nil { // the outcome stands
-		w.warn(after)
+	if after != nil { // A failed clean-up doesn't change the result.
+		c.warn(after)
 	}
 	return err
 }
 
-func (w *Copy) warn(err error) {
-	fmt.Fprintln(w.opts.Progress, "coordinator: warning:", plain.Line(err.Error()))
+func (c *Copy) warn(err error) {
+	fmt.Fprintln(c.opts.Progress, "coordinator: warning:", plain.Line(err.Error()))
 }

@@ -23,10 +23,12 @@ type indexEntry struct {
 	submodule bool
 }
 
-// parseIndex reads the format of gitformat-index(5), versions 2 to 4.
+// parseIndex reads the format of gitformat-index(5), versions 2 to 4, with SHA-1 or SHA-256.
+// go-git's decoder is not used, because it supports one hash per build and puts no bound on the
+// paths that version 4 expands to.
 func parseIndex(data []byte) (entries []indexEntry, err error) {
-	// Only the checksum tells which hash the repository uses. With index.skipHash
-	// it is zeros, and then the wrong hash makes no sense of the entries.
+	// Only the checksum shows which hash the repository uses. With index.skipHash the checksum is
+	// zeros, so both are tried, and the entries fail to parse with the wrong hash size.
 	err = errDamaged
 	for _, sum := range []hash.Hash{sha1.New(), sha256.New()} {
 		end := len(data) - sum.Size()
@@ -42,7 +44,7 @@ func parseIndex(data []byte) (entries []indexEntry, err error) {
 	return entries, err
 }
 
-// An indexReader gives zeros once it has met damage.
+// An indexReader reads the fields of an index. After it finds damage, every read returns zero.
 type indexReader struct {
 	rest     []byte
 	hashSize int
@@ -54,14 +56,16 @@ func (r *indexReader) read() ([]indexEntry, error) {
 	if r.number(4) != binary.BigEndian.Uint32([]byte("DIRC")) {
 		return nil, errDamaged
 	}
-	if r.version = r.number(4); r.version < 2 || r.version > 4 {
+	r.version = r.number(4)
+	if r.version < 2 || r.version > 4 {
 		return nil, fmt.Errorf("it has the unknown version %d", r.version)
 	}
 	var entries []indexEntry
 	var entry indexEntry
-	for left, room := r.number(4), maxIndex; left > 0 && !r.damaged; left-- {
+	for left, budget := r.number(4), maxIndex; left > 0 && !r.damaged; left-- {
 		entry = r.entry(entry.path)
-		if room -= len(entry.path); room < 0 {
+		budget -= len(entry.path)
+		if budget < 0 {
 			return nil, fmt.Errorf("its paths are over the limit of %s", size.Format(maxIndex))
 		}
 		entries = append(entries, entry)
@@ -75,7 +79,7 @@ func (r *indexReader) read() ([]indexEntry, error) {
 			return nil, errors.New("it is split (core.splitIndex)")
 		case name == "sdir":
 			return nil, errors.New("it is sparse (index.sparse)")
-		case name[0] < 'A' || name[0] > 'Z': // only such an extension is optional
+		case name[0] < 'A' || name[0] > 'Z': // Only an extension that starts with a capital is optional.
 			return nil, fmt.Errorf("it needs the unknown extension %q", name)
 		}
 	}
@@ -122,7 +126,8 @@ func (r *indexReader) varint(limit int) int {
 	const more = 0x80
 	for n := 0; ; n = (n + 1) * more {
 		b := int(r.number(1))
-		if n += b % more; n > limit {
+		n += b % more
+		if n > limit {
 			r.fail()
 			return 0
 		} else if b < more {

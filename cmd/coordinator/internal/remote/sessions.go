@@ -17,8 +17,8 @@ import (
 
 const dialTimeout = 30 * time.Second
 
-// Dial returns a client with the key in the first of the variables that is set.
-// A client waits for a server that is away, so this checks that there is one.
+// Dial returns a client that uses the key in the first of the variables that is set. It checks that
+// a server answers, because the client would otherwise keep retrying.
 func Dial(ctx context.Context, url string, variables ...string) (*client.Client, error) {
 	i := slices.IndexFunc(variables, func(name string) bool { return stdio.Getenv(name) != "" })
 	if i < 0 {
@@ -42,7 +42,8 @@ func Sessions(ctx context.Context, c *client.Client) ([]client.Session, error) {
 	for after := ""; ; {
 		page, err := c.Sessions(ctx, after, 0)
 		sessions = append(sessions, page.Sessions...)
-		if after = page.Next; err != nil || after == "" {
+		after = page.Next
+		if err != nil || after == "" {
 			return sessions, err
 		}
 	}
@@ -89,7 +90,8 @@ func Events(ctx context.Context, c *client.Client, session string, after uint64)
 					return
 				}
 			}
-			if next = page.Next; len(page.Events) == 0 {
+			next = page.Next
+			if len(page.Events) == 0 {
 				return
 			}
 		}

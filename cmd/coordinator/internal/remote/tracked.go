@@ -24,10 +24,10 @@ var errLink = errors.New("a symbolic link is in the way")
 // A repository's configuration can make Git run commands, so this reads the
 // index itself.
 func listTracked(ctx context.Context, dir string) ([]string, error) {
-	l := trackedList{top: dir, homes: []string{dir}, room: 2 * maxIndex}
+	l := trackedList{top: dir, gitRoots: []string{dir}, budget: 2 * maxIndex}
 	var first error
 	seen := map[string]bool{".": true}
-	for trees := []string{"."}; len(trees) > 0 && l.room >= 0 && ctx.Err() == nil; trees = trees[1:] {
+	for trees := []string{"."}; len(trees) > 0 && l.budget >= 0 && ctx.Err() == nil; trees = trees[1:] {
 		submodules, err := l.add(trees[0])
 		if err != nil && first == nil {
 			first = fmt.Errorf("read the index of %s: %w", filepath.Join(dir, trees[0]), err)
@@ -42,10 +42,10 @@ func listTracked(ctx context.Context, dir string) ([]string, error) {
 }
 
 type trackedList struct {
-	top   string
-	homes []string // where a Git directory may be
-	room  int      // for the bytes of more indexes and paths
-	paths []string
+	top      string
+	gitRoots []string // the directories under which a Git directory is accepted
+	budget   int      // the bytes of indexes and paths that may still be read
+	paths    []string
 }
 
 // add adds the files of the work tree at a relative path, and returns its submodules.
@@ -60,12 +60,13 @@ func (l *trackedList) add(tree string) (submodules []string, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	l.room -= len(data)
+	l.budget -= len(data)
 	entries, err := parseIndex(data)
 	for _, entry := range entries {
 		name := filepath.Join(tree, entry.path)
-		switch l.room -= len(name); {
-		case l.room < 0:
+		l.budget -= len(name)
+		switch {
+		case l.budget < 0:
 			return nil, fmt.Errorf("the indexes and their paths are over the limit of %s", size.Format(2*maxIndex))
 		case len(name) >= unix.PathMax, !filepath.IsLocal(entry.path):
 		case entry.submodule:
@@ -77,9 +78,9 @@ func (l *trackedList) add(tree string) (submodules []string, err error) {
 	return submodules, err
 }
 
-// gitDir returns the directory that a .git is, or names. One outside the
-// workspace must name that .git in turn, as a linked worktree's does, which
-// nothing in the workspace can forge.
+// gitDir returns the Git directory for dotGit, which is either that directory or a file that points
+// to it. A directory outside the workspace is accepted only if it points back to dotGit, as a
+// linked worktree's does, because nothing in the workspace can forge that.
 func (l *trackedList) gitDir(dotGit string) (string, error) {
 	dir, err := readPointer(dotGit, "gitdir: ")
 	if errors.Is(err, unix.EISDIR) {
@@ -87,15 +88,15 @@ func (l *trackedList) gitDir(dotGit string) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	for _, home := range l.homes {
-		if rel, err := filepath.Rel(home, dir); err == nil && filepath.IsLocal(rel) {
+	for _, root := range l.gitRoots {
+		if rel, err := filepath.Rel(root, dir); err == nil && filepath.IsLocal(rel) {
 			return dir, nil
 		}
 	}
 	if back, err := readPointer(filepath.Join(dir, "gitdir"), ""); err != nil || back != dotGit {
 		return "", errors.New(".git leads out of the workspace, and not to a linked worktree of it")
 	}
-	l.homes = append(l.homes, dir) // for its submodules
+	l.gitRoots = append(l.gitRoots, dir) // The Git directories of its submodules are below it.
 	return dir, nil
 }
 
@@ -133,7 +134,7 @@ func readRegular(name string, limit int64) ([]byte, error) {
 		unix.Close(dir)
 		dir = next
 	}
-	switch stat, err := statAt(dir, base); { // before opening, which would wake a pipe's writer
+	switch stat, err := statAt(dir, base); { // Check before opening, which would unblock the writer of a named pipe.
 	case err != nil:
 		return nil, err
 	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
@@ -154,7 +155,8 @@ func readRegular(name string, limit int64) ([]byte, error) {
 
 // statAt describes an entry of dir, unless it is a link.
 func statAt(dir int, name string) (stat unix.Stat_t, err error) {
-	if err = unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+	err = unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK {
 		err = errLink
 	}
 	return stat, err

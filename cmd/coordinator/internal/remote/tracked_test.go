@@ -19,6 +19,9 @@ import (
 // the directory that the script ends in.
 func repository(t *testing.T, hash, script string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("runs Git")
+	}
 	cmd := exec.CommandContext(t.Context(), "bash", "-ec", `{
 		git config --global user.name a; git config --global user.email a@b; git config --global protocol.file.allow always
 		git init main; cd main; mkdir d; touch a d/b; git add .; git commit -m m
@@ -113,4 +116,35 @@ func TestParseIndexBoundsCompressedPaths(t *testing.T) {
 	if _, err := parseIndex(append(index, make([]byte, sha1.Size)...)); err == nil || !strings.Contains(err.Error(), "over the limit") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// FuzzParseIndex appends the all-zero checksum of index.skipHash, so that mutations reach the entries.
+func FuzzParseIndex(f *testing.F) {
+	header := func(version string) string { return "DIRC\x00\x00\x00" + version + "\x00\x00\x00\x02" }
+	stat := string(make([]byte, 60))
+	f.Add([]byte(header("\x02")+stat+"\x00\x01a\x00"+stat+"\x00\x01b\x00TREE\x00\x00\x00\x01x"), false)
+	f.Add([]byte(header("\x04")+stat+"\x00\x03\x00d/a\x00"+stat+"\x40\x03\x00\x00\x01b\x00"), false)
+	stat += string(make([]byte, sha256.Size-sha1.Size))
+	f.Add([]byte(header("\x04")+stat+"\x00\x01\x00a\x00"+stat+"\x00\x02\x00b\x00"), true)
+	f.Fuzz(func(t *testing.T, body []byte, useSHA256 bool) {
+		sum := make([]byte, sha1.Size)
+		if useSHA256 {
+			sum = make([]byte, sha256.Size)
+		}
+		entries, err := parseIndex(slices.Concat(body, sum))
+		if err != nil {
+			if entries != nil {
+				t.Errorf("got %d entries with the error %v", len(entries), err)
+			}
+			return
+		}
+		if want := binary.BigEndian.Uint32(slices.Concat(body, sum)[8:]); len(entries) != int(want) {
+			t.Errorf("got %d entries, but the header says %d", len(entries), want)
+		}
+		for _, entry := range entries {
+			if strings.Contains(entry.path, "\x00") {
+				t.Errorf("got the path %q", entry.path)
+			}
+		}
+	})
 }

@@ -18,7 +18,7 @@ type certificateFiles struct {
 	tried   [2]fileVersion
 }
 
-// A fileVersion tells a file from what had its path before.
+// A fileVersion identifies a file's content, so that a rewritten or replaced file is noticed.
 type fileVersion struct {
 	inode          uint64
 	size, modified int64

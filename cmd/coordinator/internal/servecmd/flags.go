@@ -29,7 +29,8 @@ type logFlags struct {
 
 func (l *logFlags) list() []cli.Flag {
 	isJSON := func(text string) (bool, error) {
-		if text = strings.ToLower(text); text != "text" && text != "json" {
+		text = strings.ToLower(text)
+		if text != "text" && text != "json" {
 			return false, errors.New("it must be text or json")
 		}
 		return text == "json", nil
@@ -54,7 +55,7 @@ func (l *logFlags) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, opts))
 }
 
-// capacityFlags say how much of this machine sessions get.
+// capacityFlags set how many containers a node runs, and how many it keeps warm.
 type capacityFlags struct {
 	capacity, pool int
 }
@@ -62,8 +63,10 @@ type capacityFlags struct {
 func (n *capacityFlags) list() []cli.Flag {
 	n.pool = 2
 	return []cli.Flag{
-		flags.Amount(flags.GroupService, "capacity", "give sessions `N` containers at once", "128", &n.capacity, flags.ParseCount),
-		flags.Parsed(flags.GroupService, "pool", "keep `N` containers warm", "2", &n.pool, flags.OrZero(flags.ParseCount[int])),
+		flags.Amount(flags.GroupService, "capacity", "give sessions `N` containers at once", "128", &n.capacity,
+			flags.ParseCount),
+		flags.Parsed(flags.GroupService, "pool", "keep `N` containers warm", "2", &n.pool,
+			flags.OrZero(flags.ParseCount[int])),
 	}
 }
 
@@ -80,7 +83,7 @@ type serveFlags struct {
 	node    capacityFlags
 	session flags.Session
 	model   app.Models
-	config  server.Config // as far as a flag can set it directly
+	config  server.Config // the fields that flags set directly
 }
 
 func (f *serveFlags) list() []cli.Flag {
@@ -90,23 +93,36 @@ func (f *serveFlags) list() []cli.Flag {
 		flags.Config(),
 		flags.DataDir(&f.session.Options.DataDir),
 		flags.Plugin(),
-		flags.Parsed(flags.GroupService, "listen", "serve HTTP on `HOST:PORT`", flags.DefaultListen, &f.listen, parseAddress),
-		flags.String(flags.GroupService, "tls-cert", "serve HTTPS with the PEM certificate chain in `FILE`", &f.tlsCert),
+		flags.Parsed(flags.GroupService, "listen", "serve HTTP on `HOST:PORT`", flags.DefaultListen, &f.listen,
+			parseAddress),
+		flags.String(flags.GroupService, "tls-cert", "serve HTTPS with the PEM certificate chain in `FILE`",
+			&f.tlsCert),
 		flags.String(flags.GroupService, "tls-key", "the certificate's key is in `FILE`", &f.tlsKey),
-		flags.Parsed(flags.GroupService, "drain-timeout", "before stopping, give tasks `TIME` to end", "30s", &f.drainTimeout, flags.OrZero(flags.ParseDuration)),
-		flags.Amount(flags.GroupService, "idle-timeout", "stop a container that is unused for `TIME`", "10m", &config.IdleTimeout, flags.ParseDuration),
-		flags.Parsed(flags.GroupService, "retention", "delete a session that is unused for `TIME`, such as 30d", "never", &config.Retention, flags.OrZero(flags.ParseDuration)),
-		flags.Amount(flags.GroupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64", &config.MaxTasks, flags.ParseCount),
-		flags.Amount(flags.GroupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g", &config.MaxUpload, flags.ParseSize),
-		flags.Amount(flags.GroupService, "max-log", "`SIZE` of one session's log", "256m", &config.MaxLog, flags.ParseSize),
+		flags.Parsed(flags.GroupService, "drain-timeout", "before stopping, give tasks `TIME` to end", "30s",
+			&f.drainTimeout, flags.OrZero(flags.ParseDuration)),
+		flags.Amount(flags.GroupService, "idle-timeout", "stop a container that is unused for `TIME`", "10m",
+			&config.IdleTimeout, flags.ParseDuration),
+		flags.Parsed(flags.GroupService, "retention", "delete a session that is unused for `TIME`, such as 30d",
+			"never", &config.Retention, flags.OrZero(flags.ParseDuration)),
+		flags.Amount(flags.GroupService, "max-tasks", "run `N` tasks at once, and queue the rest", "64",
+			&config.MaxTasks, flags.ParseCount),
+		flags.Amount(flags.GroupService, "max-upload", "`SIZE` of a file or an archive that is put", "1g",
+			&config.MaxUpload, flags.ParseSize),
+		flags.Amount(flags.GroupService, "max-log", "`SIZE` of one session's log", "256m", &config.MaxLog,
+			flags.ParseSize),
 		flags.Bool(flags.GroupCluster, "no-node", "run no sandboxes here, and need no Docker", &f.noNode),
-		flags.Amount(flags.GroupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas, flags.ParseCount),
-		flags.Parsed(flags.GroupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s", &config.Lease, parseHeartbeatTimeout),
-		flags.Parsed(flags.GroupCluster, "node-timeout", "move the sessions of a node that is silent for `TIME`", "30s", &config.NodeTimeout, parseHeartbeatTimeout),
-		flags.Amount(flags.GroupSandbox, "disk", "`SIZE` of a session's files", "10g", &config.Sandbox.Disk, flags.ParseSize),
+		flags.Amount(flags.GroupCluster, "replicas", "keep data on `N` NATS servers", "1", &config.Replicas,
+			flags.ParseCount),
+		flags.Parsed(flags.GroupCluster, "lease", "take over from a coordinator that is silent for `TIME`", "8s",
+			&config.Lease, parseHeartbeatTimeout),
+		flags.Parsed(flags.GroupCluster, "node-timeout", "move the sessions of a node that is silent for `TIME`", "30s",
+			&config.NodeTimeout, parseHeartbeatTimeout),
+		flags.Amount(flags.GroupSandbox, "disk", "`SIZE` of a session's files", "10g", &config.Sandbox.Disk,
+			flags.ParseSize),
 		flags.List(flags.GroupSandbox, "allow-image", "let sessions choose the image `NAME` besides --image"),
 		flags.List(flags.GroupModel, "allow-model", "let sessions choose the model `NAME` besides --model"),
-	}, f.log.list(), f.nats.list(), f.node.list(), f.session.SandboxFlags(), flags.Model(&f.model), flags.Loop(&config.Agent), flags.Policy(), flags.MCP())
+	}, f.log.list(), f.nats.list(), f.node.list(), f.session.SandboxFlags(), flags.Model(&f.model),
+		flags.Loop(&config.Agent), flags.Policy(), flags.MCP())
 }
 
 func parseAddress(text string) (string, error) {
@@ -117,7 +133,7 @@ func parseAddress(text string) (string, error) {
 	return text, nil
 }
 
-// serverConfig checks the flags, and returns what they say of the coordinator.
+// serverConfig validates the flags, and returns the coordinator's configuration.
 func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Config, error) {
 	config := f.config
 	if err := checkCluster(c); err != nil {
@@ -183,15 +199,18 @@ type natsFlags struct{ config uplink.Config }
 func (n *natsFlags) list() []cli.Flag {
 	return []cli.Flag{
 		flags.List(flags.GroupCluster, "nats", "join the cluster on the NATS servers at `URL[,URL...]`"),
-		flags.String(flags.GroupCluster, "nats-creds", "log in to NATS with the JWT and seed in `FILE`", &n.config.Creds),
+		flags.String(flags.GroupCluster, "nats-creds", "log in to NATS with the JWT and seed in `FILE`",
+			&n.config.Creds),
 		flags.String(flags.GroupCluster, "nats-nkey", "log in to NATS with the NKey seed in `FILE`", &n.config.NKey),
-		flags.String(flags.GroupCluster, "nats-ca", "trust the PEM certificates in `FILE` to vouch for NATS", &n.config.CA),
+		flags.String(flags.GroupCluster, "nats-ca", "trust the PEM certificates in `FILE` to vouch for NATS",
+			&n.config.CA),
 		flags.String(flags.GroupCluster, "nats-cert", "show NATS the PEM certificate in `FILE`", &n.config.Cert),
 		flags.String(flags.GroupCluster, "nats-key", "that certificate's key is in `FILE`", &n.config.Key),
 	}
 }
 
-// parseHeartbeatTimeout reads how long a member of the cluster may go unheard.
+// parseHeartbeatTimeout parses how long a member of the cluster may send no heartbeat before it
+// counts as lost.
 func parseHeartbeatTimeout(text string) (time.Duration, error) {
 	d, err := flags.ParseDuration(text)
 	if least := 2 * control.BeatInterval; err == nil && d < least {

@@ -38,14 +38,18 @@ func Node() *cli.Command {
 	return &cli.Command{
 		Name:  "node",
 		Usage: "lend this Docker host to a cluster",
-		Description: "NATS's user and password, or its token, are read from the URL, or from " + flags.NATSUserVariable + ",\n" +
-			flags.NATSPasswordVariable + " and " + flags.NATSTokenVariable + ". SIGTERM moves the sessions to other nodes.",
+		Description: "NATS's user and password, or its token, are read from the URL, or from " +
+			flags.NATSUserVariable + ",\n" +
+			flags.NATSPasswordVariable + " and " + flags.NATSTokenVariable +
+			". SIGTERM moves the sessions to other nodes.",
 		Flags: slices.Concat([]cli.Flag{
 			flags.Config(), flags.DataDir(&f.opts.DataDir), flags.Runner("", &f.opts.Runner),
-			flags.Parsed(flags.GroupService, "listen", "serve /healthz and /readyz on `HOST:PORT`", "none", &f.listen, parseAddress),
+			flags.Parsed(flags.GroupService, "listen", "serve /healthz and /readyz on `HOST:PORT`", "none", &f.listen,
+				parseAddress),
 			flags.Parsed(flags.GroupService, "drain-timeout", "before stopping, give sessions `TIME` to move; 0 keeps them here", "5m", &f.drainTimeout, flags.OrZero(flags.ParseDuration)),
 			flags.UpstreamProxy(&f.opts.Network),
-		}, f.log.list(), f.nats.list(), f.node.list(), flags.Container("The pool, until a coordinator says what its sessions use:", &f.opts.Container)),
+		}, f.log.list(), f.nats.list(), f.node.list(),
+			flags.Container("The pool, until a coordinator says what its sessions use:", &f.opts.Container)),
 		Before: flags.ReadConfig,
 		Action: f.run,
 	}
@@ -85,7 +89,7 @@ func (f *nodeFlags) run(c *cli.Context) (err error) {
 	case <-c.Done():
 	}
 
-	if f.drainTimeout == 0 { // a quick restart
+	if f.drainTimeout == 0 { // The sessions stay here, for a quick restart.
 		return nil
 	}
 	s.log.Info("draining", "timeout", f.drainTimeout.String())
@@ -123,8 +127,10 @@ func (s *service) serveProbes(address string, ready func() bool) error {
 	return nil
 }
 
-// openNode lends this machine's Docker to the service.
-func (s *service) openNode(ctx context.Context, conn *nats.Conn, f capacityFlags, opts local.Options) (*sandbox.Host, error) {
+// openNode starts a node that runs sessions' containers on this machine's Docker.
+func (s *service) openNode(
+	ctx context.Context, conn *nats.Conn, f capacityFlags, opts local.Options,
+) (*sandbox.Host, error) {
 	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
 		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
 		Capacity: f.capacity, Pool: cmp.Or(f.pool, -1),
@@ -162,7 +168,7 @@ func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error 
 	return nil
 }
 
-// checkSandbox refuses now what would otherwise fail in every session.
+// checkSandbox reports at start-up the settings that would otherwise make every session fail.
 func checkSandbox(opts local.Options) error {
 	egress, err := sandbox.NewEgress(opts.Network)
 	if err == nil {

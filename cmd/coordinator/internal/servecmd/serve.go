@@ -75,7 +75,8 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if config.Agent.Tools, err = s.connectMCP(c); err != nil {
+	config.Agent.Tools, err = s.connectMCP(c)
+	if err != nil {
 		return err
 	}
 	srv, err := s.openServer(c.Context, config)
@@ -89,7 +90,7 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 	web := newWebServer(failReadinessAfter(c.Context, srv), s.log)
 	web.TLSConfig = tlsConfig
 	return f.serve(c.Context, s, web, listener, func(ctx context.Context) error {
-		// The node goes first, since moving its sessions may take this coordinator.
+		// The node drains first, because moving its sessions may need this coordinator.
 		defer srv.Drain(ctx)
 		if member == nil || f.drainTimeout == 0 {
 			return nil
@@ -123,7 +124,7 @@ func failReadinessAfter(ctx context.Context, next http.Handler) http.Handler {
 		w.Header().Set("Content-Type", "application/problem+json")
 		w.Header().Set("Retry-After", "1")
 		w.WriteHeader(http.StatusServiceUnavailable)
-		_ = json.NewEncoder(w).Encode(client.Error{ // the prober may have gone
+		_ = json.NewEncoder(w).Encode(client.Error{ // The client may have disconnected.
 			Status: http.StatusServiceUnavailable, Title: http.StatusText(http.StatusServiceUnavailable),
 			Code: "unavailable", Detail: "this coordinator is shutting down",
 		})
@@ -146,7 +147,9 @@ func (f *serveFlags) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 }
 
 // serve answers requests until ctx ends, and then drains.
-func (f *serveFlags) serve(ctx context.Context, s *service, web *http.Server, listener net.Listener, drain func(context.Context) error) error {
+func (f *serveFlags) serve(
+	ctx context.Context, s *service, web *http.Server, listener net.Listener, drain func(context.Context) error,
+) error {
 	log := s.log
 	defer web.Close()
 	scheme, accept := "http", web.Serve

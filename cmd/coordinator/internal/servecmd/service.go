@@ -29,8 +29,8 @@ import (
 	"github.com/berth/berth/internal/fault"
 )
 
-// A service is the parts of a hosted Berth that run in this process. They meet
-// only on the bus, where each has its own connection.
+// A service holds the parts of a hosted Berth that run in this process. They communicate only over
+// NATS, each on its own connection.
 type service struct {
 	log      *slog.Logger
 	dir      string // in the data directory
@@ -55,7 +55,8 @@ func (s *service) makeDir(dataDir local.DataDir, name string) error {
 		return err
 	}
 	dir := filepath.Join(root, name)
-	if err = os.MkdirAll(dir, 0o700); err == nil {
+	err = os.MkdirAll(dir, 0o700)
+	if err == nil {
 		s.dir, err = filepath.EvalSymlinks(dir)
 	}
 	if err != nil {
@@ -66,7 +67,8 @@ func (s *service) makeDir(dataDir local.DataDir, name string) error {
 
 func (s *service) nodeDir() string { return filepath.Join(s.dir, "node") }
 
-// openStore makes an embedded NATS server the bus, and fits config to it.
+// openStore starts an embedded NATS server as the bus, and adjusts config for a coordinator that
+// runs alone.
 func (s *service) openStore(dataDir local.DataDir, config *server.Config) error {
 	if config.Replicas > 1 {
 		return errors.New("--replicas must be 1 without --nats, because the embedded store is one NATS server")
@@ -76,7 +78,8 @@ func (s *service) openStore(dataDir local.DataDir, config *server.Config) error 
 	}
 	store, err := embedded.OpenStore(filepath.Join(s.dir, "store"))
 	if errors.Is(err, embedded.ErrInUse) {
-		return fmt.Errorf("another `coordinator serve` is using %s: stop it, or choose another --data-dir", filepath.Dir(s.dir))
+		return fmt.Errorf("another `coordinator serve` is using %s: stop it, or choose another --data-dir",
+			filepath.Dir(s.dir))
 	} else if err != nil {
 		return fmt.Errorf("open the store: %w", err)
 	}
@@ -95,7 +98,8 @@ func (s *service) storedSecretKey() (string, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		data = []byte(rand.Text() + rand.Text() + "\n")
-		if err = writeDurably(path, data); err == nil {
+		err = writeDurably(path, data)
+		if err == nil {
 			s.log.Warn(flags.SecretKeyVariable+" is not set, so a new key file encrypts tenants' secrets", "file", path)
 		}
 	}
@@ -109,7 +113,7 @@ func (s *service) storedSecretKey() (string, error) {
 	return key, nil
 }
 
-// writeDurably makes a private file that, after a crash, is whole or missing.
+// writeDurably writes a private file that, after a crash, is either complete or missing.
 func writeDurably(path string, data []byte) error {
 	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
@@ -187,7 +191,8 @@ func (s *service) openServer(ctx context.Context, config server.Config) (*server
 	}
 }
 
-// close releases everything, and fails a command that had not failed yet if it can't.
+// close closes everything in reverse order. If that fails and the command had succeeded, it sets
+// outcome.
 func (s *service) close(outcome *error) {
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
@@ -198,7 +203,7 @@ func (s *service) close(outcome *error) {
 	}
 }
 
-// joinCluster makes the cluster's NATS the bus. It connects to nothing yet.
+// joinCluster configures the service to use the cluster's NATS servers. It doesn't connect yet.
 func (s *service) joinCluster(c *cli.Context, f natsFlags, dataDir local.DataDir) error {
 	config := f.config
 	config.URLs = flags.Words(c, "nats")

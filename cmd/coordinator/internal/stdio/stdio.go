@@ -36,7 +36,8 @@ type ExitError struct {
 
 func (e ExitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.Status, e.Cause) }
 
-// Getenv returns an environment variable without the space, or the CR, around it.
+// Getenv returns an environment variable without surrounding white space, such as the CR of a
+// Windows file.
 func Getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 // Interactive reports whether standard input and standard error are both terminals, so that
@@ -67,7 +68,7 @@ func ReadText(ctx context.Context, path string) (string, error) {
 	}()
 	select {
 	case <-ctx.Done():
-		return "", ctx.Err() // the program exits, and takes the reader with it
+		return "", ctx.Err() // The reading goroutine ends when the program exits.
 	case err := <-done:
 		if err != nil {
 			return "", err
@@ -91,7 +92,8 @@ func readBytes(path string) ([]byte, error) {
 	f := os.Stdin
 	if path != "-" {
 		var err error
-		if f, err = os.Open(path); err != nil {
+		f, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer f.Close()
@@ -124,7 +126,7 @@ func PrintList[T any](json bool, heading string, items []T, row func(T) []string
 	return PrintTable(rows)
 }
 
-// PrintTable lines up cells, whose text stays text.
+// PrintTable prints rows in aligned columns. It removes control characters from the cells.
 func PrintTable(rows [][]string) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, cells := range rows {

@@ -46,13 +46,14 @@ func keysCommand() *cli.Command {
 
 func providerKeyCommand() *cli.Command {
 	return group("provider-key", "manage a tenant's own key for the model",
-		tenantCommand("set", "[TENANT]", "store the key on standard input", func(ctx context.Context, t invocation) error {
-			key, err := readSecret(t.cli)
-			if err != nil {
-				return err
-			}
-			return t.service.SetProviderKey(ctx, t.tenant, key)
-		}, fromEnvFlag()),
+		tenantCommand("set", "[TENANT]", "store the key on standard input",
+			func(ctx context.Context, t invocation) error {
+				key, err := readSecret(t.cli)
+				if err != nil {
+					return err
+				}
+				return t.service.SetProviderKey(ctx, t.tenant, key)
+			}, fromEnvFlag()),
 		tenantCommand("remove", "[TENANT]", "remove the key", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteProviderKey(ctx, t.tenant)
 		}),
@@ -61,24 +62,28 @@ func providerKeyCommand() *cli.Command {
 
 func secretsCommand() *cli.Command {
 	return group("secrets", "manage what a tenant's sandboxes can use on one host, but not read",
-		tenantCommand("list", "[TENANT]", "list the secrets, without their values", func(ctx context.Context, t invocation) error {
-			secrets, err := t.service.Secrets(ctx, t.tenant)
-			if err != nil {
-				return err
-			}
-			return stdio.PrintList(t.json, "NAME\tHOST\tHEADER", secrets, func(s client.Secret) []string { return []string{s.Name, s.Host, s.Header} })
-		}),
-		tenantCommand("set", "TENANT NAME@HOST[:PORT][/HEADER]", "store the value on standard input", func(ctx context.Context, t invocation) error {
-			place, ok := flags.ParseSecret(t.args[0])
-			if !ok {
-				return errors.New("a secret is named NAME@HOST, such as GH_TOKEN@github.com, with the value on standard input")
-			}
-			value, err := readSecret(t.cli)
-			if err != nil {
-				return err
-			}
-			return t.service.PutSecret(ctx, t.tenant, client.Secret{Name: place.Name, Host: place.Host, Header: place.Header, Value: value})
-		}, fromEnvFlag()),
+		tenantCommand("list", "[TENANT]", "list the secrets, without their values",
+			func(ctx context.Context, t invocation) error {
+				secrets, err := t.service.Secrets(ctx, t.tenant)
+				if err != nil {
+					return err
+				}
+				return stdio.PrintList(t.json, "NAME\tHOST\tHEADER", secrets,
+					func(s client.Secret) []string { return []string{s.Name, s.Host, s.Header} })
+			}),
+		tenantCommand("set", "TENANT NAME@HOST[:PORT][/HEADER]", "store the value on standard input",
+			func(ctx context.Context, t invocation) error {
+				place, ok := flags.ParseSecret(t.args[0])
+				if !ok {
+					return errors.New("a secret is named NAME@HOST, such as GH_TOKEN@github.com, with the value on standard input")
+				}
+				value, err := readSecret(t.cli)
+				if err != nil {
+					return err
+				}
+				return t.service.PutSecret(ctx, t.tenant,
+					client.Secret{Name: place.Name, Host: place.Host, Header: place.Header, Value: value})
+			}, fromEnvFlag()),
 		tenantCommand("remove", "TENANT NAME", "remove a secret", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteSecret(ctx, t.tenant, t.args[0])
 		}),
@@ -89,11 +94,13 @@ func fromEnvFlag() cli.Flag {
 	return &cli.StringFlag{Name: "from-env", Usage: "read the value from the variable `NAME` instead"}
 }
 
-// readSecret returns a value that neither a process listing nor the terminal shows.
+// readSecret reads a secret from a variable or from standard input, so that neither a process
+// listing nor the terminal shows it.
 func readSecret(c *cli.Context) (value string, err error) {
 	switch {
 	case c.IsSet("from-env"):
-		if value = stdio.Getenv(c.String("from-env")); value == "" {
+		value = stdio.Getenv(c.String("from-env"))
+		if value == "" {
 			return "", errors.New("--from-env must be the name of a variable that is set here")
 		}
 	case term.IsTerminal(int(os.Stdin.Fd())):
@@ -101,13 +108,15 @@ func readSecret(c *cli.Context) (value string, err error) {
 	default:
 		value, err = stdio.ReadText(c.Context, "-")
 	}
-	if value = strings.TrimSpace(strings.TrimPrefix(value, stdio.ByteOrderMark)); value == "" && err == nil {
+	value = strings.TrimSpace(strings.TrimPrefix(value, stdio.ByteOrderMark))
+	if value == "" && err == nil {
 		err = errors.New("there is no value: give it on standard input, or name a variable with --from-env")
 	}
 	return value, err
 }
 
-// askSecret reads a line without echo. In raw mode Ctrl-C is a key, so it too leaves the terminal as it was.
+// askSecret reads a line without echo. In raw mode Ctrl-C is a key and not a signal, so the
+// terminal is restored after it too.
 func askSecret() (string, error) {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
@@ -130,7 +139,8 @@ func definitionsCommand(kind client.DefinitionKind, what string) *cli.Command {
 			if err != nil {
 				return err
 			}
-			return stdio.PrintList(t.json, "NAME\tSIZE", all, func(d client.Definition) []string { return []string{d.Name, size.Format(int64(len(d.Text)))} })
+			return stdio.PrintList(t.json, "NAME\tSIZE", all,
+				func(d client.Definition) []string { return []string{d.Name, size.Format(int64(len(d.Text)))} })
 		}),
 		tenantCommand("show", "TENANT NAME", "print one", func(ctx context.Context, t invocation) error {
 			all, err := t.service.Definitions(ctx, t.tenant, kind)
@@ -145,15 +155,16 @@ func definitionsCommand(kind client.DefinitionKind, what string) *cli.Command {
 			}
 			return err
 		}),
-		tenantCommand("set", "TENANT FILE...", "store Markdown files, each under its name without .md", func(ctx context.Context, t invocation) error {
-			var errs []error
-			for _, path := range t.args {
-				if err := putDefinition(ctx, t, kind, path); err != nil {
-					errs = append(errs, fmt.Errorf("%s: %w", path, err))
+		tenantCommand("set", "TENANT FILE...", "store Markdown files, each under its name without .md",
+			func(ctx context.Context, t invocation) error {
+				var errs []error
+				for _, path := range t.args {
+					if err := putDefinition(ctx, t, kind, path); err != nil {
+						errs = append(errs, fmt.Errorf("%s: %w", path, err))
+					}
 				}
-			}
-			return errors.Join(errs...)
-		}),
+				return errors.Join(errs...)
+			}),
 		tenantCommand("remove", "TENANT NAME", "remove one", func(ctx context.Context, t invocation) error {
 			return t.service.DeleteDefinition(ctx, t.tenant, kind, t.args[0])
 		}),

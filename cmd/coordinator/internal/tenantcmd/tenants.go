@@ -37,17 +37,20 @@ func Command() *cli.Command {
 	var settings tenantSettings
 	var from, to time.Time
 	root := tenantCommand("tenants", "", "manage the tenants of a service", listTenants)
-	root.Description = "The key is read from " + flags.AdminKeyVariable + ", or else from " + flags.APIKeyVariable + ", which is enough for\n" +
+	root.Description = "The key is read from " + flags.AdminKeyVariable + ", or else from " + flags.APIKeyVariable +
+		", which is enough for\n" +
 		"a tenant's own keys, secrets, commands, agents and usage. With that, [TENANT] may be left out."
 	root.Subcommands = []*cli.Command{
 		tenantCommand("list", "", "list the tenants", listTenants),
-		tenantCommand("create", "TENANT", "create a tenant, and print its first key", settings.create, settings.list()...),
+		tenantCommand("create", "TENANT", "create a tenant, and print its first key", settings.create,
+			settings.list()...),
 		tenantCommand("show", "[TENANT]", "show a tenant's settings", showTenant),
 		tenantCommand("set", "TENANT", "change the settings that are given", settings.set,
 			append(settings.list(), &cli.StringSliceFlag{Name: "reset", Usage: "give the setting `NAME`, such as allow-host, its default"})...),
-		tenantCommand("remove", "TENANT", "remove a tenant, with all its sessions and files", func(ctx context.Context, t invocation) error {
-			return t.service.DeleteTenant(ctx, t.tenant)
-		}),
+		tenantCommand("remove", "TENANT", "remove a tenant, with all its sessions and files",
+			func(ctx context.Context, t invocation) error {
+				return t.service.DeleteTenant(ctx, t.tenant)
+			}),
 		keysCommand(), providerKeyCommand(), secretsCommand(),
 		definitionsCommand(client.Commands, "slash commands"), definitionsCommand(client.Agents, "agents"),
 		tenantCommand("usage", "[TENANT]", "report what a tenant has used",
@@ -60,7 +63,9 @@ func Command() *cli.Command {
 
 // tenantCommand returns a command that calls a service. args is its usage, which
 // also says how many arguments it takes.
-func tenantCommand(name, args, usage string, run func(context.Context, invocation) error, extra ...cli.Flag) *cli.Command {
+func tenantCommand(
+	name, args, usage string, run func(context.Context, invocation) error, extra ...cli.Flag,
+) *cli.Command {
 	url, json := "http://"+flags.DefaultListen, false
 	wanted := len(strings.Fields(args))
 	return &cli.Command{
@@ -77,11 +82,13 @@ func tenantCommand(name, args, usage string, run func(context.Context, invocatio
 				return flags.UsageError(c, fmt.Errorf("%s takes %s", name, cmp.Or(args, "no arguments")))
 			}
 			t := invocation{cli: c, json: json, tenant: c.Args().First(), args: c.Args().Tail()}
-			if t.service, err = remote.Dial(c.Context, url, flags.AdminKeyVariable, flags.APIKeyVariable); err != nil {
+			t.service, err = remote.Dial(c.Context, url, flags.AdminKeyVariable, flags.APIKeyVariable)
+			if err != nil {
 				return err
 			}
 			if wanted > 0 && !c.Args().Present() {
-				if t.tenant, err = ownTenant(c.Context, t.service); err != nil {
+				t.tenant, err = ownTenant(c.Context, t.service)
+				if err != nil {
 					return err
 				}
 			}
@@ -90,7 +97,7 @@ func tenantCommand(name, args, usage string, run func(context.Context, invocatio
 	}
 }
 
-// group returns a command that only holds others.
+// group returns a command that only has subcommands.
 func group(name, usage string, commands ...*cli.Command) *cli.Command {
 	return &cli.Command{Name: name, Usage: usage, Subcommands: commands, Action: flags.ShowHelp}
 }
@@ -111,9 +118,10 @@ func listTenants(ctx context.Context, t invocation) error {
 	if err != nil {
 		return err
 	}
-	return stdio.PrintList(t.json, "NAME\tSESSIONS\tTASKS\tTOKENS A DAY\tDISK\tREQUESTS A SECOND\tCREATED", tenants, func(tenant client.Tenant) []string {
-		return slices.Concat([]string{tenant.Name}, quotas(tenant.TenantSettings), []string{stdio.Ago(tenant.Created)})
-	})
+	return stdio.PrintList(t.json, "NAME\tSESSIONS\tTASKS\tTOKENS A DAY\tDISK\tREQUESTS A SECOND\tCREATED", tenants,
+		func(tenant client.Tenant) []string {
+			return slices.Concat([]string{tenant.Name}, quotas(tenant.TenantSettings), []string{stdio.Ago(tenant.Created)})
+		})
 }
 
 func showTenant(ctx context.Context, t invocation) error {
@@ -124,12 +132,14 @@ func showTenant(ctx context.Context, t invocation) error {
 	return t.print(tenant)
 }
 
-// printKey prints a new key alone, for a script to capture, or else all of its owner.
+// printKey prints a new key alone on standard output, for a script to capture. With --json, it
+// prints the whole record.
 func printKey[T client.Tenant | client.Key](t invocation, owner T, key string) error {
 	if t.json {
 		return stdio.NewEncoder(os.Stdout).Encode(owner)
 	}
-	fmt.Fprintf(os.Stderr, "This key of %s, for %s, won't be shown again:\n", plain.Line(t.tenant), flags.APIKeyVariable)
+	fmt.Fprintf(os.Stderr, "This key of %s, for %s, won't be shown again:\n", plain.Line(t.tenant),
+		flags.APIKeyVariable)
 	_, err := fmt.Println(plain.Line(key))
 	return err
 }
@@ -150,13 +160,15 @@ func reportUsage(ctx context.Context, t invocation, from, to time.Time) error {
 	if t.json {
 		return stdio.NewEncoder(os.Stdout).Encode(report)
 	}
-	fmt.Printf("Sessions: %d. Running tasks: %d. Files: %s.\n\n", report.Sessions, report.RunningTasks, size.Format(report.DiskBytes))
+	fmt.Printf("Sessions: %d. Running tasks: %d. Files: %s.\n\n", report.Sessions, report.RunningTasks,
+		size.Format(report.DiskBytes))
 	report.Days = append(report.Days, client.DayUsage{Day: "total", Usage: report.Total})
-	return stdio.PrintList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS\tEMBEDDED", report.Days, func(d client.DayUsage) []string {
-		n := func(count int64) string { return strconv.FormatInt(count, 10) }
-		spent := time.Duration(d.ScriptMS) * time.Millisecond
-		return []string{d.Day, n(d.Tasks), n(d.Scripts), spent.String(), n(d.InputTokens), n(d.CachedTokens), n(d.OutputTokens), n(d.EmbeddingTokens)}
-	})
+	return stdio.PrintList(false, "DAY\tTASKS\tSCRIPTS\tSCRIPT TIME\tINPUT TOKENS\tCACHED\tOUTPUT TOKENS\tEMBEDDED",
+		report.Days, func(d client.DayUsage) []string {
+			n := func(count int64) string { return strconv.FormatInt(count, 10) }
+			spent := time.Duration(d.ScriptMS) * time.Millisecond
+			return []string{d.Day, n(d.Tasks), n(d.Scripts), spent.String(), n(d.InputTokens), n(d.CachedTokens), n(d.OutputTokens), n(d.EmbeddingTokens)}
+		})
 }
 
 // tenantSettings are the flags of tenants create and tenants set.
@@ -165,19 +177,24 @@ type tenantSettings struct{ client.TenantSettings }
 func (s *tenantSettings) list() []cli.Flag {
 	list := func(name, usage string, value *[]string) cli.Flag {
 		return flags.WithoutVariable(name, usage, value, func(text string) ([]string, error) {
-			return append(append([]string{}, *value...), flags.SplitWords(text)...), nil // not nil, which is the server's
+			// Never nil, which would mean the server's default.
+			return append(append([]string{}, *value...), flags.SplitWords(text)...), nil
 		})
 	}
 	return []cli.Flag{
-		flags.WithoutVariable("max-sessions", "allow `N` sessions; for each quota, 0 is no limit", &s.MaxSessions, flags.OrZero(flags.ParseCount[int])),
+		flags.WithoutVariable("max-sessions", "allow `N` sessions; for each quota, 0 is no limit", &s.MaxSessions,
+			flags.OrZero(flags.ParseCount[int])),
 		flags.WithoutVariable("max-tasks", "allow `N` tasks at once", &s.MaxTasks, flags.OrZero(flags.ParseCount[int])),
-		flags.WithoutVariable("max-tokens", "allow `N` tokens a day", &s.MaxTokens, flags.OrZero(flags.ParseCount[int64])),
-		flags.WithoutVariable("max-disk", "allow `SIZE` of files in all sessions", &s.MaxDisk, flags.OrZero(flags.ParseSize)),
+		flags.WithoutVariable("max-tokens", "allow `N` tokens a day", &s.MaxTokens,
+			flags.OrZero(flags.ParseCount[int64])),
+		flags.WithoutVariable("max-disk", "allow `SIZE` of files in all sessions", &s.MaxDisk,
+			flags.OrZero(flags.ParseSize)),
 		flags.WithoutVariable("max-rate", "allow `N` requests a second", &s.MaxRate, flags.OrZero(flags.ParseNumber)),
 		list("allow-image", "allow the image `NAME`; the first is the default", &s.Images),
 		list("allow-model", "allow the model `NAME`; the first is the default", &s.Models),
 		list("allow-host", "allow `HOST[:PORT]`, *.SUFFIX or a set such as @pypi; \"\" is none", &s.AllowHosts),
-		flags.WithoutVariable("provider", "use the provider `NAME`: compat or openai", &s.Provider, func(text string) (string, error) { return strings.ToLower(text), nil }),
+		flags.WithoutVariable("provider", "use the provider `NAME`: compat or openai", &s.Provider,
+			func(text string) (string, error) { return strings.ToLower(text), nil }),
 		&cli.StringFlag{Name: "base-url", Usage: "reach the model's API at `URL`, without the server's key", Destination: &s.BaseURL},
 	}
 }
@@ -205,7 +222,8 @@ func (s *tenantSettings) set(ctx context.Context, t invocation) error {
 		"base-url":     func() { patch.BaseURL = &s.BaseURL },
 	}
 	for _, name := range flags.Words(t.cli, "reset") {
-		switch name = strings.TrimLeft(name, "-"); {
+		name = strings.TrimLeft(name, "-")
+		switch {
 		case include[name] == nil:
 			return flags.UsageError(t.cli, fmt.Errorf("--reset: there is no setting %q", name))
 		case t.cli.IsSet(name):
@@ -262,7 +280,7 @@ func (t invocation) print(tenant client.Tenant) error {
 	})
 }
 
-// quotas returns those on sessions, tasks, tokens, disk and rate.
+// quotas formats the quotas on sessions, tasks, tokens, disk and request rate, in that order.
 func quotas(s client.TenantSettings) []string {
 	cells := []string{fmt.Sprint(s.MaxSessions), fmt.Sprint(s.MaxTasks), fmt.Sprint(s.MaxTokens), "0", fmt.Sprint(s.MaxRate)}
 	if s.MaxDisk > 0 {

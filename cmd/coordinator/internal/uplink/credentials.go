@@ -28,7 +28,8 @@ func parseURLs(texts []string) (urls, hosts []string, err error) {
 			text = "nats://" + text
 		}
 		u, err := url.Parse(text)
-		if err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		if err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" ||
+			strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 			return nil, nil, fmt.Errorf("--nats: URL %d must be like nats://HOST:4222 or tls://USER:PASSWORD@HOST:4222, with any punctuation in the password %%-escaped", i+1)
 		}
 		parsed, user = append(parsed, u), cmp.Or(user, u.User)

@@ -13,11 +13,14 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
+
+	"github.com/berth/berth/internal/size"
 )
 
 const (
-	// A silent server is left after at most (maxPings + 1) × pingInterval.
+	// A server that doesn't answer is abandoned after at most (maxPings + 1) × pingInterval.
 	pingInterval = time.Second
 	maxPings     = 3
 
@@ -25,11 +28,11 @@ const (
 	flushTimeout = 3 * time.Second
 	retryWait    = 250 * time.Millisecond
 
-	// reminderInterval is the time between the log's lines about one wait.
+	// reminderInterval is the time between log lines while one connection attempt keeps waiting.
 	reminderInterval = 10 * time.Second
 )
 
-// Config says where NATS is, and how to be let in.
+// Config has the addresses of the NATS servers and the credentials for them.
 type Config struct {
 	// URLs are the only servers that are used. One without credentials has
 	// those of the first that has some, or else those below.
@@ -67,9 +70,8 @@ func New(config Config, log *slog.Logger) (*Dialer, error) {
 // reconnecting, which only a new process recovers from.
 func (d *Dialer) Broken() <-chan error { return d.broken }
 
-// Dial waits until a server answers and its JetStream is ready, or ctx ends.
-// What waiting can't cure, such as a wrong password, fails at once. The server's
-// monitoring shows the connection as name.
+// Dial waits until a server answers and its JetStream is ready, or ctx ends. A permanent error,
+// such as a wrong password, fails at once. The server's monitoring shows the connection as name.
 func (d *Dialer) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 	log := d.log.With("connection", name)
 	reminder := rate.Sometimes{Interval: reminderInterval}
@@ -77,26 +79,27 @@ func (d *Dialer) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 		reminder.Do(func() { log.Warn("waiting for NATS", "servers", d.hosts, "error", err) })
 	}
 	outcome := make(chan error, 1) // only the first counts
-	conn, err := nats.Connect(strings.Join(d.urls, ","), slices.Concat(d.options, persistence(), d.reports(log), []nats.Option{
-		nats.Name(name),
-		nats.ConnectHandler(func(*nats.Conn) { offer(outcome, nil) }),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
-			if refusal := asRefusal(err); refusal == nil || !offer(outcome, refusal) {
-				waiting(err)
-			}
-		}),
-	})...)
+	conn, err := nats.Connect(strings.Join(d.urls, ","),
+		slices.Concat(d.options, reconnectOptions(), d.logOptions(log), []nats.Option{
+			nats.Name(name),
+			nats.ConnectHandler(func(*nats.Conn) { trySend(outcome, nil) }),
+			nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
+				if refusal := permanentError(err); refusal == nil || !trySend(outcome, refusal) {
+					waiting(err)
+				}
+			}),
+		})...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS at %s: %w", d.hosts, err)
 	}
 	select {
 	case err = <-outcome:
-		offer(outcome, nil) // from now on, a refusal is one more reason to wait
+		trySend(outcome, nil) // From now on, even a refused log-in is retried.
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
 	if err == nil {
-		err = awaitFit(ctx, conn, waiting)
+		err = checkServer(ctx, conn, waiting)
 	}
 	if err != nil {
 		conn.Close()
@@ -106,8 +109,8 @@ func (d *Dialer) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 	return conn, nil
 }
 
-// persistence makes a connection leave a silent server soon, and never give up.
-func persistence() []nats.Option {
+// reconnectOptions make a connection abandon an unresponsive server quickly, and reconnect for ever.
+func reconnectOptions() []nats.Option {
 	return []nats.Option{
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.IgnoreDiscoveredServers(),
 		nats.ReconnectWait(retryWait), nats.ReconnectJitter(retryWait, retryWait),
@@ -116,26 +119,27 @@ func persistence() []nats.Option {
 	}
 }
 
-// reports tell what becomes of a connection, until its owner closes it.
-func (d *Dialer) reports(log *slog.Logger) []nats.Option {
+// logOptions log a connection's changes of state, until its owner closes it.
+func (d *Dialer) logOptions(log *slog.Logger) []nats.Option {
 	return []nats.Option{
 		nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { log.Warn("lost the connection to NATS", "error", err) }),
 		nats.ReconnectHandler(func(conn *nats.Conn) { log.Info("reconnected to NATS", "server", conn.ConnectedAddr()) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS reports an error", "error", err) }),
 		nats.ClosedHandler(func(conn *nats.Conn) {
-			offer(d.broken, errors.Join(errors.New("NATS closed the connection for good"), conn.LastError()))
+			trySend(d.broken, errors.Join(errors.New("NATS closed the connection for good"), conn.LastError()))
 		}),
 	}
 }
 
-// asRefusal explains an error that another try would only repeat. For any other, it returns nil.
-func asRefusal(err error) error {
+// permanentError explains an error that a retry would only repeat. It returns nil for any other error.
+func permanentError(err error) error {
 	cause, isNetwork := errors.AsType[*net.OpError](err)
 	switch {
 	case isNetwork && cause.Timeout():
 		return nil
-	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired), errors.Is(err, nats.ErrAuthRevoked),
+	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired), errors.Is(err,
+		nats.ErrAuthRevoked),
 		errors.Is(err, nats.ErrAccountAuthExpired), errors.Is(err, nats.ErrNkeysNotSupported):
 		return fmt.Errorf("the credentials are missing or wrong: %w", err)
 	case errors.Is(err, nats.ErrTLS), errors.Is(err, nats.ErrSecureConnWanted), isNetwork && cause.Op == "remote error":
@@ -144,12 +148,64 @@ func asRefusal(err error) error {
 	return nil
 }
 
-// offer sends err if there is room, and reports whether there was.
-func offer(to chan<- error, err error) bool {
+// trySend sends err without blocking, and reports whether it could.
+func trySend(to chan<- error, err error) bool {
 	select {
 	case to <- err:
 		return true
 	default:
 		return false
 	}
+}
+
+const (
+	// The store needs messages that expire one by one, which came with 2.11.
+	oldestMajor, oldestMinor = 2, 11
+
+	minPayload = size.MiB // which is NATS's default
+)
+
+// checkServer checks that Berth can run on the server, and waits until JetStream has a leader.
+func checkServer(ctx context.Context, conn *nats.Conn, waiting func(error)) error {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	for {
+		brief, cancel := context.WithTimeout(ctx, dialTimeout)
+		_, err := js.AccountInfo(brief)
+		cancel()
+		// A server without JetStream may be connected to others that have it.
+		enabled, _ := conn.ConnectedServerJetStream()
+		switch version := conn.ConnectedServerVersion(); {
+		case version == "":
+			err = nats.ErrDisconnected
+		case tooOld(version):
+			return fmt.Errorf("it has version %s, and Berth needs %d.%d or later", version, oldestMajor, oldestMinor)
+		case conn.MaxPayload() < minPayload:
+			return fmt.Errorf("its max_payload is %s, and Berth needs %s or more", size.Format(conn.MaxPayload()),
+				size.Format(minPayload))
+		case errors.Is(err, jetstream.ErrJetStreamNotEnabled) && !enabled:
+			return errors.New("JetStream is off: start nats-server with -js, or give its configuration a jetstream block")
+		case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+			return errors.New("JetStream is off for this user's account: give the account `jetstream: enabled`")
+		case err == nil:
+			return nil
+		}
+		if ctx.Err() == nil {
+			waiting(fmt.Errorf("JetStream is not ready: %w", err))
+		}
+		select {
+		case <-time.After(retryWait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// tooOld reports whether a server's version is too old. A version that can't be parsed is accepted.
+func tooOld(version string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err == nil && (major < oldestMajor || major == oldestMajor && minor < oldestMinor)
 }

@@ -1,15 +1,32 @@
 package uplink
 
 import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
+	"log/slog"
+	"math/big"
+	"net"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/port"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/internal/testbed"
 )
@@ -34,8 +51,8 @@ func newIdentity(t *testing.T, kind nkeys.PrefixByte) (id identity) {
 	return id
 }
 
-// operate returns the configuration of a server that takes JWTs, and a user's .creds.
-func operate(t *testing.T) (conf string, creds []byte) {
+// operatorConfig returns the configuration of a server that takes JWTs, and a user's .creds.
+func operatorConfig(t *testing.T) (conf string, creds []byte) {
 	t.Helper()
 	operator, user := newIdentity(t, nkeys.PrefixByteOperator), newIdentity(t, nkeys.PrefixByteUser)
 	system, account := newIdentity(t, nkeys.PrefixByteAccount), newIdentity(t, nkeys.PrefixByteAccount)
@@ -62,13 +79,13 @@ func TestAdmission(t *testing.T) {
 	)
 	user := newIdentity(t, nkeys.PrefixByteUser)
 	nkey, seed := "authorization {users: [{nkey: "+user.public+"}]}", save(t, append(user.seed, '\n'))
-	operator, creds := operate(t)
-	_, otherCreds := operate(t)
-	certPEM, keyPEM := certify(t)
-	otherCert, otherKey := certify(t)
+	operator, creds := operatorConfig(t)
+	_, otherCreds := operatorConfig(t)
+	certPEM, keyPEM := newCertificate(t)
+	otherCert, otherKey := newCertificate(t)
 	cert, key := save(t, certPEM), save(t, keyPEM)
 	mutual := fmt.Sprintf("tls {cert_file: %q, ca_file: %[1]q, key_file: %q, verify: true}", savePlain(t, string(certPEM)), savePlain(t, string(keyPEM)))
-	absent := vacant(t)
+	absent := unusedAddress(t)
 
 	for _, tt := range []struct {
 		name, conf, before string // before goes before the address
@@ -146,7 +163,7 @@ func TestVersions(t *testing.T) {
 
 func TestItWaitsForAServerAndOutlastsARefusal(t *testing.T) {
 	t.Parallel()
-	address := vacant(t)
+	address := unusedAddress(t)
 	logged, log := newJournal(t)
 	dialled := make(chan error, 1)
 	go func() {
@@ -186,4 +203,122 @@ func TestItLeavesASilentServer(t *testing.T) {
 	if _, err := sub.NextMsgWithContext(t.Context()); err != nil || conn.ConnectedAddr() == first {
 		t.Errorf("at %s after %s: %v", conn.ConnectedAddr(), first, err)
 	}
+}
+
+var must = expect.NoError
+
+// save writes a file as Windows would, and returns its path.
+func save(t *testing.T, content []byte) string {
+	t.Helper()
+	return savePlain(t, "\ufeff"+strings.ReplaceAll(string(content), "\n", "\r\n"))
+}
+
+func savePlain(t *testing.T, content string) string {
+	t.Helper()
+	return filepath.Join(testbed.Workspace(t, map[string]string{"file": content}), "file")
+}
+
+// newCertificate returns a self-signed certificate for 127.0.0.1, and its key.
+func newCertificate(t *testing.T) (cert, key []byte) {
+	t.Helper()
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}}}
+	cert, err = x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	key, err = x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+}
+
+// serve starts a NATS server with JetStream, unless conf turns that off. An empty address is any.
+func serve(t *testing.T, address, conf string) *server.Server {
+	t.Helper()
+	opts, err := server.ProcessConfigFile(savePlain(t, `jetstream: true, listen: "`+cmp.Or(address, "127.0.0.1:-1")+"\"\n"+conf))
+	must(t, err)
+	opts.StoreDir, opts.NoSigs = t.TempDir(), true
+	s, err := server.NewServer(opts)
+	must(t, err)
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	if !s.ReadyForConnections(time.Minute) {
+		t.Fatal("NATS did not start")
+	}
+	return s
+}
+
+// unusedAddress returns an address on which nothing listens, until the test starts a server there.
+func unusedAddress(t *testing.T) string {
+	t.Helper()
+	return port.ForTest(t).String()
+}
+
+// A logFile is a log that can be read while it is written.
+type logFile string
+
+func newJournal(t *testing.T) (logFile, *slog.Logger) {
+	t.Helper()
+	file, err := os.Create(savePlain(t, ""))
+	must(t, err)
+	t.Cleanup(func() { file.Close() })
+	return logFile(file.Name()), slog.New(slog.NewTextHandler(file, nil))
+}
+
+func (j logFile) text() string {
+	data, _ := os.ReadFile(string(j))
+	return string(data)
+}
+
+func (j logFile) await(t *testing.T, text string) {
+	t.Helper()
+	testbed.Eventually(t, "the log has "+text, func() bool { return strings.Contains(j.text(), text) })
+}
+
+func dial(t *testing.T, config Config, log *slog.Logger) (*nats.Conn, error) {
+	t.Helper()
+	d, err := New(config, log)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	conn, err := d.Dial(ctx, "test")
+	if err == nil {
+		t.Cleanup(conn.Close)
+	}
+	return conn, err
+}
+
+// relay returns an address that leads to target until freeze is called. Its
+// connections then stay open and carry nothing, like those of a paused server.
+func relay(t *testing.T, target string) (address string, freeze func()) {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	thawed, freeze := context.WithCancel(t.Context())
+	var carriers sync.WaitGroup
+	carry := func(to, from net.Conn) {
+		context.AfterFunc(t.Context(), func() { from.Close() })
+		for buf := make([]byte, 4096); ; {
+			n, err := from.Read(buf)
+			if err != nil || thawed.Err() != nil {
+				return
+			}
+			_, _ = to.Write(buf[:n]) // the other direction's read fails too
+		}
+	}
+	carriers.Go(func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			if far, err := net.Dial("tcp", target); err == nil {
+				carriers.Go(func() { carry(near, far) })
+				carriers.Go(func() { carry(far, near) })
+			}
+		}
+	})
+	t.Cleanup(func() { listener.Close(); carriers.Wait() })
+	return listener.Addr().String(), freeze
 }

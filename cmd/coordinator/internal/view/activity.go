@@ -1,6 +1,8 @@
 package view
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,7 +22,7 @@ const (
 
 var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 
-// An activity is what is going on now: the content of the transient region.
+// An activity is an agent's current work, as the transient region shows it.
 type activity struct {
 	inTask bool
 	label  string // empty if nothing is going on
@@ -38,7 +40,7 @@ func (a *activity) observe(event coordinator.Event, now time.Time) {
 	switch e := event.(type) {
 	case *coordinator.TaskStart:
 		a.inTask = true
-		a.await(now)
+		a.awaitModel(now)
 	case *coordinator.TaskFinished:
 		*a = activity{}
 	case *coordinator.ReasoningDelta:
@@ -61,7 +63,7 @@ func (a *activity) observe(event coordinator.Event, now time.Time) {
 	case *coordinator.ApprovalResolved:
 		a.asking--
 	case *coordinator.ModelTurn, *coordinator.ScriptResult:
-		a.await(now)
+		a.awaitModel(now)
 	}
 }
 
@@ -69,8 +71,8 @@ func (a *activity) begin(label string, now time.Time) {
 	*a = activity{inTask: a.inTask, label: label, since: now}
 }
 
-// await starts the wait for the model. Outside a task there is none.
-func (a *activity) await(now time.Time) {
+// awaitModel starts showing the wait for the model. It does nothing outside a task.
+func (a *activity) awaitModel(now time.Time) {
 	if a.inTask {
 		a.begin("Thinking", now)
 	} else {
@@ -111,7 +113,7 @@ func (a *activity) status(p page, now time.Time) string {
 	return p.paint(cyan, mark) + " " + a.label + p.paint(dim, separator+spent.Truncate(time.Second).String())
 }
 
-// A window holds the end of a stream, cleaned.
+// A window holds the last bytes of a stream, with control characters removed.
 type window struct {
 	clean plain.Stream
 	text  string
@@ -139,4 +141,58 @@ func (p page) latest(output string, n int) []string {
 		rows[i] = outputIndent + p.paint(dim, strings.TrimRight(p.expand(line), " "))
 	}
 	return rows
+}
+
+// activities holds the activity of every agent.
+type activities struct {
+	main      activity
+	subagents map[int]*subagentActivity
+}
+
+// A subagentActivity is a subagent's activity.
+type subagentActivity struct {
+	activity
+	name, task string
+}
+
+func (b *activities) observe(event coordinator.Event, now time.Time) {
+	agent := event.Head().Agent
+	switch e := event.(type) {
+	case *coordinator.SubagentStart:
+		if b.subagents == nil {
+			b.subagents = map[int]*subagentActivity{}
+		}
+		b.subagents[agent] = &subagentActivity{name: e.Name, task: plain.Line(plain.Head(e.Task, bytesPerLine))}
+		b.subagents[agent].observe(&coordinator.TaskStart{}, now)
+		return
+	case *coordinator.SubagentComplete:
+		delete(b.subagents, agent)
+	case *coordinator.TaskFinished:
+		clear(b.subagents)
+	}
+	if agent == 0 {
+		b.main.observe(event, now)
+	} else if s := b.subagents[agent]; s != nil {
+		s.observe(event, now)
+	}
+}
+
+// rows lays out the activities in at most height rows: the main agent's, and under it a row for
+// each subagent.
+func (b *activities) rows(p page, height int, now time.Time) []string {
+	var subagentRows []string
+	for _, agent := range slices.Sorted(maps.Keys(b.subagents)) {
+		s := b.subagents[agent]
+		subagentRows = append(subagentRows, outputIndent+p.tag(agent, s.name)+s.status(p, now)+p.paint(dim,
+			separator+s.task))
+	}
+	if room := height - 1; len(subagentRows) > room && room > 0 {
+		subagentRows = append(subagentRows[:room-1],
+			outputIndent+p.paint(dim, "… "+count(len(subagentRows)-room+1, "more subagent")))
+	}
+	var rows []string
+	if !b.main.idle() {
+		rows = last(b.main.rows(p, now), max(p.height/2-len(subagentRows), 1))
+	}
+	return last(append(rows, subagentRows...), height)
 }

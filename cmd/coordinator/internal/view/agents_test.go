@@ -82,10 +82,10 @@ func TestEachSubagentHasALiveRow(t *testing.T) {
 				v.Show(&c.SubagentStart{Header: by(agent), Task: "job"})
 			}
 			v.Show(&c.TextDelta{Header: by(10), Text: "private"})
-			term.await(t, want)
-			term.await(t, "Running · ")
+			term.awaitModel(t, want)
+			term.awaitModel(t, "Running · ")
 			play(t, v)
-			expect(t, term.hangUp(), "  1 │ f()\n\n"+numbered("  [%d] ▸ job", 1, 10))
+			expect(t, term.closeAndRead(), "  1 │ f()\n\n"+numbered("  [%d] ▸ job", 1, 10))
 		})
 	}
 }
@@ -167,9 +167,9 @@ func TestInputStaysAtTheFoot(t *testing.T) {
 	defer v.Close()
 	v.SetInput(Input{Before: "a日本語日本語日本語", After: "\nz", Queued: []string{"soon"}, Hint: "hint"})
 	v.Show(started("f()"))
-	term.await(t, "s\n\n  queued: soon\n> a日本語日本語日本\n  語\n  z\n  hint\n")
+	term.awaitModel(t, "s\n\n  queued: soon\n> a日本語日本語日本\n  語\n  z\n  hint\n")
 	play(t, v)
-	expect(t, term.hangUp(), "  1 │ f()\n")
+	expect(t, term.closeAndRead(), "  1 │ f()\n")
 	if term.emulator.CursorHidden() {
 		t.Error("the cursor is hidden")
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/berth/berth/internal/plain"
 )
 
-// What is shown of a long input.
+// These limit how much of a long input is shown.
 const (
 	inputRows    = 6
 	inputContext = 2 << 10 // bytes on each side of the cursor
@@ -26,8 +26,8 @@ type Input struct {
 // IsLive reports whether the view can redraw, and so can show an [Input].
 func (v *View) IsLive() bool { return v.progress.isTerminal() }
 
-// SetInput shows in under everything else, until [View.EndInput]. Setting the
-// same again costs no frame.
+// SetInput shows in under everything else, until [View.EndInput]. Setting the same input again
+// causes no redraw.
 func (v *View) SetInput(in Input) {
 	v.mu.Lock()
 	same := v.typing && v.input.equal(in)
@@ -49,10 +49,11 @@ func (v *View) endInput() {
 }
 
 func (in Input) equal(other Input) bool {
-	return in.Before == other.Before && in.After == other.After && in.Hint == other.Hint && slices.Equal(in.Queued, other.Queued)
+	return in.Before == other.Before && in.After == other.After && in.Hint == other.Hint &&
+		slices.Equal(in.Queued, other.Queued)
 }
 
-// Say adds a remark of the program's own to the transcript.
+// Say adds a message from the program itself to the transcript.
 func (v *View) Say(text string) {
 	v.change(func() { v.progress.paragraph(v.progress.page().prose("", normal, text)...) })
 }

@@ -1,11 +1,15 @@
 package view
 
 import (
+	"fmt"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/provider"
 )
 
 const (
@@ -19,8 +23,8 @@ const (
 	minColumns = 8
 )
 
-// A style is a way to set text off. Only the basic ANSI colours are used, which
-// every theme tunes to its own background.
+// A style is a colour or an emphasis. Only the basic ANSI colours are used, because every theme
+// adapts them to its background.
 type style uint8
 
 const (
@@ -79,7 +83,7 @@ func (p page) prose(lead string, s style, text string) []string {
 	return rows
 }
 
-// note is prose behind a coloured mark.
+// note lays out wrapped text after a coloured mark.
 func (p page) note(s style, mark, text string) []string {
 	return p.prose(indent+p.paint(s, mark)+" ", normal, text)
 }
@@ -131,4 +135,87 @@ func splitLines(text string) []string {
 		return nil
 	}
 	return strings.Split(text, "\n")
+}
+
+// join puts the parts that aren't empty on one line.
+func join(parts ...string) string {
+	var kept []string
+	for _, part := range parts {
+		part = plain.Line(part)
+		if part != "" {
+			kept = append(kept, part)
+		}
+	}
+	return strings.Join(kept, separator)
+}
+
+// labelled names a value, if there is one.
+func labelled(label, value string) string {
+	if value == "" {
+		return ""
+	}
+	return label + " " + value
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return grouped(n) + " " + noun
+}
+
+// grouped writes n with commas between the thousands.
+func grouped(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", grouped(n/1000), n%1000)
+}
+
+// tokens describes usage. It is empty if the provider counted nothing.
+func tokens(u provider.Usage) string {
+	if u == (provider.Usage{}) {
+		return ""
+	}
+	in := count(u.InputTokens, "token") + " in"
+	if u.CachedTokens > 0 {
+		in += " (" + grouped(u.CachedTokens) + " cached)"
+	}
+	return in + ", " + grouped(u.OutputTokens) + " out"
+}
+
+func size(bytes int) string {
+	switch {
+	case bytes < 1<<10:
+		return fmt.Sprintf("%d B", bytes)
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
+func duration(d time.Duration) string {
+	switch {
+	case d < time.Millisecond:
+		return "<1ms"
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < time.Minute:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+// elapsed describes the time between two events. It is empty if that is unknown.
+func elapsed(from, to time.Time) string {
+	if from.IsZero() || to.Before(from) {
+		return ""
+	}
+	return duration(to.Sub(from))
+}
+
+func addUsage(total *provider.Usage, turn provider.Usage) {
+	total.InputTokens += turn.InputTokens
+	total.OutputTokens += turn.OutputTokens
+	total.CachedTokens += turn.CachedTokens
 }

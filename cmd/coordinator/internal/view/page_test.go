@@ -11,6 +11,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/coordinator"
 	c "github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/provider"
@@ -104,5 +105,25 @@ func TestHostileTextStaysText(t *testing.T) {
 		if got := shown.String(); !utf8.ValidString(got) || strings.ContainsFunc(got, steers) {
 			t.Fatalf("not plain: %q", got)
 		}
+	})
+}
+
+// FuzzLayout checks that a script, its output and a call's arguments, which a model or a sandbox
+// writes, can't put a control character on a terminal.
+func FuzzLayout(f *testing.F) {
+	f.Add("const n = await f(/a/, `b${1}`) // x\n\treturn 1/2", uint8(40))
+	f.Add(`[{"a b":"\u001b[2K","a":{"c":[1]}},"x\ny",{}]`, uint8(9))
+	f.Add("\x1b]0;title\a\r\u009b世界\xff", uint8(1))
+	f.Fuzz(func(t *testing.T, text string, width uint8) {
+		p := page{width: int(width), height: 24}
+		request := p.request("", &coordinator.ApprovalRequested{Helper: text, Args: text})
+		for _, rows := range [][]string{request, p.script(text), p.prose("", normal, text), p.excerpt("", text)} {
+			for _, row := range rows {
+				if !utf8.ValidString(row) || strings.ContainsFunc(row, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+					t.Fatalf("got the row %q", row)
+				}
+			}
+		}
+		highlight(strings.Split(text, "\n"))
 	})
 }

@@ -7,14 +7,17 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/tdewolff/parse/v2"
+	"github.com/tdewolff/parse/v2/js"
 
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/plain"
 )
 
-// What a terminal shows of long things.
+// These limit how much of a long script or output a terminal shows.
 const (
 	scriptHead, scriptTail = 24, 8 // lines
 	outputHead, outputTail = 6, 12 // lines
@@ -140,3 +143,165 @@ func indented(row string) string {
 	}
 	return outputIndent + row
 }
+
+// maxHighlight bounds the bytes of a script that are coloured.
+const maxHighlight = 256 << 10
+
+// highlight returns a style for each byte of each line of JavaScript. From the
+// first thing that isn't JavaScript, the text stays normal.
+func highlight(lines []string) [][]style {
+	source := strings.Join(lines, "\n")
+	styles := make([]style, len(source))
+	input := parse.NewInputString(plain.Head(source, maxHighlight))
+	lexer := js.NewLexer(input)
+	for previous := js.SemicolonToken; ; {
+		start := input.Offset()
+		token, _ := lexer.Next()
+		if (token == js.DivToken || token == js.DivEqToken) && !endsOperand(previous) {
+			token, _ = lexer.RegExp()
+		}
+		if token == js.ErrorToken {
+			break
+		}
+		end := min(input.Offset(), len(source))
+		if previous == js.DotToken && js.IsIdentifierName(token) {
+			token = js.IdentifierToken // a property, even if spelt like a keyword
+		}
+		s := tokenStyle(token)
+		if s == normal && js.IsIdentifier(token) && strings.HasPrefix(source[end:], "(") {
+			s = blue
+		}
+		for i := start; i < end; i++ {
+			styles[i] = s
+		}
+		if s != dim && token != js.WhitespaceToken && token != js.LineTerminatorToken {
+			previous = token
+		}
+	}
+	byLine := make([][]style, len(lines))
+	for i, line := range lines {
+		byLine[i], styles = styles[:len(line)], styles[min(len(line)+1, len(styles)):]
+	}
+	return byLine
+}
+
+func tokenStyle(token js.TokenType) style {
+	switch token {
+	case js.CommentToken, js.CommentLineTerminatorToken:
+		return dim
+	case js.StringToken, js.RegExpToken, js.TemplateToken, js.TemplateStartToken, js.TemplateMiddleToken, js.TemplateEndToken:
+		return green
+	case js.TrueToken, js.FalseToken, js.NullToken:
+		return cyan
+	case js.LetToken, js.AsyncToken, js.OfToken:
+		return magenta
+	}
+	switch {
+	case js.IsNumeric(token):
+		return cyan
+	case js.IsReservedWord(token):
+		return magenta
+	}
+	return normal
+}
+
+// endsOperand reports whether a slash after the token divides. After any other,
+// it starts a regular expression.
+func endsOperand(token js.TokenType) bool {
+	switch token {
+	case js.CloseParenToken, js.CloseBracketToken, js.IncrToken, js.DecrToken, js.ThisToken,
+		js.StringToken, js.TemplateToken, js.TemplateEndToken, js.PrivateIdentifierToken:
+		return true
+	}
+	return js.IsIdentifier(token) || js.IsNumeric(token)
+}
+
+// paintBytes paints each character of row in the style of its first byte. Where
+// the styles run out, the text is normal.
+func (p page) paintBytes(row string, styles []style) string {
+	var b strings.Builder
+	start, current := 0, normal
+	for i := range row {
+		s := normal
+		if i < len(styles) {
+			s = styles[i]
+		}
+		if s != current {
+			b.WriteString(p.paint(current, row[start:i]))
+			start, current = i, s
+		}
+	}
+	return b.String() + p.paint(current, row[start:])
+}
+
+const (
+	// followAfter is how long a script runs before a log shows its live output.
+	followAfter = time.Second
+
+	// maxFollowed bounds the live output that is remembered. Past it, output
+	// is printed without waiting, and the result may repeat it.
+	maxFollowed = 2 << 20
+)
+
+// A liveOutput copies a slow script's live output to an append-only log, and keeps the result from
+// repeating it.
+type liveOutput struct {
+	job     string
+	started time.Time
+
+	clean     plain.Stream
+	seen      strings.Builder
+	following bool
+	midLine   bool
+}
+
+// add returns what to print for a piece of output.
+func (f *liveOutput) add(e *coordinator.OutputDelta) string {
+	text := f.clean.Write([]byte(e.Text))
+	backlog := ""
+	if !f.following && (e.Time.Sub(f.started) > followAfter || f.seen.Len()+len(text) > maxFollowed) {
+		f.following = true
+		backlog = "\n" + f.seen.String()
+	}
+	f.seen.WriteString(plain.Head(text, maxFollowed-f.seen.Len()))
+	if !f.following {
+		return ""
+	}
+	var b strings.Builder
+	for line := range strings.Lines(backlog + text) {
+		if !f.midLine && line != "\n" {
+			b.WriteString(outputIndent)
+		}
+		b.WriteString(line)
+		f.midLine = !strings.HasSuffix(line, "\n")
+	}
+	return b.String()
+}
+
+// unseen returns the lines of a result that were not printed live. A count
+// stands in for printed lines that lie between others.
+func (f *liveOutput) unseen(lines []string) []string {
+	printed := make(map[string]int)
+	for line := range strings.Lines(f.seen.String()) {
+		printed[strings.TrimRight(line, " \t\n")]++
+	}
+	var rest []string
+	skipped := 0
+	for _, line := range lines {
+		key := strings.TrimRight(line, " \t")
+		// An empty line or a lone bracket matches by chance, so it can't start
+		// a run of printed lines in the middle.
+		if printed[key] > 0 && (skipped > 0 || len(rest) == 0 || strings.ContainsFunc(key, isWordChar)) {
+			printed[key]--
+			skipped++
+			continue
+		}
+		if skipped > 0 && len(rest) > 0 {
+			rest = append(rest, "… "+count(skipped, "line")+" shown above")
+		}
+		rest, skipped = append(rest, line), 0
+	}
+	return rest
+}
+
+func isWordChar(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

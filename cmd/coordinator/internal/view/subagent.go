@@ -14,11 +14,11 @@ import (
 	"github.com/berth/berth/provider"
 )
 
-// What is shown of a subagent's work. The session's log has the rest.
+// These limit how much of a subagent's work is shown. The session's log has all of it.
 const (
-	briefRows   = 4 // of its task, a script, or a script's output
-	speechRows  = 8 // of a message or its summary
-	nameColumns = 16
+	briefRows       = 4 // of its task, a script, or a script's output
+	messageTextRows = 8 // of a message or its summary
+	nameColumns     = 16
 )
 
 var tagStyles = [...]style{cyan, magenta, blue, green, yellow}
@@ -50,8 +50,8 @@ func (t *transcript) tag(agent int) string {
 	return t.progress.page().tag(agent, name)
 }
 
-// addDelegated prints a subagent's event as one block, with its tag on each row.
-func (t *transcript) addDelegated(event coordinator.Event) {
+// addSubagent prints a subagent's event as one block, with its tag on each row.
+func (t *transcript) addSubagent(event coordinator.Event) {
 	agent := event.Head().Agent
 	start, starting := event.(*coordinator.SubagentStart)
 	if starting {
@@ -59,7 +59,7 @@ func (t *transcript) addDelegated(event coordinator.Event) {
 	}
 	s := t.subagents[agent]
 	if s == nil {
-		s = &subagent{} // its start was missed
+		s = &subagent{} // The subagent's start event was not seen.
 	}
 	p, lead := t.progress.page(), indent+t.tag(agent)
 	if p.isTerminal() {
@@ -103,7 +103,7 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 		addUsage(&s.usage, e.Usage)
 	case *coordinator.AgentMessage:
 		s.lastMessage = e.Text
-		return p.speech("", e.Text)
+		return p.messageText("", e.Text)
 	case *coordinator.ScriptStart:
 		s.script = e.Script
 	case *coordinator.ScriptResult:
@@ -114,11 +114,11 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 		figures := join(count(s.turns, "turn"), tokens(s.usage), elapsed(s.started, e.Time))
 		rows := append(p.annotate([]string{p.outcome(e.Status)}, figures), p.prose(indent, red, e.Error)...)
 		if strings.TrimSpace(e.Summary) != strings.TrimSpace(s.lastMessage) {
-			rows = append(rows, p.speech(indent, e.Summary)...)
+			rows = append(rows, p.messageText(indent, e.Summary)...)
 		}
 		return rows
 	}
-	if r, ok := remarkOn(event); ok {
+	if r, ok := noticeFor(event); ok {
 		return p.prose(p.paint(r.style, r.mark)+" ", normal, r.text)
 	}
 	return nil
@@ -127,18 +127,19 @@ func (s *subagent) add(p page, event coordinator.Event) []string {
 // annotate adds a detail to the last row if it fits there, and else under it.
 func (p page) annotate(rows []string, detail string) []string {
 	if n := len(rows); n > 0 && detail != "" {
-		if row := rows[n-1] + p.paint(dim, separator+plain.Line(detail)); !p.isTerminal() || ansi.StringWidth(row) <= p.width {
+		if row := rows[n-1] + p.paint(dim, separator+plain.Line(detail)); !p.isTerminal() ||
+			ansi.StringWidth(row) <= p.width {
 			return append(rows[:n-1], row)
 		}
 	}
 	return append(rows, p.prose(indent, dim, detail)...)
 }
 
-// speech lays out what a subagent says: whole, except on a terminal.
-func (p page) speech(lead, text string) []string {
+// messageText lays out what a subagent says: whole, except on a terminal.
+func (p page) messageText(lead, text string) []string {
 	rows := p.prose(lead, normal, text)
 	if p.isTerminal() {
-		return p.abridge(rows, speechRows)
+		return p.abridge(rows, messageTextRows)
 	}
 	return rows
 }

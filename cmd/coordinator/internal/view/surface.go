@@ -7,14 +7,15 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/term"
 )
 
 // The size of a terminal that reports none.
 const defaultWidth, defaultHeight = 80, 24
 
-// A surface is a place that text goes to. It gathers text until flush, so that
-// a terminal never shows half a change, and goes quiet after a write error.
+// A surface is an output stream. It buffers text until flush, so that a terminal never shows half a
+// change, and writes nothing after a write error.
 type surface struct {
 	w     io.Writer
 	fd    int // of the terminal, or -1
@@ -90,7 +91,7 @@ func (s *surface) lines(rows ...string) {
 	}
 }
 
-// print adds lasting text, where the transient region was.
+// print adds permanent text, where the transient region was.
 func (s *surface) print(text string) {
 	if text == "" {
 		return
@@ -114,7 +115,8 @@ func (s *surface) endLine() {
 	}
 }
 
-// displaced reports whether the region would blink unless drawn before flush.
+// displaced reports whether the region has been erased, and so would flicker unless it is drawn
+// before flush.
 func (s *surface) displaced() bool { return s.erased }
 
 // draw makes rows the content of the transient region.
@@ -133,4 +135,68 @@ func (s *surface) flush() {
 	}
 	s.pending.Reset()
 	s.erased = false
+}
+
+// eraseBelow clears the cursor's row and all under it. It steps right first,
+// because tmux saves the screen to its history when it is cleared from the top
+// left corner.
+const eraseBelow = "\r" + ansi.CUF1 + ansi.EraseScreenBelow + "\r" + ansi.EraseLineRight
+
+// A region is the part of a terminal, under the permanent text, that is redrawn.
+// Its methods return what to write to the terminal.
+//
+// Between frames the cursor rests on an empty row above the region. Erasing
+// therefore counts no rows, and stays right when a resize has rewrapped them or
+// the terminal has echoed a key.
+type region struct {
+	frame string // what is on the screen
+
+	// ownCursor says that the rows draw a cursor, so the terminal's is hidden.
+	ownCursor, hidden bool
+}
+
+// draw replaces the region with the last rows that fit.
+func (r *region) draw(rows []string, width, height int) string {
+	rows = last(rows, height-1)
+	if len(rows) == 0 {
+		return r.erase()
+	}
+	// With wrapping off, a row takes one line even where the terminal
+	// disagrees with us about the width of a character.
+	var b strings.Builder
+	b.WriteString(eraseBelow + ansi.ResetModeAutoWrap)
+	for _, row := range rows {
+		b.WriteString("\r\n" + ansi.Truncate(row, width, "…"))
+	}
+	b.WriteString("\r" + ansi.CursorUp(len(rows)) + ansi.SetModeAutoWrap)
+	if b.String() == r.frame {
+		return ""
+	}
+	r.frame = b.String()
+	return r.hideCursor(r.ownCursor) + r.frame
+}
+
+// erase removes the region, and leaves the cursor where permanent text goes on.
+func (r *region) erase() string {
+	if r.frame == "" {
+		return ""
+	}
+	r.frame = ""
+	return eraseBelow + r.hideCursor(false)
+}
+
+func (r *region) hideCursor(hidden bool) string {
+	if hidden == r.hidden {
+		return ""
+	}
+	r.hidden = hidden
+	if hidden {
+		return ansi.HideCursor
+	}
+	return ansi.ShowCursor
+}
+
+// last returns the last n rows, or all if there are fewer.
+func last(rows []string, n int) []string {
+	return rows[len(rows)-min(max(n, 0), len(rows)):]
 }

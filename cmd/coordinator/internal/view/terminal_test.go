@@ -41,7 +41,7 @@ func openTerminal(t *testing.T, width, height int) *terminal {
 		_, _ = master.WriteTo(term) // ends with an error when the tty closes
 	}()
 	t.Cleanup(func() {
-		term.hangUp()
+		term.closeAndRead()
 		master.Close()
 	})
 	term.resize(t, width, height)
@@ -81,7 +81,7 @@ func (term *terminal) text() string {
 	return strings.TrimRight(regexp.MustCompile(" +\n").ReplaceAllString(b.String(), "\n"), " \n") + "\n"
 }
 
-func (term *terminal) await(t *testing.T, text string) {
+func (term *terminal) awaitModel(t *testing.T, text string) {
 	t.Helper()
 	giveUp := time.After(30 * time.Second)
 	for !strings.Contains(term.text(), text) {
@@ -93,8 +93,8 @@ func (term *terminal) await(t *testing.T, text string) {
 	}
 }
 
-// hangUp returns the text once all that was written has arrived.
-func (term *terminal) hangUp() string {
+// closeAndRead returns the text once all that was written has arrived.
+func (term *terminal) closeAndRead() string {
 	term.tty.Close()
 	<-term.drained
 	return term.text()
@@ -119,18 +119,18 @@ func TestLiveTaskLeavesOnlyTheTranscript(t *testing.T) {
 				v.Show(event)
 				switch e := event.(type) {
 				case *c.ReasoningDelta:
-					term.await(t, strings.TrimSpace(e.Text))
+					term.awaitModel(t, strings.TrimSpace(e.Text))
 				case *c.TextDelta:
-					term.await(t, strings.TrimSpace(e.Text))
+					term.awaitModel(t, strings.TrimSpace(e.Text))
 				case *c.ScriptDelta:
-					term.await(t, "│ "+e.Text)
+					term.awaitModel(t, "│ "+e.Text)
 				case *c.OutputDelta:
-					term.await(t, e.Text)
-					term.await(t, "Running · ")
+					term.awaitModel(t, e.Text)
+					term.awaitModel(t, "Running · ")
 				}
 			}
 			play(t, v)
-			expect(t, term.hangUp(), wholeTranscript)
+			expect(t, term.closeAndRead(), wholeTranscript)
 			if got, want := graphicRendition.MatchString(term.raw.String()), tt.noColor == ""; got != want {
 				t.Errorf("styled = %t, want %t", got, want)
 			}
@@ -145,7 +145,7 @@ func TestDumbTerminalIsPlain(t *testing.T) {
 	term := openTerminal(t, 40, 10)
 	t.Setenv("TERM", "dumb")
 	play(t, New(Options{Out: term.tty, Progress: term.tty}), wholeTask...)
-	term.hangUp()
+	term.closeAndRead()
 	expect(t, strings.ReplaceAll(term.raw.String(), "\r\n", "\n"), wholeTranscript)
 }
 
@@ -175,7 +175,7 @@ func TestTerminalLayout(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			term := openTerminal(t, 24, 10)
 			play(t, New(Options{Progress: term.tty}), tt.event)
-			expect(t, term.hangUp(), tt.want)
+			expect(t, term.closeAndRead(), tt.want)
 		})
 	}
 }
@@ -200,17 +200,17 @@ func TestOutputViewLeavesNothing(t *testing.T) {
 			defer v.Close()
 			v.Show(started("f()"))
 			v.Show(output(0, strings.Repeat("日本語\t👩‍👩‍👧 \x1b[2J\x1b[H", 30)+"\nfirst\n"))
-			term.await(t, "first")
+			term.awaitModel(t, "first")
 			term.resize(t, tt.width, tt.height)
 			v.Show(output(0, "second"))
-			term.await(t, "second")
+			term.awaitModel(t, "second")
 			for _, e := range tt.end {
 				v.Show(e)
 			}
 			if tt.end == nil {
 				play(t, v)
 			}
-			expect(t, term.hangUp(), "$ exec\n")
+			expect(t, term.closeAndRead(), "$ exec\n")
 		})
 	}
 }
@@ -224,11 +224,11 @@ func TestFloodDrawsNoFramesOfItsOwn(t *testing.T) {
 	for range 1000 {
 		v.Show(output(2000, strings.Repeat("flood\n", 100)))
 	}
-	if kept := len(v.board.main.output.text); kept == 0 || kept > windowBytes {
+	if kept := len(v.activities.main.output.text); kept == 0 || kept > windowBytes {
 		t.Errorf("kept %d bytes, want 1 to %d", kept, windowBytes)
 	}
 	play(t, v)
-	term.hangUp()
+	term.closeAndRead()
 	if strings.Contains(term.raw.String(), "flood") {
 		t.Error("a delta drew a frame")
 	}

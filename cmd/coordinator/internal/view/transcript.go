@@ -1,9 +1,11 @@
 package view
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
+	"github.com/berth/berth/bus"
 	"github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/provider"
@@ -12,9 +14,9 @@ import (
 // messageRows is how much of the user's own message a terminal repeats.
 const messageRows = 12
 
-// A transcript prints the lasting text.
+// A transcript prints the permanent text.
 type transcript struct {
-	held          []string // remarks made while a script ran
+	held          []string // notices that arrived while a script ran
 	out, progress *surface
 
 	heading   string // of the last task, which the next needn't repeat
@@ -24,18 +26,18 @@ type transcript struct {
 	lastAsked string            // the request that was printed last
 
 	task    task
-	running *follower // the script that has no result yet
+	running *liveOutput // the script that has no result yet
 
-	// These wait for the end of the step. A script that adds five todos then
-	// prints one list, and no figures part a message from its script.
+	// These are printed at the end of the step, so that a script that adds five todos prints one
+	// list, and no usage figures separate a message from its script.
 	todos []coordinator.Todo
 	usage provider.Usage
 }
 
-// A task is what the closing lines need to know.
+// A task holds what the summary at the end of a task reports.
 type task struct {
 	started     time.Time
-	prompted    bool // so any other message steers
+	prompted    bool // The prompt has been seen, so any later message is steering.
 	turns       int
 	delegated   int
 	usage       provider.Usage
@@ -56,9 +58,9 @@ func (t *transcript) add(event coordinator.Event) {
 	case isApproval(event):
 		t.addApproval(event)
 	case event.Head().Agent != 0:
-		t.addDelegated(event)
+		t.addSubagent(event)
 	default:
-		t.addOwn(event)
+		t.addMain(event)
 	}
 }
 
@@ -89,13 +91,13 @@ func (t *transcript) interrupt() {
 	}
 }
 
-// addOwn prints an event of the main agent.
-func (t *transcript) addOwn(event coordinator.Event) {
+// addMain prints an event of the main agent.
+func (t *transcript) addMain(event coordinator.Event) {
 	if _, live := event.(*coordinator.OutputDelta); !live {
 		t.speaker = 0
 	}
-	if r, ok := remarkOn(event); ok {
-		t.notice(r)
+	if r, ok := noticeFor(event); ok {
+		t.addNotice(r)
 		return
 	}
 	switch e := event.(type) {
@@ -104,7 +106,7 @@ func (t *transcript) addOwn(event coordinator.Event) {
 			t.progress.print(t.running.add(e))
 		}
 	case *coordinator.TaskStart:
-		t.abandon()
+		t.flushPending()
 		t.task = task{started: e.Time}
 		if heading := join(e.Provider, e.Model, labelled("session", e.Session)); heading != t.heading {
 			t.heading = heading
@@ -151,8 +153,8 @@ func (t *transcript) userMessage(text string) {
 	t.progress.paragraph(rows...)
 }
 
-// notice prints a remark, or holds it until the running script's result.
-func (t *transcript) notice(r remark) {
+// addNotice prints a notice, or holds it until the running script's result.
+func (t *transcript) addNotice(r notice) {
 	if t.running != nil {
 		t.held = append(t.held, t.progress.page().note(r.style, r.mark, r.text)...)
 		return
@@ -162,7 +164,7 @@ func (t *transcript) notice(r remark) {
 
 func (t *transcript) startScript(e *coordinator.ScriptStart) {
 	t.stopFollowing()
-	t.running = &follower{job: e.Job, started: e.Time}
+	t.running = &liveOutput{job: e.Job, started: e.Time}
 	p := t.progress.page()
 	t.progress.paragraph(p.script(e.Script)...)
 	t.progress.lines(p.entries(e.Text)...)
@@ -205,8 +207,8 @@ func (t *transcript) takeUsage() []string {
 	return t.progress.page().prose(indent, dim, tokens(usage))
 }
 
-// abandon prints what was waiting for events that won't come.
-func (t *transcript) abandon() {
+// flushPending prints what was held back for events that will no longer arrive.
+func (t *transcript) flushPending() {
 	t.stopFollowing()
 	t.endStep()
 	t.listFiles()
@@ -230,7 +232,8 @@ func (t *transcript) finish(e *coordinator.TaskFinished) {
 	if t.task.embedded > 0 {
 		embedded = grouped(t.task.embedded) + " embedded"
 	}
-	figures := join(count(t.task.turns, "turn"), delegated, tokens(t.task.usage), embedded, elapsed(t.task.started, e.Time))
+	figures := join(count(t.task.turns, "turn"), delegated, tokens(t.task.usage), embedded,
+		elapsed(t.task.started, e.Time))
 	t.progress.paragraph(p.prose("", dim, figures)...)
 	t.task = task{}
 }
@@ -241,4 +244,104 @@ func (t *transcript) listFiles() {
 		t.progress.paragraph(t.progress.page().gitWarning(e.Git)...)
 		t.task.files = nil
 	}
+}
+
+// A notice is a sentence about an event, behind a coloured mark.
+type notice struct {
+	style      style
+	mark, text string
+}
+
+// noticeFor returns the notice for an event that is shown in the same way for every agent.
+func noticeFor(event coordinator.Event) (notice, bool) {
+	switch e := event.(type) {
+	case *coordinator.Retry:
+		wait := duration(time.Duration(e.WaitMS) * time.Millisecond)
+		return notice{yellow, "↻", fmt.Sprintf("Attempt %d failed, retrying in %s: %s", e.Attempt, wait, e.Error)}, true
+	case *coordinator.CallRefused:
+		return notice{red, "✗", "Call refused: " + e.Error}, true
+	case *coordinator.Nudge:
+		return notice{yellow, "→", "Nudge: " + e.Text}, true
+	case *coordinator.Warning:
+		return notice{yellow, "!", e.Text}, true
+	case *coordinator.WorkspaceLost:
+		return notice{red, "!", strings.Trim(e.Text, "[]")}, true
+	case *coordinator.Egress:
+		return notice{yellow, "⊘", fmt.Sprintf("Network: %s, %s", e.Host, e.Verdict)}, e.Verdict != bus.VerdictAllowed
+	case *coordinator.Embedding:
+		return notice{dim, "≈", "Embedded " + count(e.Tokens, "token") + " for search"}, true
+	case *coordinator.Compaction:
+		return notice{yellow, "≡", "Compacted " + count(e.Replaced, "message") + " into a summary"}, true
+	case *coordinator.ActionPending:
+		return notice{yellow, "?", "Pending: " + e.Label}, e.Kind == coordinator.ActionDecision
+	case *coordinator.ActionResolved:
+		// The outcome of a decision is always shown, and that of a clean-up only if it failed.
+		text := fmt.Sprintf("%s: %s", e.Label, e.Outcome)
+		if e.Error != "" {
+			return notice{red, "✗", text + " (" + e.Error + ")"}, true
+		}
+		return notice{yellow, "→", text}, e.Outcome != coordinator.OutcomeDone
+	}
+	return notice{}, false
+}
+
+func (p page) checklist(todos []coordinator.Todo) []string {
+	var rows []string
+	for _, todo := range todos {
+		box, s := "[ ]", normal
+		if todo.Completed {
+			box, s = p.paint(green, "[x]"), dim
+		}
+		rows = append(rows, p.prose(indent+box+" ", s, plain.Line(todo.Text))...)
+	}
+	return rows
+}
+
+func (p page) outcome(status coordinator.TaskStatus) string {
+	switch status {
+	case coordinator.TaskCompleted:
+		return p.paint(green, "✓ ") + p.paint(bold, "Completed")
+	case coordinator.TaskFailed:
+		return p.paint(red, "✗ ") + p.paint(bold, "Failed")
+	case coordinator.TaskCancelled:
+		return p.paint(yellow, "■ ") + p.paint(bold, "Cancelled")
+	}
+	return p.paint(bold, plain.Line(string(status)))
+}
+
+// files lists the changes. Paths are not wrapped, so that they can be copied.
+func (p page) files(e *coordinator.FilesChanged) []string {
+	total := len(e.Files) + max(e.More, 0)
+	if total == 0 {
+		return nil
+	}
+	rows := []string{p.paint(bold, count(total, "file")+" changed")}
+	for _, file := range e.Files {
+		mark := "?"
+		switch file.Change {
+		case "added":
+			mark = p.paint(green, "A")
+		case "modified":
+			mark = p.paint(yellow, "M")
+		case "deleted":
+			mark = p.paint(red, "D")
+		}
+		rows = append(rows, indent+mark+" "+plain.Line(file.Path))
+	}
+	if e.More > 0 {
+		rows = append(rows, indent+p.paint(dim, fmt.Sprintf("… and %d more", e.More)))
+	}
+	return rows
+}
+
+func (p page) gitWarning(paths []string) []string {
+	if len(paths) == 0 {
+		return nil
+	}
+	rows := p.prose(p.paint(alarm, "!")+" ", alarm,
+		"Warning: Git configuration or hooks changed. Running git there may execute code from the sandbox. Check these first:")
+	for _, path := range paths {
+		rows = append(rows, outputIndent+plain.Line(path))
+	}
+	return rows
 }

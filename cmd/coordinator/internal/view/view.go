@@ -1,8 +1,8 @@
-// Package view shows a session's events to a person, and does nothing else.
+// Package view shows a session's events to the user.
 //
-// The lasting transcript is made of stored events, so it is whole even if
-// deltas were dropped. On a terminal, deltas fill a transient region under the
-// transcript. Anywhere else the text is plain and append-only.
+// The permanent transcript is made of stored events, so it is complete even if deltas were dropped.
+// On a terminal, deltas fill a transient region under the transcript, which is redrawn. Anywhere
+// else the text is plain and append-only.
 package view
 
 import (
@@ -34,7 +34,7 @@ type View struct {
 
 	mu            sync.Mutex
 	out, progress *surface // one surface if both lead to the same place
-	board         board
+	activities    activities
 	transcript    *transcript
 	transient     bool // only live output is shown, and questions
 	closed        bool
@@ -59,10 +59,9 @@ func New(opts Options) *View {
 	return v
 }
 
-// NewOutput returns a view that leaves nothing behind. On a terminal it shows a
-// script's latest output and elapsed time, from its ScriptStart until its
-// ScriptResult. Elsewhere it prints nothing. Only the questions that
-// [View.Attend] turns on last.
+// NewOutput returns a view that leaves no permanent text. On a terminal it shows a script's latest
+// output and elapsed time, from its ScriptStart until its ScriptResult. Elsewhere it prints
+// nothing. Only the questions that [View.Attend] turns on stay on the screen.
 func NewOutput(progress io.Writer) *View {
 	s := newSurface(progress)
 	v := &View{out: s, progress: s, transcript: newTranscript(s, s), transient: true}
@@ -79,10 +78,10 @@ func (v *View) Show(event coordinator.Event) {
 		return
 	}
 	if v.progress.isTerminal() {
-		v.board.observe(event, time.Now())
+		v.activities.observe(event, time.Now())
 	}
 	v.record(event)
-	if v.board.main.idle() || v.progress.displaced() {
+	if v.activities.main.idle() || v.progress.displaced() {
 		v.redraw()
 	}
 	v.progress.flush()
@@ -105,7 +104,7 @@ func (v *View) Close() error {
 		v.closed = true
 		close(v.stop)
 		v.endInput()
-		v.transcript.abandon()
+		v.transcript.flushPending()
 		v.progress.draw(nil)
 		v.progress.flush()
 	}
@@ -146,9 +145,9 @@ func (v *View) redraw() {
 	footer := v.footer(p)
 	room := p.height - len(footer) - 2
 	if v.asked != nil {
-		room = min(room, p.height-len(footer)-v.asked.rows-3) // the call stays in sight
+		room = min(room, p.height-len(footer)-v.asked.rows-3) // Keep the call that awaits approval on the screen.
 	}
-	rows := v.board.rows(p, room, time.Now())
+	rows := v.activities.rows(p, room, time.Now())
 	if len(rows) > 0 && len(footer) > 0 {
 		rows = append(rows, "")
 	}

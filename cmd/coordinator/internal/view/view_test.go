@@ -3,6 +3,8 @@ package view
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -262,5 +264,20 @@ func TestCloseReturnsWriteError(t *testing.T) {
 	}
 	if out.writes != 1 || !strings.Contains(progress.String(), "Completed") {
 		t.Errorf("want one failed write and whole progress, got %d and:\n%s", out.writes, &progress)
+	}
+}
+
+// BenchmarkStartUp measures a program that imports the package and does nothing.
+// Libraries that build tables in init show up here: go-runewidth v0.0.27, which
+// the ansi package imports, adds 26 ms.
+func BenchmarkStartUp(b *testing.B) {
+	self, err := os.Executable()
+	if err != nil {
+		b.Fatal(err)
+	}
+	for b.Loop() {
+		if err := exec.Command(self, "-test.run=^$").Run(); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
