@@ -11,7 +11,6 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
 
-	"github.com/berth/berth/coordinator"
 	c "github.com/berth/berth/coordinator"
 	"github.com/berth/berth/internal/proptest"
 	"github.com/berth/berth/provider"
@@ -116,7 +115,7 @@ func FuzzLayout(f *testing.F) {
 	f.Add("\x1b]0;title\a\r\u009b世界\xff", uint8(1))
 	f.Fuzz(func(t *testing.T, text string, width uint8) {
 		p := page{width: int(width), height: 24}
-		request := p.request("", &coordinator.ApprovalRequested{Helper: text, Args: text})
+		request := p.request("", &c.ApprovalRequested{Helper: text, Args: text})
 		for _, rows := range [][]string{request, p.script(text), p.prose("", normal, text), p.excerpt("", text)} {
 			for _, row := range rows {
 				if !utf8.ValidString(row) || strings.ContainsFunc(row, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
