@@ -35,6 +35,7 @@ var mayNotLink = map[string][]string{
 	"cmd/runner": {
 		module + "coordinator", module + "sandbox", module + "provider", module + "bus/embedded",
 		module + "internal/snapshot", module + "internal/control", module + "internal/rpc", module + "internal/allow",
+		module + "internal/natsserver",
 	},
 	"coordinator/client": {module + "coordinator", module + "provider", "github.com/nats-io/...", "github.com/openai/..."},
 	"provider":           {"github.com/nats-io/..."},
@@ -52,7 +53,7 @@ var adapters = map[string]string{
 	"github.com/docker/docker/":       "sandbox/internal/docker",
 	"github.com/docker/cli/":          "sandbox/internal/docker",
 	"github.com/openai/":              "provider",
-	"github.com/nats-io/nats-server/": "bus/embedded",
+	"github.com/nats-io/nats-server/": "internal/natsserver",
 }
 
 func folderOf(pkg string) string {

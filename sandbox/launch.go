@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/relay"
@@ -41,7 +40,7 @@ type launcher struct {
 	progress io.Writer
 	main     *nats.Conn
 	docker   *docker.Client
-	gate     *embedded.Gate
+	gate     *relay.Gate
 
 	stop       context.CancelFunc
 	ctx        context.Context // ends with close
@@ -56,7 +55,7 @@ func newLauncher(ctx context.Context, main *nats.Conn, runner string, progress i
 	if l.docker, err = docker.Connect(ctx); err != nil {
 		return nil, err
 	}
-	if l.gate, err = embedded.OpenGate(); err != nil {
+	if l.gate, err = relay.OpenGate(); err != nil {
 		return nil, errors.Join(err, l.docker.Close())
 	}
 	l.ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))

@@ -1,3 +1,5 @@
+// Package embedded runs a main bus inside this process: a NATS server with
+// JetStream that listens on no network.
 package embedded
 
 import (
@@ -10,9 +12,9 @@ import (
 	"sync"
 
 	"github.com/gofrs/flock"
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/unixsock"
 )
 
@@ -29,7 +31,7 @@ const (
 // would lose writes, so the Store does.
 type Store struct {
 	lock    io.Closer
-	srv     *server.Server
+	srv     *natsserver.Server
 	socket  net.Listener
 	clients sync.WaitGroup
 }
@@ -56,11 +58,11 @@ func OpenStore(dir string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{lock: lock}
-	if s.srv, err = start(&server.Options{JetStream: true, StoreDir: dir, SyncAlways: true}); err != nil {
+	if s.srv, err = natsserver.StartJetStream(dir); err != nil {
 		return nil, errors.Join(err, s.lock.Close())
 	}
 	if s.socket, err = unixsock.Listen(filepath.Join(dir, socketFile)); err != nil {
-		stop(s.srv)
+		s.srv.Close()
 		return nil, errors.Join(err, s.lock.Close())
 	}
 	s.clients.Go(s.accept)
@@ -85,21 +87,21 @@ func DialStore(dir string) (*nats.Conn, error) {
 
 func (s *Store) accept() {
 	for {
-		client, err := s.socket.Accept()
+		client, err := unixsock.Accept(s.socket)
 		if err != nil {
 			return
 		}
-		s.clients.Go(func() { bridge(s.srv, client, client) })
+		s.clients.Go(func() { s.srv.Serve(client, client) })
 	}
 }
 
 // Connect returns a new connection, which the caller closes.
-func (s *Store) Connect() (*nats.Conn, error) { return connect(s.srv) }
+func (s *Store) Connect() (*nats.Conn, error) { return s.srv.Connect() }
 
 // Close stops the server and releases the folder. It may be called twice.
 func (s *Store) Close() error {
 	s.socket.Close()
-	stop(s.srv)
+	s.srv.Close()
 	s.clients.Wait()
 	return s.lock.Close()
 }

@@ -5,12 +5,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
 	"github.com/berth/berth/bus/embedded"
+	"github.com/berth/berth/internal/expect"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,17 +31,17 @@ func TestStoreHasOneHolder(t *testing.T) {
 		t.Error("the open store is not served")
 	}
 
-	guest, err := embedded.DialStore(dir)
+	client, err := embedded.DialStore(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer guest.Close()
-	js, err := jetstream.New(guest)
+	defer client.Close()
+	js, err := jetstream.New(client)
 	if err == nil {
 		_, err = js.AccountInfo(t.Context())
 	}
 	if err != nil {
-		t.Errorf("a guest can't use JetStream: %v", err)
+		t.Errorf("a client can't use JetStream: %v", err)
 	}
 
 	if err := errors.Join(store.Close(), store.Close()); err != nil {
@@ -64,4 +67,32 @@ func TestStoreThatCannotStartSaysWhyAndUnlocks(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 	}
+}
+
+func TestStoreAcceptsAgainAfterRunningOutOfDescriptors(t *testing.T) {
+	dir := t.TempDir()
+	store, err := embedded.OpenStore(dir)
+	expect.NoError(t, err)
+	defer store.Close()
+	t.Chdir(dir)
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK, 0)
+	expect.NoError(t, err)
+	client := os.NewFile(uintptr(fd), "client")
+	defer client.Close()
+	awaitGreeting := func(timeout time.Duration) error {
+		expect.NoError(t, client.SetReadDeadline(time.Now().Add(timeout)))
+		_, err := client.Read(make([]byte, 1))
+		return err
+	}
+
+	var limit syscall.Rlimit
+	expect.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	expect.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	connectErr := syscall.Connect(fd, &syscall.SockaddrUnix{Name: "store.sock"})
+	exhaustedErr := awaitGreeting(300 * time.Millisecond)
+	expect.NoError(t, errors.Join(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit), connectErr))
+	if !errors.Is(exhaustedErr, os.ErrDeadlineExceeded) {
+		t.Fatalf("with no descriptor to spare, reading gave %v", exhaustedErr)
+	}
+	expect.NoError(t, awaitGreeting(time.Minute))
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth/bus"
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/unixsock"
 )
 
 const (
@@ -28,7 +29,6 @@ const (
 	handshakeTimeout = 15 * time.Second // for a request's header, or for TLS
 	dialTimeout      = 30 * time.Second
 	idleTimeout      = time.Minute // between a client's requests
-	acceptRetry      = 100 * time.Millisecond
 )
 
 // quiet takes net/http's messages, which quote what clients and servers send.
@@ -120,18 +120,9 @@ func (p *Proxy) Serve(ctx context.Context, l net.Listener) {
 		case <-ctx.Done():
 			return
 		}
-		conn, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		conn, err := unixsock.Accept(l)
+		if err != nil {
 			return
-		}
-		if err != nil { // out of descriptors, which may pass
-			<-slots
-			select {
-			case <-time.After(acceptRetry):
-				continue
-			case <-ctx.Done():
-				return
-			}
 		}
 		clients.Go(func() {
 			defer func() { <-slots }()

@@ -1,6 +1,6 @@
-// Package relay owns the sockets of one sandbox. It joins the runner's to the
-// main bus, keeps the proxy's served, and opens the one for snapshots. Only a
-// message's bytes cross: never its subject, its headers or its reply subject.
+// Package relay serves the sockets of a sandbox: the runner's, which leads through
+// the [Gate] to the main bus, the egress proxy's, and the one for snapshots. Only
+// a message's bytes cross: never its subject, its headers or its reply subject.
 package relay
 
 import (
@@ -16,7 +16,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/unixsock"
@@ -34,7 +33,7 @@ const (
 // Config describes a [Relay].
 type Config struct {
 	Main *nats.Conn
-	Gate *embedded.Gate
+	Gate *Gate
 
 	// ID is what the runner calls itself, for the container's whole life.
 	ID protocol.SandboxID
@@ -46,7 +45,7 @@ type Config struct {
 	Pin string
 }
 
-// A Proxy is a sandbox's way out.
+// A Proxy is the egress proxy through which a sandbox reaches the network.
 type Proxy interface {
 	Serve(context.Context, net.Listener)
 	Pending() bool
@@ -61,7 +60,7 @@ type Relay struct {
 	limiter  *rate.Limiter
 	listener net.Listener
 	gate     *nats.Conn
-	place    place
+	slot     connSlot
 	serving  sync.WaitGroup
 
 	mu        sync.RWMutex // held for reading while a message crosses
@@ -73,7 +72,7 @@ type Relay struct {
 
 // Open listens for the runner.
 func Open(cfg Config) (_ *Relay, err error) {
-	r := &Relay{cfg: cfg, limiter: rate.NewLimiter(socketRate, socketBurst), place: place{pin: cfg.Pin, greeted: make(chan struct{})}}
+	r := &Relay{cfg: cfg, limiter: rate.NewLimiter(socketRate, socketBurst), slot: connSlot{pin: cfg.Pin, greeted: make(chan struct{})}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
@@ -81,7 +80,7 @@ func Open(cfg Config) (_ *Relay, err error) {
 			err = fmt.Errorf("open the sandbox's socket: %w", err)
 		}
 	}()
-	if r.gate, err = cfg.Gate.Connect(cfg.ID); err != nil {
+	if r.gate, err = cfg.Gate.connect(cfg.ID); err != nil {
 		return nil, err
 	}
 	if _, err = r.gate.Subscribe(cfg.ID.Up(), r.forwardUp); err != nil {
@@ -110,7 +109,7 @@ func (r *Relay) listen(inSandbox string) (net.Listener, error) {
 	return listener, nil
 }
 
-// Bind makes the sandbox id on the main bus. When it returns, nothing more
+// Bind relays the sandbox's messages under id on the main bus. When it returns, nothing more
 // crosses under an earlier id. The caller flushes the main connection.
 func (r *Relay) Bind(id protocol.SandboxID) error {
 	r.mu.Lock()
@@ -152,7 +151,7 @@ func (r *Relay) forwardDown(m *nats.Msg) {
 
 func (r *Relay) forwardUp(m *nats.Msg) {
 	r.limiter.ReserveN(time.Now(), messageCost) // the next read of the socket waits for it
-	r.place.greet()
+	r.slot.markPresent()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if r.bound == "" {
@@ -165,8 +164,8 @@ func (r *Relay) forwardUp(m *nats.Msg) {
 	_ = r.cfg.Main.PublishMsg(&out)
 }
 
-// Route makes proxy the way out, and cuts the connections of any earlier one.
-// Before the first call there is no way out at all.
+// Route serves proxy on the egress socket, and closes the connections of any
+// earlier proxy. Before the first call the sandbox can't reach the network at all.
 func (r *Relay) Route(proxy Proxy) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

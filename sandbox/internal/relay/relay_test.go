@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/sandbox/internal/relay"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -36,7 +36,7 @@ func check(err error) {
 // newNode returns what the relays of one node share.
 func newNode(t *testing.T) relay.Config {
 	t.Helper()
-	store, gate := must(embedded.OpenStore(t.TempDir())), must(embedded.OpenGate())
+	store, gate := must(embedded.OpenStore(t.TempDir())), must(relay.OpenGate())
 	main := must(store.Connect())
 	t.Cleanup(func() { main.Close(); gate.Close(); check(store.Close()) })
 	return relay.Config{Main: main, Gate: gate}
@@ -79,7 +79,7 @@ func TestOnlyTheFirstTokenIsAdmitted(t *testing.T) {
 	check(must(dial(t, cfg, "runner", retry...)).Publish(cfg.ID.Up(), nil))
 	select {
 	case <-r.Greeted():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Error("the runner was not admitted")
 	}
 }
@@ -104,7 +104,7 @@ func TestAFloodHoldsUpNoOtherSandbox(t *testing.T) {
 			continue
 		}
 	})
-	must(noise.NextMsg(patience))
+	must(noise.NextMsg(timeout))
 
 	echo := must(dial(t, quiet, ""))
 	must(echo.Subscribe(quiet.ID.Down(), func(m *nats.Msg) { check(echo.Publish(quiet.ID.Up(), m.Data)) }))
@@ -114,7 +114,7 @@ func TestAFloodHoldsUpNoOtherSandbox(t *testing.T) {
 	for i := range 10 {
 		check(main.Publish(loud.ID.Down(), bulk))
 		check(main.Publish(quiet.ID.Down(), []byte(strconv.Itoa(i))))
-		if got := must(answers.NextMsg(patience)).Data; string(got) != strconv.Itoa(i) {
+		if got := must(answers.NextMsg(timeout)).Data; string(got) != strconv.Itoa(i) {
 			t.Fatalf("answer %d is %q", i, got)
 		}
 	}

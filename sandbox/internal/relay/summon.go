@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/snapwire"
+	"github.com/berth/berth/internal/unixsock"
 )
 
 const (
@@ -48,7 +49,7 @@ func (r *Relay) Summon(ctx context.Context, op snapwire.Op) (net.Conn, error) {
 		}
 	})
 	for ctx.Err() == nil {
-		if conn, err := listener.Accept(); err == nil {
+		if conn, err := unixsock.Accept(listener); err == nil {
 			if presents(ctx, conn, order.Token) {
 				return summoned{conn, r}, nil
 			}
