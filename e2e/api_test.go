@@ -26,7 +26,7 @@ const (
 
 // wiring lists the packages that only Berth's own programs use, and that the
 // top-level layout keeps from being internal.
-var wiring = []string{"images", "runner", "sandbox/node"}
+var wiring = []string{"images", "runner", "sandbox/node", "sandbox/node/nodetest"}
 
 var recordAPI = flag.Bool("record-api", false, "add new exported names to "+apiFile)
 

@@ -43,7 +43,7 @@ var mayNotLink = map[string][]string{
 }
 
 // testOnly packages are for tests, benchmarks and the demo.
-var testOnly = []string{"internal/expect", "internal/fakemodel", "internal/proptest", "internal/testbed", "internal/treetest"}
+var testOnly = []string{"internal/expect", "internal/fakemodel", "internal/proptest", "internal/testbed", "internal/treetest", "sandbox/node/nodetest"}
 
 // unrestricted folders hold programs, which wire the rest together.
 var unrestricted = []string{"cmd", "examples", "e2e"}

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"time"
 
 	"github.com/berth/berth/sandbox/internal/projectcache"
@@ -18,13 +17,9 @@ type Cache struct {
 	Used      time.Time `json:"used"`
 }
 
-func cacheStore(dataDir string) projectcache.Store {
-	return projectcache.Store(filepath.Join(dataDir, "caches"))
-}
-
 // Caches lists the caches in a data directory, the last used first.
 func Caches(dataDir string) ([]Cache, error) {
-	entries, err := cacheStore(dataDir).List()
+	entries, err := projectcache.StoreIn(dataDir).List()
 	var caches []Cache
 	for _, e := range entries {
 		caches = append(caches, Cache{Project: e.Project, Toolchain: e.Toolchain, Bytes: e.Bytes, Used: e.Used})
@@ -35,7 +30,7 @@ func Caches(dataDir string) ([]Cache, error) {
 // ClearCaches removes the caches of a project's folder, or all of them for "".
 // It leaves one that a session has open, and returns an error that says so.
 func ClearCaches(ctx context.Context, dataDir, project string) error {
-	entries, err := cacheStore(dataDir).List()
+	entries, err := projectcache.StoreIn(dataDir).List()
 	for _, entry := range entries {
 		if project == "" || entry.Project == project {
 			err = errors.Join(err, entry.Remove(ctx))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/sandbox/internal/docker"
 	"github.com/berth/berth/sandbox/internal/imagebuild"
 )
@@ -40,7 +38,7 @@ type ImageOptions struct {
 
 // BuildImage builds a sandbox image in Docker, replacing any at the same tag.
 // A build that fails or is cancelled leaves the old image in place. Builds of
-// one tag on one machine take turns.
+// one tag on one machine run one at a time.
 func BuildImage(ctx context.Context, opts ImageOptions) error {
 	if opts.Tag == "" {
 		opts.Tag = DefaultImage
@@ -51,27 +49,4 @@ func BuildImage(ctx context.Context, opts ImageOptions) error {
 	}
 	defer client.Close()
 	return imagebuild.Build(ctx, client, imagebuild.Options(opts))
-}
-
-// obtainImage builds the default image, and pulls any other. The default is
-// never pulled, because its name on Docker Hub is not Berth's.
-func (l *launcher) obtainImage(ctx context.Context, image string) error {
-	if isDefaultImage(image) {
-		return imagebuild.Ensure(ctx, l.docker, imagebuild.Options{Tag: DefaultImage, Progress: l.progress})
-	}
-	err := imagebuild.Pull(ctx, l.docker, image, l.progress)
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	return fault.Invalid.Errorf("%s; check its name and your `docker login`, or build it with `coordinator image build --image %s`",
-		plain.Line(err.Error()), image)
-}
-
-// isDefaultImage reports whether image is a spelling of [DefaultImage].
-func isDefaultImage(image string) bool {
-	name, err := docker.ImageName(image)
-	return err == nil && name == DefaultImage+":latest"
 }

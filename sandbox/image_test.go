@@ -1,22 +1,12 @@
 package sandbox_test
 
 import (
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/sandbox"
 	"github.com/berth/berth/sandbox/internal/imagebuild/imagetest"
 )
-
-// absentImage returns the name of an image that its registry, on loopback, lacks.
-func absentImage(t *testing.T) string {
-	t.Helper()
-	registry := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(registry.Close)
-	return registry.Listener.Addr().String() + "/absent"
-}
 
 func TestBuildImage(t *testing.T) {
 	client := imagetest.Connect(t)

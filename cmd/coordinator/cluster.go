@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/cmd/coordinator/internal/uplink"
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/control"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const groupCluster = "Cluster:"
@@ -78,7 +78,7 @@ func checkCluster(c *cli.Context) error {
 }
 
 // drainNode has the coordinators move the node's sessions elsewhere, until ctx ends.
-func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error {
+func drainNode(ctx context.Context, host *node.Node, log *slog.Logger) error {
 	if err := host.Drain(ctx); err != nil {
 		return exitError{exitFailed, fmt.Errorf("--drain-timeout has passed: %w", err)}
 	}

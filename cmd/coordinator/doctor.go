@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/provider"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const maxFinding = 1000 // bytes
@@ -63,8 +64,8 @@ func (f *doctorFlags) run(c *cli.Context) error {
 		name string
 		run  func() (string, error)
 	}{
-		{"docker", func() (string, error) { return "the daemon answers", sandbox.CheckDocker(c.Context) }},
-		{"runner", func() (string, error) { return sandbox.CheckRunner(f.session.opts.Runner) }},
+		{"docker", func() (string, error) { return "the daemon answers", node.CheckDocker(c.Context) }},
+		{"runner", func() (string, error) { return node.FindRunner(f.session.opts.Runner) }},
 		{"image", func() (string, error) { return f.checkImage(c) }},
 		{"model", func() (string, error) { return f.checkModel(c.Context) }},
 	}
@@ -100,7 +101,7 @@ func (f *doctorFlags) checkImage(c *cli.Context) (string, error) {
 	image := f.session.opts.Container.Image
 	if strings.EqualFold(string(f.session.opts.Toolchain), string(sandbox.ToolchainHost)) {
 		image = "this machine's toolchain"
-	} else if err := sandbox.CheckImage(c.Context, image); err != nil {
+	} else if err := node.CheckImage(c.Context, image); err != nil {
 		return "", err
 	}
 	result, err := f.runThrowAway(c, doctorScript)

@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth/cmd/coordinator/internal/certificate"
 	"github.com/berth/berth/coordinator/client"
 	"github.com/berth/berth/internal/size"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const (
@@ -97,7 +97,7 @@ func (f *serveFlags) run(c *cli.Context) (err error) {
 }
 
 // openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
-func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error) {
+func (f *serveFlags) openNode(c *cli.Context, s *service) (*node.Node, error) {
 	if f.noNode {
 		return nil, nil
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth/coordinator/server"
 	"github.com/berth/berth/internal/fault"
 	"github.com/berth/berth/provider"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const groupService = "Service:"
@@ -165,7 +165,7 @@ func (f *serveFlags) serverConfig(c *cli.Context, log *slog.Logger) (server.Conf
 
 // checkSandbox refuses now what would otherwise fail in every session.
 func checkSandbox(opts local.Options) error {
-	egress, err := sandbox.NewEgress(opts.Network)
+	egress, err := node.NewEgress(opts.Network)
 	if err == nil {
 		_, err = egress.Env(opts.Env)
 	}

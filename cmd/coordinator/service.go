@@ -24,7 +24,7 @@ import (
 	"github.com/berth/berth/coordinator/mcptools"
 	"github.com/berth/berth/coordinator/server"
 	"github.com/berth/berth/internal/fault"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 // A service is the parts of a hosted Berth that run in this process. They meet
@@ -137,8 +137,8 @@ func (s *service) connect(ctx context.Context, role string) (*nats.Conn, error) 
 }
 
 // openNode lends this machine's Docker to the service.
-func (s *service) openNode(ctx context.Context, conn *nats.Conn, flags nodeFlags, opts local.Options) (*sandbox.Host, error) {
-	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
+func (s *service) openNode(ctx context.Context, conn *nats.Conn, flags nodeFlags, opts local.Options) (*node.Node, error) {
+	host, err := node.Open(ctx, conn, node.Options{
 		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
 		Capacity: flags.capacity, Pool: cmp.Or(flags.pool, -1),
 		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/coordinator/internal/workcopy"
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 var errNotCopy = errors.New("the session does not work on a copy (--copy)")
@@ -31,7 +32,7 @@ func (s *Session) Diff(ctx context.Context, w io.Writer) error {
 	if !s.IsCopy() {
 		return errNotCopy
 	}
-	spec := sandbox.Spec{Workspace: s.copier.folder.copyDir(), Container: s.copier.container}
+	spec := node.Spec{Workspace: s.copier.folder.copyDir(), Container: s.copier.container}
 	err := s.copier.run(ctx, spec, func(ctx context.Context, e coordinator.Executor) error {
 		return workcopy.Diff(ctx, e, w)
 	})
@@ -68,7 +69,7 @@ func (s *Session) Apply(ctx context.Context, patch io.Reader) error {
 	if !s.IsCopy() {
 		return errNotCopy
 	}
-	spec := sandbox.Spec{Workspace: s.info.Dir, Container: s.copier.container}
+	spec := node.Spec{Workspace: s.info.Dir, Container: s.copier.container}
 	spec.GitWrite = false
 	err := s.copier.run(ctx, spec, func(ctx context.Context, e coordinator.Executor) error {
 		return workcopy.Apply(ctx, e, patch)
@@ -84,19 +85,19 @@ func (s *Session) Apply(ctx context.Context, patch io.Reader) error {
 // them nor change what a diff starts from.
 type copier struct {
 	conn      *nats.Conn
-	node      *sandbox.Node
+	node      *node.Node
 	folder    folder
-	project   *sandbox.Project
+	project   *node.Project
 	container sandbox.Container
 
-	life context.Context // ends with close
-	end  context.CancelFunc
-	mu   sync.Mutex // held while a sandbox runs
+	ctx    context.Context // ends with close
+	cancel context.CancelFunc
+	mu     sync.Mutex // held while a sandbox runs
 }
 
-func newCopier(conn *nats.Conn, node *sandbox.Node, f folder, project *sandbox.Project, container sandbox.Container) *copier {
-	c := &copier{conn: conn, node: node, folder: f, project: project, container: container}
-	c.life, c.end = context.WithCancel(context.Background())
+func newCopier(conn *nats.Conn, n *node.Node, f folder, project *node.Project, container sandbox.Container) *copier {
+	c := &copier{conn: conn, node: n, folder: f, project: project, container: container}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
 
@@ -104,9 +105,9 @@ func newCopier(conn *nats.Conn, node *sandbox.Node, f folder, project *sandbox.P
 func (c *copier) create(ctx context.Context, original string) error {
 	partial := c.folder.copyDir() + ".partial"
 	// Under the session's own name, the container is removed with the session.
-	spec := sandbox.Spec{Session: c.folder.id(), Workspace: partial, Original: original, Container: c.container}
+	spec := node.Spec{Session: c.folder.id(), Workspace: partial, Original: original, Container: c.container}
 	err := c.run(ctx, spec, func(ctx context.Context, e coordinator.Executor) error {
-		return workcopy.Make(ctx, e, sandbox.OriginalDir)
+		return workcopy.Make(ctx, e, node.OriginalDir)
 	})
 	if err == nil {
 		err = os.Rename(partial, c.folder.copyDir())
@@ -126,15 +127,15 @@ func (c *copier) check() error {
 }
 
 // run gives work a fresh sandbox, with none of the session's settings or limits on scripts.
-func (c *copier) run(ctx context.Context, spec sandbox.Spec, work func(context.Context, coordinator.Executor) error) error {
+func (c *copier) run(ctx context.Context, spec node.Spec, work func(context.Context, coordinator.Executor) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.Err() != nil {
+	if c.ctx.Err() != nil {
 		return ErrClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(c.life, func() { cancel(ErrClosed) })()
+	defer context.AfterFunc(c.ctx, func() { cancel(ErrClosed) })()
 
 	spec.Session, spec.Dir = cmp.Or(spec.Session, c.folder.id()+"-copy"), filepath.Join(c.folder.copyRoot(), "sandbox")
 	spec.Project, spec.Bare = c.project, true
@@ -144,7 +145,7 @@ func (c *copier) run(ctx context.Context, spec sandbox.Spec, work func(context.C
 
 // close stops the work in progress, and waits for it.
 func (c *copier) close() error {
-	c.end()
+	c.cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return nil

@@ -68,7 +68,7 @@ func (f folder) sandboxDir() string { return filepath.Join(string(f), "sandbox")
 func (f folder) patchFile() string  { return filepath.Join(string(f), "changes.patch") }
 
 // copyRoot holds the copy and the copier's own folders. It is with the
-// sandbox's files, which sandbox.Purge can remove whatever their modes.
+// sandbox's files, which node.Purge can remove whatever their modes.
 func (f folder) copyRoot() string { return filepath.Join(f.sandboxDir(), "copy") }
 func (f folder) copyDir() string  { return filepath.Join(f.copyRoot(), "workspace") }
 
@@ -135,9 +135,9 @@ func (f folder) storeError(err error) error {
 	return fmt.Errorf("open session %s: %w", f.id(), err)
 }
 
-// summarized is a log that keeps the session's info up to date, so that listing
+// infoLog is a log that keeps the session's info up to date, so that listing
 // sessions doesn't have to open each one's store.
-type summarized struct {
+type infoLog struct {
 	coordinator.Log
 	folder folder
 
@@ -145,7 +145,7 @@ type summarized struct {
 	info Info
 }
 
-func (l *summarized) Append(ctx context.Context, event coordinator.Event) error {
+func (l *infoLog) Append(ctx context.Context, event coordinator.Event) error {
 	if err := l.Log.Append(ctx, event); err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (l *summarized) Append(ctx context.Context, event coordinator.Event) error 
 	defer l.mu.Unlock()
 	switch e := event.(type) {
 	case *coordinator.TaskStart:
-		l.info.Status = statusInterrupted // which it is, unless it gets to finish
+		l.info.Status = statusInterrupted // This stands if the process dies before the task finishes.
 	case *coordinator.TaskFinished:
 		l.info.Status = string(e.Status)
 	case *coordinator.UserMessage:
@@ -164,6 +164,6 @@ func (l *summarized) Append(ctx context.Context, event coordinator.Event) error 
 		return nil
 	}
 	l.info.Updated = event.Head().Time
-	_ = l.folder.save(l.info) // the event is stored, which a stale listing doesn't undo
+	_ = l.folder.save(l.info) // The event is stored, so a failure only leaves the listing stale.
 	return nil
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/provider"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 // ErrClosed is returned by a [Session] that has been closed.
@@ -92,7 +93,7 @@ type Options struct {
 // [coordinator.Executor]. Only one process can have a session open.
 type Session struct {
 	info     Info
-	log      *summarized
+	log      *infoLog
 	executor *dispatch.Executor
 	copier   *copier // nil unless the session works on a copy
 	vectors  *embedding.Dir
@@ -116,11 +117,11 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{info: info, vectors: embedding.NewDir(filepath.Join(dataDir, "embeddings"), opts.EmbeddingCache)}
-	s.close = sync.OnceValue(s.unwind)
+	s.close = sync.OnceValue(s.closeAll)
 	if err := s.open(ctx, folder, opts); err != nil {
 		err = errors.Join(err, s.Close())
 		if opts.Resume == "" && opts.Copy {
-			err = errors.Join(err, sandbox.Purge(context.WithoutCancel(ctx), folder.id(), folder.sandboxDir()))
+			err = errors.Join(err, node.Purge(context.WithoutCancel(ctx), folder.id(), folder.sandboxDir()))
 		}
 		if opts.Resume == "" {
 			err = errors.Join(err, os.RemoveAll(string(folder))) // no script has run in it
@@ -131,7 +132,7 @@ func Open(ctx context.Context, opts Options) (*Session, error) {
 }
 
 func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
-	egress, err := sandbox.NewEgress(opts.Network)
+	egress, err := node.NewEgress(opts.Network)
 	if err != nil {
 		return err
 	}
@@ -173,7 +174,7 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	if resolved, _ := realPath(alias); resolved != s.info.Dir {
 		alias = ""
 	}
-	project, err := sandbox.OpenProject(ctx, sandbox.ProjectOptions{
+	project, err := node.OpenProject(ctx, node.ProjectOptions{
 		Dir: s.info.Dir, Alias: alias, DataDir: folder.dataDir(), Image: opts.Container.Image,
 		Toolchain: opts.toolchain(s.info), Mounts: opts.Mounts, CacheLimit: opts.CacheLimit, Progress: opts.Progress,
 	})
@@ -182,23 +183,23 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	}
 	s.closers = append(s.closers, project.Close)
 	s.info.Toolchain = project.Toolchain()
-	s.log = &summarized{Log: log, folder: folder, info: s.info}
+	s.log = &infoLog{Log: log, folder: folder, info: s.info}
 
-	node, err := sandbox.NewNode(ctx, nodeConn, sandbox.NodeOptions{
+	n, err := node.Open(ctx, nodeConn, node.Options{
 		Installation: filepath.Dir(string(folder)), Runner: opts.Runner, Progress: opts.Progress,
 	})
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, node.Close)
+	s.closers = append(s.closers, n.Close)
 
-	spec := sandbox.Spec{
+	spec := node.Spec{
 		Session: s.info.ID, Dir: folder.sandboxDir(), Workspace: s.info.Dir,
 		Egress: egress, Project: project, Container: opts.Container,
 	}
 	if s.info.Copy {
 		spec.Workspace = folder.copyDir()
-		s.copier = newCopier(coordinatorConn, node, folder, project, opts.Container)
+		s.copier = newCopier(coordinatorConn, n, folder, project, opts.Container)
 		s.closers = append(s.closers, s.copier.close)
 		if opts.Resume == "" {
 			err = s.copier.create(ctx, s.info.Dir)
@@ -213,7 +214,7 @@ func (s *Session) open(ctx context.Context, folder folder, opts Options) error {
 	if len(settings.Shell) == 0 {
 		settings.Shell = []string{"bash"}
 	}
-	s.executor = dispatch.New(coordinatorConn, sessionNode{node, spec}, settings)
+	s.executor = dispatch.New(coordinatorConn, sessionNode{n, spec}, settings)
 	s.closers = append(s.closers, s.executor.Close)
 	if err := s.executor.Start(ctx); err != nil {
 		return err
@@ -266,7 +267,7 @@ func (s *Session) CacheEmbeddings(e provider.Embedder) provider.Embedder {
 // session. Its log and files stay. Close may be called twice.
 func (s *Session) Close() error { return s.close() }
 
-func (s *Session) unwind() error {
+func (s *Session) closeAll() error {
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())
@@ -276,8 +277,8 @@ func (s *Session) unwind() error {
 
 // sessionNode is a node that starts one session's sandboxes.
 type sessionNode struct {
-	*sandbox.Node
-	spec sandbox.Spec
+	*node.Node
+	spec node.Spec
 }
 
 func (n sessionNode) Start(ctx context.Context, id protocol.SandboxID) (map[string]string, error) {

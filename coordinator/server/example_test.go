@@ -13,7 +13,7 @@ import (
 )
 
 // This serves the API on an embedded NATS server. To run scripts, it would also
-// need a node there, from sandbox.OpenHost.
+// need a node there, from node.Open.
 func ExampleOpen() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "store")

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const (
@@ -66,7 +66,7 @@ func detect(ctx context.Context, dir, dataDir string, downloads bool) error {
 	if err != nil {
 		return err
 	}
-	project, err := sandbox.OpenProject(ctx, sandbox.ProjectOptions{Dir: dir, DataDir: dataDir})
+	project, err := node.OpenProject(ctx, node.ProjectOptions{Dir: dir, DataDir: dataDir})
 	if err != nil {
 		return err
 	}

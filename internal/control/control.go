@@ -1,8 +1,8 @@
-// Package control owns what a hosted service's coordinators and nodes say to
-// each other about sandboxes. Jobs and their output are in package bus.
+// Package control defines the requests and heartbeats that a hosted service's
+// coordinators and nodes exchange. Jobs and their output are in package protocol.
 //
-// A session's files on a node are a copy, with an id that is never used again.
-// Every request about a copy carries the epoch of the session's owner. The node
+// A session's files on a node are a volume, with an id that is never used again.
+// Every request about a volume carries the epoch of the session's owner. The node
 // keeps the highest that it has seen, and refuses lower ones as [fault.Fenced].
 // Each request may be repeated.
 package control
@@ -23,10 +23,10 @@ func CoordinatorAddress(coordinator string) string { return "berth.coordinator."
 
 // A node's methods.
 const (
-	// Attach gives a copy a running container, and relays between that and
+	// Attach gives a volume a running container, and relays between that and
 	// the request's Sandbox on the main bus. A container that is running is
 	// kept, and its relay moves, so that nothing an earlier owner sends reaches
-	// it. The errors are NotFound for an unknown copy without Create, Exhausted
+	// it. The errors are NotFound for an unknown volume without Create, Exhausted
 	// for a node without room, and Invalid for settings that can't work.
 	Attach rpc.Method[AttachRequest, Attached] = "attach"
 
@@ -34,15 +34,15 @@ const (
 	// request's Sandbox is still attached to a running container.
 	Poll rpc.Method[SandboxRequest, Polled] = "poll"
 
-	// Snapshot has the copy's running container pack its files, and stores
+	// Snapshot has the volume's running container pack its files, and stores
 	// them. It returns once the snapshot is durable. The error is Conflict if
 	// there is no container.
 	Snapshot rpc.Method[SnapshotRequest, Stored] = "snapshot"
 
-	// Stop removes the copy's container, if it has one. The files stay.
+	// Stop removes the volume's container, if it has one. The files stay.
 	Stop rpc.Method[Claim, rpc.None] = "stop"
 
-	// Purge removes a copy and its container. An unknown one is no error.
+	// Purge removes a volume and its container. An unknown one is no error.
 	Purge rpc.Method[Claim, rpc.None] = "purge"
 )
 
@@ -56,7 +56,7 @@ type Volume struct {
 	Session string `json:"session"`
 }
 
-// A Claim is an owner's right to a copy.
+// A Claim is an owner's right to a volume.
 type Claim struct {
 	Volume Volume `json:"copy"`
 	Epoch  uint64 `json:"epoch"`
@@ -73,11 +73,11 @@ type AttachRequest struct {
 	SandboxRequest
 	Spec Spec `json:"spec"`
 
-	// Create makes the copy, empty, unless the node has it.
+	// Create makes the volume, empty, unless the node has it.
 	Create bool `json:"create,omitempty"`
 
-	// Restore, with Create, names the session's snapshot to fill the copy from.
-	// Attach then returns only with a copy that is whole, however often it was cut off.
+	// Restore, with Create, names the session's snapshot to fill the volume from.
+	// Attach then returns only with a volume that is whole, however often it was cut off.
 	Restore string `json:"restore,omitempty"`
 
 	// Rejoin answers [Polled.Detached]. It starts no container: if the Sandbox's
@@ -85,7 +85,7 @@ type AttachRequest struct {
 	Rejoin bool `json:"rejoin,omitempty"`
 }
 
-// A SnapshotRequest names a new snapshot of a copy's session, and the one before it.
+// A SnapshotRequest names a new snapshot of a volume's session, and the one before it.
 type SnapshotRequest struct {
 	Claim
 	Name   string `json:"name"`
@@ -118,8 +118,8 @@ type Spec struct {
 	MaxConnections int               `json:"max_connections,omitempty"`
 	MaxBytes       int64             `json:"max_bytes,omitempty"`
 
-	// Disk bounds the bytes of the copy's files, and TenantDisk, unless it is
-	// zero, those of all the tenant's copies on the node.
+	// Disk bounds the bytes of the volume's files, and TenantDisk, unless it is
+	// zero, those of all the tenant's volumes on the node.
 	Disk       int64 `json:"disk,omitempty"`
 	TenantDisk int64 `json:"tenant_disk,omitempty"`
 }
@@ -153,7 +153,7 @@ type Polled struct {
 	Detached bool `json:"detached,omitempty"`
 }
 
-// An AuditRequest lists copies that a node holds.
+// An AuditRequest lists volumes that a node holds.
 type AuditRequest struct {
 	Node    string   `json:"node"`
 	Volumes []Volume `json:"copies"`
@@ -162,12 +162,12 @@ type AuditRequest struct {
 // Audited answers [Audit].
 type Audited struct {
 	// Installation names the store that answered. A node that has served
-	// another purges nothing on its word.
+	// another purges nothing because of this answer.
 	Installation string `json:"installation"`
 
-	// Stale are the ids of copies that no session will use again.
+	// Stale are the ids of volumes that no session will use again.
 	Stale []string `json:"stale,omitempty"`
 
-	// Unowned are the ids of copies whose sessions expect no container.
+	// Unowned are the ids of volumes whose sessions expect no container.
 	Unowned []string `json:"unowned,omitempty"`
 }

@@ -17,8 +17,8 @@ const MembersSubject = "berth.members"
 // BeatInterval is the time between a member's heartbeats.
 const BeatInterval = time.Second
 
-// rollSubject asks every member for a heartbeat now.
-const rollSubject = "berth.members.roll"
+// requestSubject asks every member for a heartbeat now.
+const requestSubject = "berth.members.roll"
 
 // A Member is the heartbeat of a coordinator or a node. Members of every
 // protocol must be able to read it, so its subject stays, and its JSON only
@@ -43,13 +43,13 @@ type NodeStatus struct {
 	Running  int `json:"running"` // containers that sessions have
 	Warm     int `json:"warm"`    // containers in the pool
 
-	// Draining says that the node takes no new copies.
+	// Draining says that the node takes no new volumes.
 	Draining bool `json:"draining,omitempty"`
 
 	// Leaving asks coordinators to move the node's sessions elsewhere.
 	Leaving bool `json:"leaving,omitempty"`
 
-	// Disk is the bytes of each tenant's copies, by the tenant's id.
+	// Disk is the bytes of each tenant's volumes, by the tenant's id.
 	Disk map[string]int64 `json:"disk,omitempty"`
 }
 
@@ -63,8 +63,8 @@ func Announce(conn *nats.Conn, describe func() Member) (leave func(), err error)
 			_ = conn.Publish(MembersSubject, data) // the next one follows soon
 		}
 	}
-	rolls := make(chan *nats.Msg, 1)
-	sub, err := conn.ChanSubscribe(rollSubject, rolls)
+	requests := make(chan *nats.Msg, 1)
+	sub, err := conn.ChanSubscribe(requestSubject, requests)
 	if err != nil {
 		return nil, fmt.Errorf("join the service: %w", err)
 	}
@@ -77,7 +77,7 @@ func Announce(conn *nats.Conn, describe func() Member) (leave func(), err error)
 			beat(false)
 			select {
 			case <-ticker.C:
-			case <-rolls:
+			case <-requests:
 			case <-stop:
 				return
 			}
@@ -88,22 +88,22 @@ func Announce(conn *nats.Conn, describe func() Member) (leave func(), err error)
 		close(stop)
 		beating.Wait()
 		beat(true)
-		_ = conn.FlushTimeout(BeatInterval) // or else the others wait for the silence
+		_ = conn.FlushTimeout(BeatInterval) // If this is lost, the others notice the missing heartbeats.
 	}), nil
 }
 
-// Listen calls hear with each heartbeat, on one goroutine, and asks for one from
+// Listen calls receive with each heartbeat, on one goroutine, and asks for one from
 // every member at once.
-func Listen(conn *nats.Conn, hear func(Member)) (*nats.Subscription, error) {
+func Listen(conn *nats.Conn, receive func(Member)) (*nats.Subscription, error) {
 	sub, err := conn.Subscribe(MembersSubject, func(msg *nats.Msg) {
 		var member Member
 		if json.Unmarshal(msg.Data, &member) == nil {
-			hear(member)
+			receive(member)
 		}
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listen for members: %w", err)
 	}
-	_ = conn.Publish(rollSubject, nil) // it only saves waiting
+	_ = conn.Publish(requestSubject, nil) // If this is lost, the regular heartbeats follow.
 	return sub, nil
 }

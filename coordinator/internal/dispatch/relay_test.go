@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/internal/id"
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/testbed"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 // A relay is a node with one real container, which it attaches to whoever asked
@@ -36,13 +36,13 @@ type relay struct {
 func newRelay(t *testing.T) *relay {
 	t.Helper()
 	r := &relay{t: t, conn: connect(t), container: protocol.SandboxID(id.New()), workspace: t.TempDir(), random: rand.New(rand.NewPCG(7, 420))}
-	spec := sandbox.Spec{Session: id.New(), Dir: t.TempDir(), Workspace: r.workspace}
-	node, err := sandbox.NewNode(t.Context(), r.conn, sandbox.NodeOptions{Installation: spec.Dir, Runner: testbed.Runner(t)})
+	spec := node.Spec{Session: id.New(), Dir: t.TempDir(), Workspace: r.workspace}
+	n, err := node.Open(t.Context(), r.conn, node.Options{Installation: spec.Dir, Runner: testbed.Runner(t)})
 	must(t, err)
-	t.Cleanup(func() { must(t, node.Close()) })
+	t.Cleanup(func() { must(t, n.Close()) })
 	_, err = r.conn.Subscribe("berth.sandbox.>", r.forward)
 	must(t, err)
-	must(t, node.Start(t.Context(), r.container, spec))
+	must(t, n.Start(t.Context(), r.container, spec))
 	return r
 }
 

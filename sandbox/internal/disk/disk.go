@@ -1,4 +1,4 @@
-// Package disk owns the measuring and removal of the folders that sandboxes
+// Package disk measures and removes the folders that sandboxes
 // write to. It opens no file and follows no link in them, and is not stopped by
 // their depth or their modes.
 package disk
@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"regexp"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,7 +36,8 @@ func Measure(ctx context.Context, dir string, maxFiles int64) (Usage, error) {
 	var used Usage
 	linked := map[fileID]bool{}
 	w := walker{access: 0o500, visit: func(_ int, _ string, stat *unix.Stat_t) error {
-		if used.Files++; used.Files > maxFiles {
+		used.Files++
+		if used.Files > maxFiles {
 			return fs.SkipAll
 		}
 		if stat.Nlink > 1 && !isFolder(stat) {
@@ -104,8 +106,57 @@ func Free(dir string) (Usage, error) {
 		return Usage{}, fmt.Errorf("check the free space in %s: %w", dir, err)
 	}
 	free := Usage{Bytes: int64(stat.Bavail) * stat.Frsize, Files: int64(min(stat.Ffree, math.MaxInt32))}
-	if stat.Files == 0 { // it makes inodes as it needs them
+	if stat.Files == 0 { // This file system makes inodes as it needs them.
 		free.Files = math.MaxInt32
 	}
 	return free, nil
+}
+
+// maxDescriptors bounds the work that one container can cause.
+const maxDescriptors = 20_000
+
+// containerID finds Docker's id of a container in the name of its cgroup.
+var containerID = regexp.MustCompile(`[0-9a-f]{64}`)
+
+// Unlinked returns, for each container that wanted accepts, the bytes on dir's
+// file system of the deleted files that it holds open. No walk finds those. It
+// sees only the processes that this one may inspect.
+func Unlinked(dir string, wanted func(container string) bool) map[string]int64 {
+	var home, stat unix.Stat_t
+	if unix.Stat(dir, &home) != nil {
+		return nil
+	}
+	held, examined, seen := map[string]int64{}, map[string]int{}, map[fileID]bool{}
+	for _, pid := range names("/proc", -1) {
+		if pid[0] < '0' || pid[0] > '9' {
+			continue
+		}
+		cgroups, _ := os.ReadFile("/proc/" + pid + "/cgroup") // it may have exited
+		for _, match := range containerID.FindAll(cgroups, -1) {
+			container := string(match)
+			if !wanted(container) || examined[container] >= maxDescriptors {
+				continue
+			}
+			for _, fd := range names("/proc/"+pid+"/fd", maxDescriptors) {
+				examined[container]++
+				if unix.Stat("/proc/"+pid+"/fd/"+fd, &stat) == nil && stat.Nlink == 0 && stat.Dev == home.Dev && !seen[identify(&stat)] {
+					seen[identify(&stat)] = true
+					held[container] += stat.Blocks * blockSize
+				}
+			}
+			break
+		}
+	}
+	return held
+}
+
+// names returns up to limit names in dir, or as many as can be read.
+func names(dir string, limit int) []string {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	found, _ := f.Readdirnames(limit)
+	return found
 }

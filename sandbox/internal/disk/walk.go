@@ -73,8 +73,8 @@ func (w *walker) walk(ctx context.Context, root string) error {
 	return cmp.Or(ctx.Err(), w.err)
 }
 
-// note keeps err, unless it only says that the tree has changed.
-func (w *walker) note(err error) {
+// recordError keeps err, unless it only says that the tree has changed.
+func (w *walker) recordError(err error) {
 	switch {
 	case errors.Is(err, fs.SkipAll):
 		w.done = true
@@ -86,14 +86,14 @@ func (w *walker) note(err error) {
 func (w *walker) descend(ctx context.Context, parent int, name string) {
 	fd, stat, err := openFolder(parent, name)
 	if err != nil {
-		w.note(err)
+		w.recordError(err)
 		return
 	}
 	l := level{fd: fd, name: name, id: identify(&stat), mode: stat.Mode &^ unix.S_IFMT}
 	if l.mode&w.access != w.access && os.Geteuid() != 0 {
-		l.opened = chmod(fd, l.mode|w.access) == nil // or else the listing says what is wrong
+		l.opened = chmod(fd, l.mode|w.access) == nil // If this fails, so does the listing.
 	}
-	w.note(w.list(ctx, &l))
+	w.recordError(w.list(ctx, &l))
 	if depth := len(w.stack); depth > heldLevels {
 		unix.Close(parent)
 		w.stack[depth-1].fd = closed
@@ -117,13 +117,13 @@ func (w *walker) list(ctx context.Context, l *level) error {
 		_, _, names := unix.ParseDirent(w.buffer[:n], -1, nil)
 		for _, name := range names {
 			if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-				w.note(err)
+				w.recordError(err)
 				continue
 			}
 			if isFolder(&stat) {
 				l.folders = append(l.folders, name)
 			}
-			w.note(w.visit(fd, name, &stat))
+			w.recordError(w.visit(fd, name, &stat))
 		}
 	}
 	return nil
@@ -151,7 +151,7 @@ func (w *walker) ascend() {
 		parent.fd = fd
 	}
 	if w.leave != nil {
-		w.note(w.leave(parent.fd, l.name))
+		w.recordError(w.leave(parent.fd, l.name))
 	}
 }
 
@@ -159,7 +159,7 @@ func (w *walker) ascend() {
 func (w *walker) release(l level) {
 	var stat unix.Stat_t
 	if l.opened && unix.Fstat(l.fd, &stat) == nil && stat.Mode&^unix.S_IFMT == l.mode|w.access {
-		w.note(chmod(l.fd, l.mode))
+		w.recordError(chmod(l.fd, l.mode))
 	}
 	unix.Close(l.fd)
 }

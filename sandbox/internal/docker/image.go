@@ -6,19 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+	"github.com/docker/cli/cli/config"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/pkg/jsonmessage"
+
+	"github.com/berth/berth/sandbox/internal/driver"
 )
 
 // imageGrace bounds what image operations still do once they are cancelled.
 const imageGrace = 30 * time.Second
 
 // ErrNoImage reports that the daemon has no image of some name.
-var ErrNoImage = errors.New("no such image")
+var ErrNoImage = driver.ErrNoImage
 
 // An Image is an image that the daemon holds.
 type Image struct {
@@ -75,18 +82,18 @@ func (c *Client) RemoveImage(ctx context.Context, name string) error {
 
 // withImageGrace returns a context that ends imageGrace after ctx does.
 func withImageGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	graceCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		select {
-		case <-patient.Done():
+		case <-graceCtx.Done():
 		case <-time.After(imageGrace):
 			cancel()
 		}
 	})
-	return patient, func() { stop(); cancel() }
+	return graceCtx, func() { stop(); cancel() }
 }
 
-// readImageMessages reads and closes the daemon's account of a pull, build or
+// readImageMessages reads and closes the daemon's messages about a pull, build or
 // import. It passes on each message, and returns the failure that ends it, if any.
 func readImageMessages(body io.ReadCloser, onMessage func(jsonmessage.JSONMessage)) error {
 	defer body.Close()
@@ -102,4 +109,171 @@ func readImageMessages(body io.ReadCloser, onMessage func(jsonmessage.JSONMessag
 		}
 		onMessage(msg)
 	}
+}
+
+// An ImageConfig is what an imported image holds besides its files.
+type ImageConfig struct {
+	Env    map[string]string
+	Labels map[string]string
+	Cmd    string // the default program, which gets no arguments
+}
+
+// ImportImage makes an image of one layer from a tar archive. A cancel stops
+// the upload; once that is complete, the daemon's answer is awaited, so that
+// no image appears after the call has returned.
+func (c *Client) ImportImage(ctx context.Context, tag string, archive io.Reader, config ImageConfig) error {
+	var changes []string
+	for name, value := range config.Env {
+		changes = append(changes, "ENV "+name+"="+strconv.Quote(value))
+	}
+	for name, value := range config.Labels {
+		changes = append(changes, "LABEL "+name+"="+strconv.Quote(value))
+	}
+	if config.Cmd != "" {
+		changes = append(changes, "CMD ["+strconv.Quote(config.Cmd)+"]")
+	}
+	graceCtx, cancel := withImageGrace(ctx)
+	defer cancel()
+	source := image.ImportSource{Source: imageUpload{ctx, archive}, SourceName: "-"}
+	messages, err := c.api.ImageImport(graceCtx, source, tag, image.ImportOptions{Changes: changes})
+	if err == nil {
+		err = readImageMessages(messages, func(jsonmessage.JSONMessage) {})
+	}
+	if err != nil {
+		return fmt.Errorf("import %s: %w", tag, err)
+	}
+	return nil
+}
+
+// An imageUpload is a reader that fails once its context is done.
+type imageUpload struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (u imageUpload) Read(p []byte) (int, error) {
+	if err := u.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return u.r.Read(p)
+}
+
+// Docker Hub's credentials are stored under an address, not under its name.
+const (
+	hubName    = "docker.io"
+	hubAddress = "https://index.docker.io/v1/"
+)
+
+// A PullProgress says how far a pull has come.
+type PullProgress struct {
+	Layers     int   // that the image is known to have
+	Done       int   // of those, the ones that are ready to use
+	Downloaded int64 // in bytes
+}
+
+// ProbeImage has the daemon ask an image's registry for it, without pulling.
+func (c *Client) ProbeImage(ctx context.Context, name string) error {
+	return withCredentials(name, func(auth string) error {
+		_, err := c.api.DistributionInspect(ctx, name, auth)
+		return err
+	})
+}
+
+// PullImage fetches an image from its registry with the user's credentials, and
+// calls onProgress whenever the progress changes. Its error gives only the cause.
+func (c *Client) PullImage(ctx context.Context, name string, onProgress func(PullProgress)) error {
+	return withCredentials(name, func(auth string) error {
+		messages, err := c.api.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+		if err != nil {
+			return err
+		}
+		layers := pullLayers{}
+		return readImageMessages(messages, func(msg jsonmessage.JSONMessage) {
+			layers.update(msg)
+			onProgress(layers.progress())
+		})
+	})
+}
+
+// withCredentials makes a request to an image's registry. If the credentials
+// can't be read it goes without, since a public image needs none, and says so
+// only if the request fails.
+func withCredentials(name string, request func(auth string) error) error {
+	named, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return err
+	}
+	auth, unread := registryAuth(reference.Domain(named))
+	err = request(auth)
+	if err != nil && unread != nil {
+		return fmt.Errorf("%w (no credentials were sent: %w)", err, unread)
+	}
+	return err
+}
+
+// registryAuth returns what `docker login` stored for a registry, encoded for
+// the daemon. It reads the configuration each time, so that a server that runs
+// for long sees a later login.
+func registryAuth(host string) (string, error) {
+	file, err := config.Load(os.Getenv(config.EnvOverrideConfigDir))
+	if err != nil {
+		return "", err
+	}
+	if host == hubName {
+		host = hubAddress
+	}
+	// A slash would make the helper's name a path from the working directory,
+	// which may be a workspace.
+	if strings.Contains(file.CredentialsStore+file.CredentialHelpers[host], "/") {
+		return "", errors.New(file.Filename + " names a credential helper by a path")
+	}
+	found, err := file.GetAuthConfig(host)
+	if err != nil {
+		return "", err
+	}
+	return registry.EncodeAuthConfig(registry.AuthConfig{
+		Username:      found.Username,
+		Password:      found.Password,
+		ServerAddress: host,
+		IdentityToken: found.IdentityToken,
+		RegistryToken: found.RegistryToken,
+	})
+}
+
+// pullLayers are the layers that the daemon has reported during a pull, by ID.
+type pullLayers map[string]pullLayer
+
+type pullLayer struct {
+	size, downloaded int64
+	done             bool
+}
+
+// update applies one message. The daemon gives a layer's state only as text.
+func (layers pullLayers) update(msg jsonmessage.JSONMessage) {
+	layer := layers[msg.ID]
+	switch msg.Status {
+	case "Pulling fs layer":
+	case "Downloading":
+		if msg.Progress != nil {
+			layer.size, layer.downloaded = msg.Progress.Total, msg.Progress.Current
+		}
+	case "Download complete":
+		layer.downloaded = max(layer.downloaded, layer.size)
+	case "Pull complete", "Already exists":
+		layer.done = true
+	default:
+		return
+	}
+	layers[msg.ID] = layer
+}
+
+func (layers pullLayers) progress() PullProgress {
+	p := PullProgress{Layers: len(layers)}
+	for _, layer := range layers {
+		p.Downloaded += layer.downloaded
+		if layer.done {
+			p.Done++
+		}
+	}
+	return p
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,8 +36,8 @@ func (rt *route) scheme() string {
 	return "http"
 }
 
-// turnAway refuses a request without sending anything along rt.
-func (p *Proxy) turnAway(w http.ResponseWriter, rt *route, r *refusal) {
+// refuseRequest refuses a request without sending anything along rt.
+func (p *Proxy) refuseRequest(w http.ResponseWriter, rt *route, r *refusal) {
 	if rt.dialled != nil {
 		rt.dialled.fail(r).send(w)
 		return
@@ -50,14 +53,14 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	switch {
 	case s != nil && s.folder != "":
 		if !rt.secure || !isDownload(r, s.folder) {
-			p.turnAway(w, rt, denied("%s is allowed only for HTTPS downloads from %s; the operator can allow all of it, whoever owns the files, with --allow-host %s",
+			p.refuseRequest(w, rt, denied("%s is allowed only for HTTPS downloads from %s; the operator can allow all of it, whoever owns the files, with --allow-host %s",
 				rt.target, s.folder, rt.target.Host))
 			return
 		}
 		r = asDownload(r)
 	case s != nil && (rt.secure || takesPlain(rt.target)):
-		if reflects(r) {
-			p.turnAway(w, rt, denied("%s has a secret, so TRACE, CONNECT and protocol upgrades are refused", rt.target))
+		if mayEcho(r) {
+			p.refuseRequest(w, rt, denied("%s has a secret, so TRACE, CONNECT and protocol upgrades are refused", rt.target))
 			return
 		}
 		secrets = s.newExchange()
@@ -65,10 +68,10 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	out := rt.dialled
 	rt.dialled = nil
 	if out == nil {
-		var no *refusal
-		out, no = p.dial(ctx, rt.target, rt.scheme())
-		if no != nil {
-			no.send(w)
+		var refused *refusal
+		out, refused = p.dial(ctx, rt.target, rt.scheme())
+		if refused != nil {
+			refused.send(w)
 			return
 		}
 	}
@@ -76,7 +79,7 @@ func (p *Proxy) forward(ctx context.Context, w http.ResponseWriter, r *http.Requ
 
 	// TRACE would repeat the upstream proxy's credentials, and an upgrade would
 	// hand the sandbox the connection to it.
-	if out.absolute() != nil && reflects(r) {
+	if out.absolute() != nil && mayEcho(r) {
 		out.fail(denied("plain HTTP to %s goes through an upstream proxy, so TRACE, CONNECT and protocol upgrades are refused", rt.target)).send(w)
 		return
 	}
@@ -132,7 +135,7 @@ func reverseProxy(rt *route, out *outbound, conn net.Conn, secrets *exchange) *h
 			MaxResponseHeaderBytes: 4 * maxHeaderBytes,
 		},
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme = "http" // any TLS is conn's business
+			r.Out.URL.Scheme = "http" // conn already does any TLS
 			r.Out.URL.Host = rt.target.String()
 			r.Out.URL.RawQuery = r.In.URL.RawQuery
 			r.Out.Host = strings.TrimSuffix(r.Out.URL.Host, ":"+strconv.Itoa(int(defaultPort(rt.secure))))
@@ -182,4 +185,23 @@ func (w finalWriter) WriteHeader(status int) {
 		w.Header()["Content-Type"] = nil
 	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+// downloadHeaders are all that a request to a folder keeps. Others could give a
+// storage service another method, bucket or account.
+var downloadHeaders = []string{"Accept", "Accept-Encoding", "Range", "User-Agent"}
+
+// isDownload reports whether r only reads a file in folder, however the server
+// decodes or cleans its path.
+func isDownload(r *http.Request, folder string) bool {
+	reads := (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength == 0
+	unambiguous := path.Clean(r.URL.Path) == r.URL.Path && !strings.ContainsAny(r.URL.Path, `\;%`)
+	return reads && unambiguous && strings.HasPrefix(r.URL.EscapedPath(), folder)
+}
+
+// asDownload returns a copy of r that has only downloadHeaders.
+func asDownload(r *http.Request) *http.Request {
+	r = r.Clone(r.Context())
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return !slices.Contains(downloadHeaders, name) })
+	return r
 }

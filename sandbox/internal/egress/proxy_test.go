@@ -130,9 +130,9 @@ func TestBytesAreCutMidStream(t *testing.T) {
 
 func TestFloodIsCoalesced(t *testing.T) {
 	for hosts, want := range map[int]int{1: maxSeparate, 1000: maxNamed + 1} {
-		l := &Ledger{}
+		l := &Meter{}
 		for i := range 1000 {
-			l.note(fmt.Sprint(i%hosts), bus.VerdictDenied)
+			l.record(fmt.Sprint(i%hosts), bus.VerdictDenied)
 		}
 		report, total := l.Drain(), 0
 		for _, e := range report {

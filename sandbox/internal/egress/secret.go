@@ -1,15 +1,21 @@
 package egress
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/allow"
+	"github.com/berth/berth/internal/protocol"
 )
 
 // minEncodedBytes is the shortest piece of base64 that is taken for a secret.
@@ -100,3 +106,197 @@ func newSites(secrets []Secret) (map[allow.Target]*site, error) {
 
 // takesPlain reports whether a site's secrets may be sent without TLS.
 func takesPlain(target allow.Target) bool { return target.Port != 443 }
+
+var errOpaque = errors.New("the response is in an encoding or protocol that can't be checked for the secret")
+
+// mayEcho reports whether r asks for an answer that can't be kept free of secrets.
+func mayEcho(r *http.Request) bool {
+	_, upgrade := r.Header["Upgrade"]
+	return upgrade || slices.Contains([]string{http.MethodTrace, "TRACK", http.MethodConnect}, strings.ToUpper(r.Method))
+}
+
+// An exchange puts a site's secrets into one request, and takes them out of
+// its response.
+type exchange struct {
+	site   *site
+	hidden swaps // the site's, and the Basic credentials that were sent
+}
+
+func (s *site) newExchange() *exchange { return &exchange{site: s, hidden: s.conceal} }
+
+// reveal replaces placeholders in a request's header.
+func (e *exchange) reveal(h http.Header) {
+	for name, secrets := range e.site.reveal {
+		if values := h[name]; len(values) > 0 {
+			// Only the first, so that a client can't multiply the work.
+			values[0] = e.substitute(values[0], secrets)
+		}
+	}
+	// Compressed or in slices, a secret would pass unrecognised.
+	h.Set("Accept-Encoding", "identity")
+	for _, name := range []string{"Range", "If-Range", "Request-Range"} {
+		h.Del(name)
+	}
+}
+
+func (e *exchange) substitute(value string, secrets swaps) string {
+	if scheme, token, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
+		token = strings.TrimSpace(token)
+		if pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(token, "=")); err == nil {
+			if revealed := secrets.replace(string(pair)); revealed != string(pair) {
+				sent := base64.StdEncoding.EncodeToString([]byte(revealed))
+				e.hidden = e.hidden.with(sent, token)
+				return scheme + " " + sent
+			}
+		}
+	}
+	return secrets.replace(value)
+}
+
+// conceal puts placeholders back in res, or fails with errOpaque.
+func (e *exchange) conceal(res *http.Response, out *outbound) error {
+	if res.StatusCode == http.StatusSwitchingProtocols {
+		return errOpaque
+	}
+	if res.Body != http.NoBody {
+		body, err := decode(res, out)
+		if err != nil {
+			return err
+		}
+		raw := res.Body
+		res.Body = concealedBody{newSwapReader(body, e.hidden), func() error {
+			defer func() { e.concealHeader(res.Trailer) }() // complete only now
+			return raw.Close()
+		}}
+		res.ContentLength = -1
+		res.Header.Del("Content-Length")
+	}
+	res.Header.Del("Accept-Ranges")
+	e.concealHeader(res.Header)
+	e.concealHeader(res.Trailer)
+	return nil
+}
+
+func decode(res *http.Response, out *outbound) (io.Reader, error) {
+	encoding := strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
+	res.Header.Del("Content-Encoding")
+	switch encoding {
+	case "", "identity":
+		return res.Body, nil
+	case "gzip", "x-gzip":
+		r, err := gzip.NewReader(res.Body)
+		return inflated{out, r}, err
+	}
+	return nil, errOpaque
+}
+
+func (e *exchange) concealHeader(h http.Header) {
+	h.Del(protocol.RefusalHeader)
+	for name, values := range h {
+		for i, value := range values {
+			values[i] = e.hidden.replace(value)
+		}
+		// Parsing has changed the case of names.
+		lower := strings.ToLower(name)
+		if slices.ContainsFunc(e.hidden, func(s swap) bool { return strings.Contains(lower, strings.ToLower(string(s.from))) }) {
+			delete(h, name)
+		}
+	}
+}
+
+type concealedBody struct {
+	io.Reader
+	close func() error
+}
+
+func (b concealedBody) Close() error { return b.close() }
+
+const swapBufferBytes = 32 << 10
+
+// A swap replaces from, which isn't empty, with to.
+type swap struct{ from, to []byte }
+
+// swaps replace the leftmost match, and there the longest, in a single pass.
+// They are ordered longest first.
+type swaps []swap
+
+// with returns a copy of ss with one more swap.
+func (ss swaps) with(from, to string) swaps {
+	ss = append(slices.Clone(ss), swap{[]byte(from), []byte(to)})
+	slices.SortStableFunc(ss, func(a, b swap) int { return len(b.from) - len(a.from) })
+	return ss
+}
+
+func (ss swaps) replace(text string) string {
+	var out bytes.Buffer
+	ss.apply(&out, []byte(text), true)
+	return out.String()
+}
+
+// apply writes text to out, replaced. Unless text is final, it stops where a
+// match may have begun, and returns the rest.
+func (ss swaps) apply(out *bytes.Buffer, text []byte, final bool) (rest []byte) {
+	next := make([]int, len(ss)) // where each swap next matches, once known
+	for i := range next {
+		next[i] = -1
+	}
+	for done := 0; ; {
+		at, first := len(text), swap{}
+		for i, s := range ss {
+			if next[i] < done {
+				next[i] = done + s.index(text[done:], final)
+			}
+			if next[i] < at {
+				at, first = next[i], s
+			}
+		}
+		out.Write(text[done:at])
+		done = at + len(first.from)
+		if at == len(text) || done > len(text) {
+			return text[at:]
+		}
+		out.Write(first.to)
+	}
+}
+
+// index returns where s first matches in text, or len(text). Unless text is
+// final, a match may run past its end.
+func (s swap) index(text []byte, final bool) int {
+	if i := bytes.Index(text, s.from); i >= 0 {
+		return i
+	}
+	if !final {
+		for i := max(0, len(text)-len(s.from)+1); i < len(text); i++ {
+			if bytes.HasPrefix(s.from, text[i:]) {
+				return i
+			}
+		}
+	}
+	return len(text)
+}
+
+// A swapReader applies swaps to a stream. It holds back only bytes that may
+// begin a match, and drops them if the stream breaks.
+type swapReader struct {
+	src   io.Reader
+	swaps swaps
+	held  []byte // shorter than the longest match
+	out   bytes.Buffer
+	err   error
+}
+
+func newSwapReader(src io.Reader, ss swaps) *swapReader { return &swapReader{src: src, swaps: ss} }
+
+func (r *swapReader) Read(b []byte) (int, error) {
+	for r.out.Len() == 0 {
+		if r.err != nil {
+			return 0, r.err
+		}
+		text := slices.Grow(r.held, swapBufferBytes)
+		var n int
+		n, r.err = r.src.Read(text[len(text):cap(text)])
+		rest := r.swaps.apply(&r.out, text[:len(text)+n], errors.Is(r.err, io.EOF))
+		r.held = text[:copy(text[:len(rest)], rest)]
+	}
+	return r.out.Read(b)
+}

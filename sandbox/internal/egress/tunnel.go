@@ -34,9 +34,9 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, target allow.
 	if target.Port == 80 {
 		scheme = "http"
 	}
-	out, no := p.dial(ctx, target, scheme)
-	if no != nil {
-		no.send(w)
+	out, refused := p.dial(ctx, target, scheme)
+	if refused != nil {
+		refused.send(w)
 		return
 	}
 	defer out.release()
@@ -78,7 +78,7 @@ func relay(client net.Conn, out *outbound, target allow.Target) {
 
 	screened, _, err := screen(client, target)
 	if err != nil {
-		out.judge(bus.VerdictDenied)
+		out.setVerdict(bus.VerdictDenied)
 		abort()
 		return
 	}
@@ -89,7 +89,7 @@ func relay(client net.Conn, out *outbound, target allow.Target) {
 // target. The connection returned is read from its first byte again.
 func screen(client net.Conn, target allow.Target) (_ net.Conn, secure bool, _ error) {
 	r := bufio.NewReader(client)
-	// An error here is met again by the next to read.
+	// The next read of the connection returns any error again.
 	if first, err := r.Peek(1); err != nil || first[0] != recordHandshake && first[0] != recordAlert {
 		return readerConn{client, r}, false, nil
 	}
@@ -99,7 +99,7 @@ func screen(client net.Conn, target allow.Target) (_ net.Conn, secure bool, _ er
 	var hello bytes.Buffer
 	agreed := false
 	// The handshake is there to parse the hello, and always fails.
-	_ = tls.Server(muteConn{readerConn{client, io.TeeReader(io.LimitReader(r, maxHelloBytes), &hello)}}, &tls.Config{
+	_ = tls.Server(discardConn{readerConn{client, io.TeeReader(io.LimitReader(r, maxHelloBytes), &hello)}}, &tls.Config{
 		GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
 			agreed = serverNameAgrees(h.ServerName, target)
 			return nil, io.EOF
@@ -111,10 +111,10 @@ func screen(client net.Conn, target allow.Target) (_ net.Conn, secure bool, _ er
 	return readerConn{client, io.MultiReader(&hello, r)}, true, nil
 }
 
-// A muteConn drops what is written to it.
-type muteConn struct{ net.Conn }
+// A discardConn drops what is written to it.
+type discardConn struct{ net.Conn }
 
-func (muteConn) Write(b []byte) (int, error) { return len(b), nil }
+func (discardConn) Write(b []byte) (int, error) { return len(b), nil }
 
 func serverNameAgrees(name string, target allow.Target) bool {
 	if name == "" {
@@ -136,14 +136,14 @@ func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, t
 	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
 	client, secure, err := screen(client, target)
 	if err != nil || secure && out.absolute() != nil {
-		out.judge(bus.VerdictDenied)
+		out.setVerdict(bus.VerdictDenied)
 		return
 	}
 	if secure {
 		conn := tls.Server(client, s.tls)
 		_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 		if err := conn.HandshakeContext(ctx); err != nil {
-			out.judge(bus.VerdictFailed)
+			out.setVerdict(bus.VerdictFailed)
 			return
 		}
 		client = conn
@@ -154,9 +154,9 @@ func (p *Proxy) intercept(ctx context.Context, client net.Conn, out *outbound, t
 	serveHTTP(client, func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !secure && !takesPlain(target):
-			p.turnAway(w, rt, denied("%s takes only HTTPS", target))
+			p.refuseRequest(w, rt, denied("%s takes only HTTPS", target))
 		case !names(r.Host, target):
-			p.turnAway(w, rt, denied("the tunnel is to %s, but the request's Host is %q", target, r.Host))
+			p.refuseRequest(w, rt, denied("the tunnel is to %s, but the request's Host is %q", target, r.Host))
 		default:
 			p.forward(ctx, w, r, rt)
 		}

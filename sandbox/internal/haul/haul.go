@@ -56,11 +56,11 @@ type Hauler struct {
 // A line is the connection to a sandbox. Its errors have a kind, and say who
 // is to blame.
 type line struct {
-	ctx      context.Context
-	conn     net.Conn
-	frames   *snapwire.Conn
-	hangUp   func()
-	patience time.Duration
+	ctx     context.Context
+	conn    net.Conn
+	frames  *snapwire.Conn
+	hangUp  func()
+	timeout time.Duration
 
 	// credit is how much longer the node waits for the sandbox in all.
 	credit time.Duration
@@ -68,13 +68,13 @@ type line struct {
 
 // connect summons a process for files that are within disk bytes.
 func (h Hauler) connect(ctx context.Context, sandbox Sandbox, op snapwire.Op, disk int64) (*line, error) {
-	l := &line{ctx: ctx, patience: h.Patience}
-	if l.patience == 0 {
-		l.patience = defaultPatience
+	l := &line{ctx: ctx, timeout: h.Patience}
+	if l.timeout == 0 {
+		l.timeout = defaultPatience
 	}
-	l.credit = 2*l.patience + time.Duration(min(disk/slowest, 1<<20))*time.Second
+	l.credit = 2*l.timeout + time.Duration(min(disk/slowest, 1<<20))*time.Second
 
-	waiting, cancel := context.WithTimeoutCause(ctx, l.patience, os.ErrDeadlineExceeded)
+	waiting, cancel := context.WithTimeoutCause(ctx, l.timeout, os.ErrDeadlineExceeded)
 	defer cancel()
 	conn, err := sandbox.Summon(waiting, op)
 	if err != nil {
@@ -90,7 +90,7 @@ func (h Hauler) connect(ctx context.Context, sandbox Sandbox, op snapwire.Op, di
 func (l *line) wait(step func() error) error {
 	start := time.Now()
 	defer func() { l.credit -= time.Since(start) }()
-	_ = l.conn.SetDeadline(start.Add(min(l.patience, l.credit))) // if it is closed, the step says so
+	_ = l.conn.SetDeadline(start.Add(min(l.timeout, l.credit))) // if it is closed, the step says so
 	return step()
 }
 

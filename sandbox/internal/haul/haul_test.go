@@ -81,10 +81,10 @@ func TestTheNodeTrustsNoSandbox(t *testing.T) {
 
 	silence := func(raw net.Conn, _ *snapwire.Conn, _ [][]byte) { _, _ = io.Copy(io.Discard, raw) }
 	for i, c := range []struct {
-		sandbox  script
-		patience time.Duration
-		kind     fault.Kind
-		cause    string
+		sandbox script
+		timeout time.Duration
+		kind    fault.Kind
+		cause   string
 	}{
 		{repeat(snapwire.Chunk, chunk, 0), 0, fault.TooLarge, "--disk"},
 		{repeat(snapwire.Known, known[:], 0), 0, fault.TooLarge, "--disk"},
@@ -98,7 +98,7 @@ func TestTheNodeTrustsNoSandbox(t *testing.T) {
 	} {
 		bad := good
 		bad.Name = fmt.Sprint("2-", i)
-		_, err := haul.Hauler{Store: store, Patience: c.patience}.Save(t.Context(), c.sandbox, bad, good.Name, 1)
+		_, err := haul.Hauler{Store: store, Patience: c.timeout}.Save(t.Context(), c.sandbox, bad, good.Name, 1)
 		if err == nil || fault.From(err).Kind != c.kind || !strings.Contains(err.Error(), c.cause) || strings.Contains(err.Error(), "\x1b") {
 			t.Errorf("case %d: got %+v, want %s with %q", i, fault.From(err), c.kind, c.cause)
 		}

@@ -1,4 +1,4 @@
-// Package imagebuild owns the making of sandbox images: by Dockerfile where a
+// Package imagebuild builds sandbox images: by Dockerfile where a
 // base image can be had, and otherwise from the host's Debian sources. It
 // also pulls the images that others have made.
 package imagebuild
@@ -10,10 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/berth/berth/images"
@@ -133,7 +137,7 @@ func packageNames(names []string) ([]string, error) {
 // exclusively calls f while no other process on this machine builds the tag.
 func (b *builder) exclusively(ctx context.Context, f func(context.Context) error) error {
 	unlock, err := lock(ctx, b.scratch, func() {
-		b.sayf("Waiting for another process to finish building %s", b.Tag)
+		b.progressf("Waiting for another process to finish building %s", b.Tag)
 	})
 	if err == nil {
 		defer unlock()
@@ -143,7 +147,7 @@ func (b *builder) exclusively(ctx context.Context, f func(context.Context) error
 		return nil
 	}
 	if ctx.Err() != nil {
-		err = ctx.Err() // What a tool says as it is killed is noise.
+		err = ctx.Err() // A killed tool's own error would hide the cancellation.
 	}
 	return fmt.Errorf("build image %s: %w", b.Tag, err)
 }
@@ -168,18 +172,18 @@ func (b *builder) build(ctx context.Context) error {
 		return err
 	}
 	if ours {
-		b.retire(ctx, old.ID)
+		b.removeReplaced(ctx, old.ID)
 	}
-	b.sayf("Built image %s in %s", b.Tag, time.Since(start).Round(time.Second))
+	b.progressf("Built image %s in %s", b.Tag, time.Since(start).Round(time.Second))
 	return nil
 }
 
 // buildAfresh builds an image that has extras besides the usual packages.
 func (b *builder) buildAfresh(ctx context.Context, extras []string) error {
 	if len(extras) == 0 {
-		b.sayf("Building image %s; this can take a few minutes", b.Tag)
+		b.progressf("Building image %s; this can take a few minutes", b.Tag)
 	} else {
-		b.sayf("Building image %s with %s; this can take a few minutes", b.Tag, strings.Join(extras, ", "))
+		b.progressf("Building image %s with %s; this can take a few minutes", b.Tag, strings.Join(extras, ", "))
 	}
 	return b.install(ctx, recipe{packages: append(images.Packages(), extras...), labels: labelsFor(extras)})
 }
@@ -190,7 +194,7 @@ func (b *builder) buildAfresh(ctx context.Context, extras []string) error {
 func (b *builder) addPackages(ctx context.Context, old docker.Image, extras []string) error {
 	err := b.extend(ctx, old, recipe{packages: b.Packages, labels: labelsFor(extras)})
 	if errors.Is(err, errStartOver) {
-		b.sayf("Can't add a layer: %v", err)
+		b.progressf("Can't add a layer: %v", err)
 		return b.buildAfresh(ctx, extras)
 	}
 	return err
@@ -226,7 +230,7 @@ func (b *builder) install(ctx context.Context, r recipe) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		b.sayf("No registry offers %s", b.Base)
+		b.progressf("No registry offers %s", b.Base)
 	}
 	sources, err := hostSources(b.root)
 	if err != nil {
@@ -242,7 +246,7 @@ func (b *builder) registryHasBase(ctx context.Context) bool {
 }
 
 func (b *builder) runDockerfile(ctx context.Context, base string, r recipe) error {
-	b.sayf("Installing packages on %s by Dockerfile", base)
+	b.progressf("Installing packages on %s by Dockerfile", base)
 	log := &toolLog{onLine: b.counter("Setting up ", "set up", 0)}
 	return log.explain("run the Dockerfile", b.client.BuildImage(ctx, docker.ImageBuild{
 		Tag:        b.Tag,
@@ -253,9 +257,83 @@ func (b *builder) runDockerfile(ctx context.Context, base string, r recipe) erro
 	}))
 }
 
-// retire removes a replaced image, unless it has another name or is in use.
-func (b *builder) retire(ctx context.Context, id string) {
+// removeReplaced removes a replaced image, unless it has another name or is in use.
+func (b *builder) removeReplaced(ctx context.Context, id string) {
 	if img, err := b.client.InspectImage(ctx, id); err == nil && len(img.Tags) == 0 {
 		_ = b.client.RemoveImage(ctx, id) // Docker refuses while it is in use.
 	}
+}
+
+const (
+	// lockDir is not os.TempDir, which differs between users of one daemon.
+	lockDir  = "/tmp"
+	lockPoll = 100 * time.Millisecond
+)
+
+// lock takes a lock that all users of this machine share, and that a process
+// gives up when it dies. It calls onWait once if another holds it.
+func lock(ctx context.Context, name string, onWait func()) (unlock func(), err error) {
+	path := filepath.Join(lockDir, name+".lock")
+	onWait = sync.OnceFunc(onWait)
+	for {
+		f, err := tryLock(path)
+		if err == nil {
+			return func() {
+				_ = os.Remove(path) // Another user's file stays, and is used again.
+				_ = f.Close()
+			}, nil
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, fmt.Errorf("lock %s: %w", path, err)
+		}
+		onWait()
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(lockPoll):
+		}
+	}
+}
+
+// tryLock returns the locked file, or EWOULDBLOCK.
+func tryLock(path string) (*os.File, error) {
+	// Reading is enough for flock, and is all that another user's file allows.
+	const flags = os.O_RDONLY | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
+	for {
+		f, err := os.OpenFile(path, flags, 0)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = createReadable(path)
+			if err == nil || errors.Is(err, fs.ErrExist) {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+			return nil, errors.Join(err, f.Close())
+		}
+		held, err := f.Stat()
+		if err != nil {
+			return nil, errors.Join(err, f.Close())
+		}
+		if now, err := os.Lstat(path); err == nil && os.SameFile(held, now) {
+			return f, nil
+		}
+		_ = f.Close() // Its last holder removed it, so it guards nothing.
+	}
+}
+
+// createReadable makes an empty file that everyone can read from the moment it
+// exists, whatever the umask.
+func createReadable(path string) error {
+	f, err := os.CreateTemp(filepath.Split(path))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	if err := errors.Join(f.Chmod(0o444), f.Close()); err != nil {
+		return err
+	}
+	return os.Link(f.Name(), path)
 }

@@ -3,11 +3,15 @@ package imagebuild
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -202,5 +206,31 @@ func TestEnsureBuildsOnce(t *testing.T) {
 	must(t, Ensure(t.Context(), client, second))
 	if len(said) != 1 || !strings.HasPrefix(said[0], "Waiting for another process") {
 		t.Errorf("the later callers said %q, want only that one waits", said)
+	}
+}
+
+func TestLock(t *testing.T) {
+	name := "berth-test-" + rand.Text()
+	file := filepath.Join(lockDir, name+".lock")
+	must(t, createReadable(file)) // As a killed process leaves it.
+	unlock, err := lock(t.Context(), name, func() { t.Fatal("waited for a free lock") })
+	must(t, err)
+	info, err := os.Stat(file)
+	must(t, err)
+	if info.Mode().Perm()&0o004 == 0 {
+		t.Errorf("other users can't open a file of mode %s", info.Mode())
+	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if _, err := lock(ctx, name, cancel); !errors.Is(err, context.Canceled) {
+		t.Errorf("a cancelled wait returned %v", err)
+	}
+
+	unlock, err = lock(t.Context(), name, unlock)
+	must(t, err)
+	unlock()
+	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the file is left: %v", err)
 	}
 }

@@ -3,7 +3,7 @@ package imagebuild
 import (
 	"archive/tar"
 	"context"
-	_ "embed" // The script that installs a layer travels inside the program.
+	_ "embed" // The script that installs a layer is embedded in the program.
 	"errors"
 	"fmt"
 	"io"
@@ -40,7 +40,7 @@ func (b *builder) extend(ctx context.Context, old docker.Image, r recipe) error 
 	if err != nil {
 		return err
 	}
-	b.sayf("Adding %s to image %s", strings.Join(r.packages, ", "), b.Tag)
+	b.progressf("Adding %s to image %s", strings.Join(r.packages, ", "), b.Tag)
 	files, err := b.client.ReadImageFiles(ctx, old.ID, b.scratch, statusFile, releaseFile, bootstrapFile)
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (b *builder) addDebs(ctx context.Context, apt apt, r recipe) error {
 	if err != nil {
 		return err
 	}
-	b.sayf("Installing the packages that the image lacks: %d", len(debs))
+	b.progressf("Installing the packages that the image lacks: %d", len(debs))
 	log := b.installLog(len(debs))
 	write := func(w io.Writer) error { return writeDebs(w, debs) }
 	return stream(write, func(archive io.Reader) error {

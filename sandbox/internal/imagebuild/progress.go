@@ -2,11 +2,16 @@ package imagebuild
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox/internal/docker"
 )
 
 const (
@@ -15,9 +20,9 @@ const (
 	countEvery   = 50
 )
 
-// sayf writes one line of progress.
-func (b *builder) sayf(format string, args ...any) {
-	_, _ = fmt.Fprintf(b.Progress, format+"\n", args...) // A build outlives its audience.
+// progressf writes one line of progress.
+func (b *builder) progressf(format string, args ...any) {
+	_, _ = fmt.Fprintf(b.Progress, format+"\n", args...) // A failure to report doesn't stop the build.
 }
 
 // counter returns a function that counts the lines with a prefix, one for each
@@ -28,12 +33,13 @@ func (b *builder) counter(prefix, verb string, total int) func(line string) {
 		if !strings.HasPrefix(line, prefix) {
 			return
 		}
-		switch n++; {
+		n++
+		switch {
 		case n%countEvery != 0:
 		case n <= total:
-			b.sayf("  %d of %d %s", n, total, verb)
+			b.progressf("  %d of %d %s", n, total, verb)
 		default:
-			b.sayf("  %d %s", n, verb)
+			b.progressf("  %d %s", n, verb)
 		}
 	}
 }
@@ -83,10 +89,39 @@ func (l *toolLog) String() string {
 	return strings.Join(append([]string{""}, l.tail...), "\n  ")
 }
 
-// explain adds the operation and the tool's last words to an error, if any.
+// explain adds the operation and the tool's last lines of output to an error, if any.
 func (l *toolLog) explain(operation string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s: %w%s", operation, err, l)
+}
+
+// pullReportEvery is the least time between two lines about one pull.
+const pullReportEvery = 3 * time.Second
+
+// Pull fetches an image from its registry with the user's Docker credentials,
+// and writes a few plain lines to progress as it goes.
+func Pull(ctx context.Context, client *docker.Client, name string, progress io.Writer) error {
+	start := time.Now()
+	fmt.Fprintf(progress, "Pulling image %s\n", name)
+	err := client.PullImage(ctx, name, pullReporter(progress))
+	if err != nil {
+		return fmt.Errorf("can't pull image %s: %w", name, err)
+	}
+	fmt.Fprintf(progress, "Pulled image %s in %s\n", name, time.Since(start).Round(time.Second))
+	return nil
+}
+
+// pullReporter returns a function that writes a line now and then, if the progress has changed.
+func pullReporter(w io.Writer) func(docker.PullProgress) {
+	var last docker.PullProgress
+	lastTime := time.Now()
+	return func(p docker.PullProgress) {
+		if p == last || time.Since(lastTime) < pullReportEvery {
+			return
+		}
+		last, lastTime = p, time.Now()
+		fmt.Fprintf(w, "  %s downloaded, %d of %d layers ready\n", size.Format(p.Downloaded), p.Done, p.Layers)
+	}
 }

@@ -1,4 +1,4 @@
-// Package projectcache owns the build and download caches that last from one
+// Package projectcache keeps the build and download caches that last from one
 // local session of a project to the next, and that no other project sees.
 //
 // A cache has two parts. Sandboxes write to one, so the host treats it as
@@ -40,6 +40,9 @@ var ErrInUse = errors.New("a running session uses it")
 
 // A Store is the folder that holds all of a user's caches.
 type Store string
+
+// StoreIn returns the store in a data directory.
+func StoreIn(dataDir string) Store { return Store(filepath.Join(dataDir, "caches")) }
 
 // An Entry describes one cache.
 type Entry struct {
@@ -126,7 +129,7 @@ func (e Entry) save() error {
 func (e *Entry) measure(ctx context.Context) error {
 	start := time.Now()
 	if start.Sub(e.Measured) < measureSpacing*e.Cost {
-		return e.save() // It stays open, for a later session to count.
+		return e.save() // Open stays set, so that a later session measures it.
 	}
 	used, err := disk.Measure(ctx, e.Writable(), math.MaxInt64)
 	e.Bytes, e.Open = used.Bytes, false
@@ -164,7 +167,7 @@ func (s Store) trim(ctx context.Context, limit int64) error {
 		total += entries[i].Bytes
 	}
 
-	// A cache that is too large by itself goes first, so it costs no other its place.
+	// A cache that is too large by itself goes first, so that no other is removed to make room for it.
 	slices.Reverse(entries)
 	oversized := slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool { return e.Bytes <= limit })
 	for _, entry := range append(oversized, slices.DeleteFunc(entries, func(e Entry) bool { return e.Bytes > limit })...) {

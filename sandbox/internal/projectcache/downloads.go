@@ -39,7 +39,7 @@ type importer struct {
 
 // Import gives the cache what the host has downloaded for a project. A lock file
 // can only get a file whose hash it has, or that came from a public registry.
-// Files that are there already cost one look each, and sandboxes may be running.
+// Files that are there already cost one lstat each, and sandboxes may be running.
 func (c *Cache) Import(ctx context.Context, host toolchain.Host, project *manifest.Project, owner Owner) error {
 	writable, err := os.OpenRoot(c.Writable())
 	if err != nil {
@@ -83,7 +83,7 @@ func (im *importer) offer(name, source string, allowed func() bool) {
 		if !isRegular(source) || allowed != nil && !allowed() {
 			return
 		}
-		im.err = place(download, func(temp string) error { return linkOrCopy(source, temp) })
+		im.err = writeAtomically(download, func(temp string) error { return linkOrCopy(source, temp) })
 	}
 	im.link(name)
 }
@@ -95,15 +95,15 @@ func (im *importer) offerContent(name string, content []byte) {
 	}
 	download := filepath.Join(im.downloads, name)
 	if old, err := os.ReadFile(download); err != nil || !bytes.Equal(old, content) {
-		im.err = place(download, func(temp string) error { return writeReadable(temp, bytes.NewReader(content)) })
+		im.err = writeAtomically(download, func(temp string) error { return writeReadable(temp, bytes.NewReader(content)) })
 	}
 	im.link(name)
 }
 
 // link points name in the writable part at its download, unless something is
-// there. A sandbox can put anything in the way, and then has only itself to blame.
+// there. A sandbox that puts something in the way only loses that download.
 func (im *importer) link(name string) {
-	// This look may follow a sandbox's links, and is much the quicker for it.
+	// This check may follow a sandbox's links, which is harmless here and much quicker.
 	if _, err := os.Lstat(filepath.Join(im.writable.Name(), name)); err == nil {
 		return
 	}
@@ -129,8 +129,8 @@ func (im *importer) makeWritable(dir string) {
 	}
 }
 
-// place has write make a file under a temporary name, and gives it its own.
-func place(path string, write func(temp string) error) error {
+// writeAtomically calls write to make a file under a temporary name, and renames it to path.
+func writeAtomically(path string, write func(temp string) error) error {
 	if err := makeReadable(filepath.Dir(path)); err != nil {
 		return err
 	}

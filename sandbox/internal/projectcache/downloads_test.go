@@ -2,6 +2,7 @@ package projectcache_test
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/base64"
@@ -150,7 +151,8 @@ func TestImportOffersOnlyWhatIsProvenOrPublic(t *testing.T) {
 				return err
 			}))
 			slices.Sort(got)
-			if got = slices.Compact(got); !slices.Equal(got, tt.want) {
+			got = slices.Compact(got)
+			if !slices.Equal(got, tt.want) {
 				t.Errorf("got %q, want %q", got, tt.want)
 			}
 		})
@@ -166,4 +168,41 @@ func TestImportFollowsNoLinkOutOfTheCache(t *testing.T) {
 	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
 		t.Errorf("the import wrote %v outside the cache", entries)
 	}
+}
+
+// No lock file gets a private download whose hash it lacks, or makes the import fail.
+func FuzzLockFiles(f *testing.F) {
+	const registry = ".cargo/registry/%s/index.crates.io-1949cf8c6b5b557f/%s"
+	// Each checksum is one that the fuzzer can't guess, or is not that of its file.
+	home := map[string]string{
+		"go/pkg/mod/cache/download/corp.example/a/@v/v1.0.0.zip":     "secret",
+		"go/pkg/mod/cache/download/corp.example/a/@v/v1.0.0.ziphash": "h1:" + rand.Text(),
+		"go/pkg/mod/cache/download/corp.example/a/@v/v1.0.0.mod":     "secret",
+		fmt.Sprintf(registry, "cache", "corp-1.0.0.crate"):           "secret",
+		fmt.Sprintf(registry, "index", ".cache/co/rp/corp"):          "\x03\x02\x00\x00\x00secret\x001.0.0\x00{\"cksum\":\"00\"}\x00",
+		".yarn/berry/cache/corp-npm-1.0.0-f00-10c0.zip":              "secret",
+		".npm/_cacache/content-v2/sha512/00/00/00":                   "secret",
+		".ssh/id": "secret",
+	}
+	for _, seed := range []string{
+		"corp.example/a v1.0.0 h1:wrong=\ncorp.example/a v1.0.0/go.mod h1:wrong=\n../../../../.ssh/id v1 x\n",
+		`package = [{name = "corp", version = "1.0.0", checksum = "00"}, {name = "a", version = "../..", checksum = "00"}]`,
+		"[[package]]\nname = \"corp\"\nversion = \"1.0.0\"\nchecksum = \"00\"\n" +
+			"source = \"registry+https://github.com/rust-lang/crates.io-index\"\n",
+		"__metadata:\n  version: 8\na:\n  resolution: 'corp@npm:1.0.0'\n  checksum: 10c0/00\nb:\n  resolution: '../@patch:'\n",
+		`{"integrity": "sha512-` + strings.Repeat("A", 86) + `=="}`,
+		"\ufeff", "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, lock string) {
+		cache := openCache(t)
+		importFor(t, cache, home, map[string]string{"go.sum": lock, "Cargo.lock": lock, "yarn.lock": lock, "package-lock.json": lock})
+		expect.NoError(t, filepath.WalkDir(cache.Downloads(), func(path string, _ fs.DirEntry, err error) error {
+			if content, _ := os.ReadFile(path); strings.Contains(string(content), "secret") {
+				t.Errorf("the sandbox was offered %s", path)
+			}
+			return err
+		}))
+	})
 }

@@ -46,7 +46,7 @@ func TestOnlyGrowthOverALimitIsStopped(t *testing.T) {
 				t.Errorf("%s: stopped early, as %s", name, reason)
 			}
 			a.set(used, 0)
-			reason = a.judge(m.watches[a])
+			reason = a.checkLimits(m.watches[a])
 		}
 		if !strings.Contains(reason, c.want) || (reason == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", name, reason, c.want)
@@ -65,7 +65,7 @@ func TestALowDiskStopsTheFastestGrowersFirst(t *testing.T) {
 			a.Unwatch()
 		})
 		a.set(used, 0)
-		a.judge(m.watches[a])
+		a.checkLimits(m.watches[a])
 	}
 	for range 3 {
 		m.mu.Lock()

@@ -1,24 +1,32 @@
-// Package state owns what a hosted node keeps on disk:
+// Package state reads and writes what a node keeps in its folder:
 //
 //	node.json         its id, and the installation that it serves
-//	copies/ID.json    a copy's [Record]
-//	copies/ID.purged  the mark of a copy that must not come back
-//	files/FOLDER/     what is mounted into one copy's containers
+//	copies/ID.json    a volume's [Record]
+//	copies/ID.purged  the mark of a volume that must not come back
+//	files/FOLDER/     what is mounted into one volume's containers
 //
 // A folder that no record names is a stray.
 package state
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
 
+	"github.com/berth/berth/internal/control"
 	"github.com/berth/berth/internal/id"
+	"github.com/berth/berth/internal/protocol"
+	"github.com/berth/berth/sandbox/internal/disk"
+	"github.com/berth/berth/sandbox/internal/quota"
 )
 
 const (
@@ -26,7 +34,7 @@ const (
 
 	nodeFile      = "node.json"
 	lockFile      = "node.lock"
-	copiesDir     = "copies"
+	volumesDir    = "copies"
 	filesDir      = "files"
 	partialSuffix = ".partial"
 )
@@ -41,7 +49,7 @@ type identity struct {
 	Installation string `json:"installation,omitempty"`
 }
 
-// A Dir is a node's folder, locked. Calls about different copies may be concurrent.
+// A Dir is a node's folder, locked. Calls about different volumes may be concurrent.
 type Dir struct {
 	path string
 	lock *flock.Flock
@@ -54,7 +62,7 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{copiesDir, filesDir} {
+	for _, name := range []string{volumesDir, filesDir} {
 		if err := os.MkdirAll(filepath.Join(path, name), 0o700); err != nil {
 			return nil, fmt.Errorf("make the node's folder: %w", err)
 		}
@@ -68,7 +76,8 @@ func Open(path string) (*Dir, error) {
 	}
 
 	file := filepath.Join(path, nodeFile)
-	if err = read(file, &d.node); errors.Is(err, fs.ErrNotExist) {
+	err = read(file, &d.node)
+	if errors.Is(err, fs.ErrNotExist) {
 		d.node = identity{versioned: versioned{format}, ID: id.New()}
 		err = write(file, d.node)
 	} else if err == nil && !id.Valid(d.node.ID) {
@@ -146,7 +155,8 @@ func write[T identity | storedRecord](path string, value T) error {
 	if err != nil {
 		return fmt.Errorf("save the node's state: %w", err)
 	}
-	if err = errors.Join(json.NewEncoder(f).Encode(value), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(json.NewEncoder(f).Encode(value), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -161,4 +171,123 @@ func syncDir(path string) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+const (
+	recordSuffix = ".json"
+	purgedSuffix = ".purged"
+)
+
+// A Record is what a node knows of one volume. It holds no secret's value.
+type Record struct {
+	Volume control.Volume `json:"copy"`
+	Epoch  uint64         `json:"epoch"`
+
+	// Folder names the volume's files, which may be older than the volume.
+	Folder string       `json:"folder"`
+	Limits quota.Limits `json:"limits"`
+
+	// Used is exact if there is no Container.
+	Used disk.Usage `json:"used"`
+
+	// Unsynced is the [Boot] in which the files were restored, until they are
+	// known to be on the disk. In another they can't be taken for whole.
+	Unsynced string `json:"unsynced,omitempty"`
+
+	Container Container `json:"container,omitzero"`
+
+	// Sandbox is the id that Container is attached to.
+	Sandbox protocol.SandboxID `json:"sandbox,omitempty"`
+}
+
+// A Container is what it takes to adopt one.
+type Container struct {
+	Spec control.Container `json:"spec"`
+
+	// Gate is what its runner calls itself, and Pin is how that proves it.
+	Gate protocol.SandboxID `json:"gate"`
+	Pin  string             `json:"pin"`
+
+	// Authority signs its proxy's certificates. Nothing else trusts it.
+	Authority string `json:"authority"`
+}
+
+// Boot names this run of the machine, or where that is unknown, of the program.
+var Boot = sync.OnceValue(func() string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return cmp.Or(strings.TrimSpace(string(boot)), id.New())
+})
+
+type storedRecord struct {
+	versioned
+	Record
+}
+
+func (d *Dir) volumeFile(volumeID, suffix string) string {
+	return filepath.Join(d.path, volumesDir, volumeID+suffix)
+}
+
+// Save stores a record. When it returns, no crash can undo that.
+func (d *Dir) Save(r Record) error {
+	return write(d.volumeFile(r.Volume.ID, recordSuffix), storedRecord{versioned{format}, r})
+}
+
+// Records returns every record. It fails on a damaged one, whose files would
+// otherwise pass for strays. It must not be called during a Save.
+func (d *Dir) Records() ([]Record, error) {
+	entries, err := os.ReadDir(filepath.Join(d.path, volumesDir))
+	if err != nil {
+		return nil, err
+	}
+	var records []Record
+	for _, entry := range entries {
+		path := filepath.Join(d.path, volumesDir, entry.Name())
+		switch filepath.Ext(path) {
+		case partialSuffix:
+			_ = os.Remove(path) // A partial file does no harm if it stays.
+		case recordSuffix:
+			var stored storedRecord
+			if err := read(path, &stored); err != nil {
+				return nil, err
+			}
+			if !id.Valid(stored.Folder) || path != d.volumeFile(stored.Volume.ID, recordSuffix) {
+				return nil, damaged(path, errors.New("it names no folder, or another copy"))
+			}
+			records = append(records, stored.Record)
+		}
+	}
+	return records, nil
+}
+
+// MarkPurged durably replaces a volume's record, if it has one, with an empty
+// mark. For a volume with a record, that takes no free space.
+func (d *Dir) MarkPurged(volumeID string) error {
+	mark := d.volumeFile(volumeID, purgedSuffix)
+	err := os.Rename(d.volumeFile(volumeID, recordSuffix), mark)
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(os.WriteFile(mark, nil, 0o600), syncDir(filepath.Dir(mark)))
+	}
+	if err != nil {
+		return fmt.Errorf("mark the copy as purged: %w", err)
+	}
+	return nil
+}
+
+// Purged reports whether a volume has the mark.
+func (d *Dir) Purged(volumeID string) bool {
+	_, err := os.Lstat(d.volumeFile(volumeID, purgedSuffix))
+	return err == nil
+}
+
+// ForgetPurged removes the marks that were made before the given time.
+func (d *Dir) ForgetPurged(before time.Time) error {
+	entries, err := os.ReadDir(filepath.Join(d.path, volumesDir))
+	for _, entry := range entries {
+		if volumeID, ok := strings.CutSuffix(entry.Name(), purgedSuffix); ok {
+			if info, statErr := entry.Info(); statErr == nil && info.ModTime().Before(before) {
+				err = errors.Join(err, os.Remove(d.volumeFile(volumeID, purgedSuffix)))
+			}
+		}
+	}
+	return err
 }

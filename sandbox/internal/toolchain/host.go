@@ -1,4 +1,4 @@
-// Package toolchain owns the choice of what a sandbox sees of this machine when
+// Package toolchain chooses what a sandbox sees of this machine when
 // it runs the user's own programs: the system under /usr, the folders of
 // toolchain managers, and the installations on PATH, each without its
 // configuration.

@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/tarball"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const maxPatch = 128 * size.MiB
@@ -182,8 +183,8 @@ func (w *Copy) SaveDiff(ctx context.Context) (string, error) {
 
 // CanApply reports whether this machine can run the sandbox that Apply needs.
 func (w *Copy) CanApply(ctx context.Context) bool {
-	_, err := sandbox.CheckRunner(w.opts.Runner)
-	return err == nil && sandbox.CheckDocker(context.WithoutCancel(ctx)) == nil
+	_, err := node.FindRunner(w.opts.Runner)
+	return err == nil && node.CheckDocker(context.WithoutCancel(ctx)) == nil
 }
 
 // Apply applies a patch to the original as [local.Session.Apply] does, in a

@@ -48,9 +48,12 @@ func Rootfs(t *testing.T) []byte {
 	return buf.Bytes()
 }
 
-// Connect returns a client that is closed when the test ends.
+// Connect returns a client that is closed when the test ends. With -short, it skips the test.
 func Connect(t *testing.T) *docker.Client {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs Docker")
+	}
 	client, err := docker.Connect(t.Context())
 	must(t, err)
 	t.Cleanup(func() { must(t, client.Close()) })

@@ -1,0 +1,162 @@
+package driver_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox/internal/driver"
+	"github.com/berth/berth/sandbox/internal/driver/dockerdriver"
+	"github.com/berth/berth/sandbox/internal/imagebuild/imagetest"
+	"github.com/berth/berth/sandbox/node/nodetest"
+)
+
+const label = "berth.test"
+
+// These are the commands that the contract runs.
+var (
+	exitWith3 = []string{"/bin/sh", "-c", "exit 3"}
+	keepGoing = []string{"/bin/sleep", "600"}
+)
+
+func TestFakeKeepsTheContract(t *testing.T) {
+	fake := nodetest.NewDriver(t, func(ctx context.Context, config driver.Config) int {
+		if slices.Equal(config.Command, keepGoing) {
+			<-ctx.Done()
+		}
+		return 3
+	})
+	testContract(t, driver.Image{Name: "image"}, func() driver.Driver { return fake })
+}
+
+func TestDockerKeepsTheContract(t *testing.T) {
+	image := driver.Image{Name: imagetest.Tag(t, imagetest.Connect(t)), Files: imagetest.Rootfs(t)}
+	testContract(t, image, func() driver.Driver {
+		d, err := dockerdriver.Open(t.Context(), nil)
+		expect.NoError(t, err)
+		return d
+	})
+}
+
+// A contract is one case's driver, and the value of its containers' label.
+type contract struct {
+	driver.Driver
+	t     *testing.T
+	image string
+	value string
+}
+
+func (c contract) config(name string, command []string) driver.Config {
+	return driver.Config{
+		Name: "berth-test-" + c.value + name, Labels: map[string]string{label: c.value}, Image: c.image,
+		Command: command, Dir: "/", Memory: 64 * size.MiB, CPUs: 1, Pids: 64,
+	}
+}
+
+func (c contract) create(name string, command []string) string {
+	c.t.Helper()
+	id, err := c.Create(c.t.Context(), c.config(name, command))
+	expect.NoError(c.t, err)
+	c.t.Cleanup(func() { expect.NoError(c.t, c.Stop(context.Background(), id)) })
+	return id
+}
+
+// start returns a running container's id, and the wait for it.
+func (c contract) start(name string, command []string) (string, func() (int, error)) {
+	c.t.Helper()
+	id := c.create(name, command)
+	wait := c.Watch(c.t.Context(), id)
+	expect.NoError(c.t, c.Start(c.t.Context(), id))
+	return id, wait
+}
+
+func (c contract) expectExit(wait func() (int, error), want int) {
+	c.t.Helper()
+	if code, err := wait(); code != want || err != nil {
+		c.t.Errorf("the wait gave %d, %v; want %d", code, err, want)
+	}
+}
+
+func (c contract) expectListed(want map[string]driver.State) {
+	c.t.Helper()
+	listed, err := c.List(c.t.Context(), label, c.value)
+	expect.NoError(c.t, err)
+	wrong := func(info driver.Info) bool {
+		state, ok := want[info.ID]
+		return !ok || info.State != state || info.Labels[label] != c.value || time.Since(info.Created).Abs() > time.Hour
+	}
+	if len(listed) != len(want) || slices.ContainsFunc(listed, wrong) {
+		c.t.Errorf("the list is %+v, want %v", listed, want)
+	}
+}
+
+// testContract checks what a node relies on. The runtime must lack image, and
+// every driver from open must be on the same runtime.
+func testContract(t *testing.T, image driver.Image, open func() driver.Driver) {
+	t.Helper()
+	run := func(name string, test func(*testing.T, contract)) {
+		t.Run(name, func(t *testing.T) {
+			c := contract{Driver: open(), t: t, image: image.Name, value: strings.ToLower(rand.Text())}
+			t.Cleanup(func() { expect.NoError(t, c.Close()) })
+			test(t, c)
+		})
+	}
+	first := contract{Driver: open(), t: t, image: image.Name, value: "none"}
+	if _, err := first.Create(t.Context(), first.config("", keepGoing)); !errors.Is(err, driver.ErrNoImage) {
+		t.Errorf("without the image, Create gave %v", err)
+	}
+	expect.NoError(t, errors.Join(first.EnsureImage(t.Context(), image), first.EnsureImage(t.Context(), image), first.Close()))
+
+	run("a container that exits is removed", func(_ *testing.T, c contract) {
+		_, wait := c.start("a", exitWith3)
+		c.expectExit(wait, 3)
+		c.expectListed(nil)
+	})
+	run("Stop takes an id or a name, and may be repeated", func(t *testing.T, c contract) {
+		created := c.create("a", keepGoing)
+		running, wait := c.start("b", keepGoing)
+		c.expectListed(map[string]driver.State{created: driver.Created, running: driver.Running})
+		for range 2 {
+			expect.NoError(t, errors.Join(c.Stop(t.Context(), created), c.Stop(t.Context(), c.config("b", nil).Name)))
+			c.expectListed(nil)
+		}
+		c.expectExit(wait, driver.ExitKilled)
+		if c.Start(t.Context(), created) == nil {
+			t.Error("a removed container was started")
+		}
+	})
+	run("Create replaces a container with the same name", func(_ *testing.T, c contract) {
+		_, wait := c.start("a", keepGoing)
+		second := c.create("a", keepGoing)
+		c.expectExit(wait, driver.ExitKilled)
+		c.expectListed(map[string]driver.State{second: driver.Created})
+	})
+	run("List goes by the label's value", func(_ *testing.T, c contract) {
+		c.create("a", keepGoing)
+		c.value += "other"
+		c.expectListed(nil)
+	})
+	run("a later driver recovers a container", func(t *testing.T, c contract) {
+		earlier := c
+		earlier.Driver = open()
+		id, _ := earlier.start("a", keepGoing)
+		ctx, cancel := context.WithCancel(t.Context())
+		wait := earlier.Watch(ctx, id)
+		cancel()
+		if _, err := wait(); err == nil {
+			t.Error("a cancelled wait reported an exit")
+		}
+		expect.NoError(t, earlier.Close())
+
+		c.expectListed(map[string]driver.State{id: driver.Running})
+		wait = c.Watch(t.Context(), id)
+		expect.NoError(t, c.Stop(t.Context(), id))
+		c.expectExit(wait, driver.ExitKilled)
+	})
+}

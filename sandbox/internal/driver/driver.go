@@ -1,0 +1,103 @@
+// Package driver defines what a node needs from a container runtime. Package
+// dockerdriver implements it with Docker, and package nodetest in memory. Both
+// pass the contract suite in this package's tests.
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+var (
+	// ErrNoImage reports that the runtime has no image of some name.
+	ErrNoImage = errors.New("no such image")
+
+	// ErrRejected matches an error by which the runtime refuses a setting.
+	ErrRejected = errors.New("the setting was rejected")
+)
+
+// A Driver runs hardened containers: no network, no capabilities, no way to gain
+// privileges, and a read-only root. A container is removed when it exits, and
+// outlives the driver that started it. A later driver recovers it with List and
+// Watch. All methods are safe for concurrent use.
+type Driver interface {
+	// EnsureImage builds, pulls or imports an image, unless the runtime has it.
+	EnsureImage(ctx context.Context, image Image) error
+
+	// Create makes a container without starting it, and returns its id. It first
+	// stops any container with the same name. The error is [ErrNoImage] if the
+	// runtime lacks the image.
+	Create(ctx context.Context, config Config) (id string, err error)
+
+	// Start starts a created container.
+	Start(ctx context.Context, id string) error
+
+	// Watch returns a function that waits until the container has been removed,
+	// and gives its exit code. No exit after Watch has returned is missed. The wait
+	// fails if ctx ends or the runtime loses track of the container.
+	Watch(ctx context.Context, id string) (wait func() (exitCode int, err error))
+
+	// Stop kills and removes a container, given its id or name, and returns when
+	// it is gone. One that doesn't exist is no error.
+	Stop(ctx context.Context, id string) error
+
+	// List returns the containers that have a label with the given value.
+	List(ctx context.Context, label, value string) ([]Info, error)
+
+	// Close releases the driver, and leaves its containers running.
+	Close() error
+}
+
+// ExitKilled is the exit code of a container that was killed.
+const ExitKilled = 128 + 9
+
+// An Image names an image, and may say how to make it.
+type Image struct {
+	Name string
+
+	// Files, unless nil, is a tar archive to import as the image's root.
+	Files []byte
+}
+
+// Config is what varies between containers.
+type Config struct {
+	Name     string
+	Labels   map[string]string
+	Image    string
+	Runtime  string
+	Command  []string
+	Env      []string // added to the image's
+	Hostname string
+	Dir      string
+	UID, GID int
+	Mounts   []Mount
+
+	Memory int64
+	CPUs   float64
+	Pids   int64
+}
+
+// A Mount shows a host path in a container.
+type Mount struct {
+	Source, Target string
+	ReadOnly       bool
+}
+
+// Info describes a container that exists.
+type Info struct {
+	ID      string
+	Labels  map[string]string
+	State   State
+	Created time.Time
+}
+
+// A State is a stage in a container's life.
+type State int
+
+// The states, in the order that a container goes through them.
+const (
+	Created State = iota // it has never been started
+	Running              // it has been started and has not exited, though it may be paused
+	Exited               // it is about to be removed
+)

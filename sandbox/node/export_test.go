@@ -1,0 +1,3 @@
+package node
+
+func (o *Options) SetMinFree(bytes int64) { o.minFree = bytes }

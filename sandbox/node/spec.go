@@ -1,0 +1,261 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"github.com/berth/berth/internal/control"
+	"github.com/berth/berth/internal/protocol"
+	"github.com/berth/berth/internal/size"
+	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/internal/driver"
+	"github.com/berth/berth/sandbox/internal/quota"
+)
+
+// Below these, the runner and one worker don't fit.
+const (
+	minMemory = 32 * size.MiB
+	minCPUs   = 0.01
+	minPids   = 64
+)
+
+// OriginalDir is where a sandbox sees [Spec.Original].
+const OriginalDir = "/original"
+
+// runnerPath is where a container has the runner's binary.
+const runnerPath = "/berth/runner"
+
+// hostedUID is who commands run as in a workspace of the node's own, when the node
+// is root. Neither Debian nor systemd gives it to an account.
+const hostedUID = 60600
+
+// defaultDisk is the quota of a volume.
+const defaultDisk = 10 * size.GiB
+
+// A Spec describes one sandbox. Only Dir is required.
+type Spec struct {
+	// Session, if set, names and labels the container. A session has one at a time.
+	Session string
+
+	// Dir is the host folder for the sandbox's own files, which outlive its
+	// containers. It is absolute and free of symbolic links.
+	Dir string
+
+	// Workspace is the host folder to bind-mount and work on, absolute and free of
+	// symbolic links. By default the sandbox has a workspace of its own in Dir.
+	Workspace string
+
+	// Original, if set, is a host folder to copy from, which is mounted
+	// read-only at [OriginalDir]. Workspace is then made, for the same owner.
+	Original string
+
+	// Egress, unless nil, is the proxy through which the sandbox reaches the network.
+	Egress *Egress
+
+	// Project, unless nil, gives the sandbox its toolchain and, unless Bare is
+	// set, its cache and other folders.
+	Project *Project
+	Bare    bool
+
+	sandbox.Container
+}
+
+// A containerConfig is a container's configuration while it is put together.
+type containerConfig struct {
+	driver.Config
+
+	dir   string // [Spec.Dir]
+	owner user
+	env   map[string]string // added to the image's
+
+	// imageFiles, unless nil, is a tar archive to make the image from if the driver lacks it.
+	imageFiles []byte
+}
+
+// configure prepares a sandbox's folders, and describes its container.
+func (m *containerManager) configure(id protocol.SandboxID, spec Spec) (containerConfig, error) {
+	settings, err := resolveContainer(spec.Container)
+	if err != nil {
+		return containerConfig{}, err
+	}
+	workspace, owner, err := workspaceMounts(spec)
+	if err != nil {
+		return containerConfig{}, err
+	}
+	config := containerConfig{dir: spec.Dir, owner: owner, env: map[string]string{}, Config: driver.Config{
+		Name:     containerName(cmp.Or(spec.Session, string(id))),
+		Labels:   map[string]string{labelSandbox: string(id), m.owner.label: m.owner.value},
+		Image:    settings.Image,
+		Runtime:  settings.Runtime,
+		Command:  []string{runnerPath, "serve", string(id), m.owner.orphanTimeout.String()},
+		Hostname: hostname,
+		Dir:      protocol.WorkspaceDir,
+		UID:      owner.uid,
+		GID:      owner.gid,
+		Memory:   settings.Memory,
+		CPUs:     settings.CPUs,
+		Pids:     settings.Pids,
+	}}
+	if spec.Session != "" {
+		config.Labels[labelSession] = spec.Session
+	}
+
+	if spec.Project != nil {
+		err = spec.Project.addToolchain(&config)
+		if err == nil && !spec.Bare {
+			err = spec.Project.addFolders(&config, workspace)
+		}
+		if err != nil {
+			return config, err
+		}
+	}
+	for name, value := range config.env {
+		config.Env = append(config.Env, name+"="+value)
+	}
+
+	var runner []driver.Mount
+	if m.runner != "" {
+		if err := checkRunnerMode(m.runner, owner); err != nil {
+			return config, err
+		}
+		runner = []driver.Mount{{Source: m.runner, Target: runnerPath, ReadOnly: true}}
+	}
+	own, err := prepareFolders(spec.Dir, owner)
+	if err != nil {
+		return config, fmt.Errorf("prepare the sandbox's folders: %w", err)
+	}
+	config.Mounts, err = completeMounts(slices.Concat(config.Mounts, workspace, own, runner), spec.Dir, owner)
+	return config, err
+}
+
+// resolveContainer fills in the defaults and checks the rest.
+func resolveContainer(c sandbox.Container) (sandbox.Container, error) {
+	c.Image = cmp.Or(c.Image, sandbox.DefaultImage)
+	c.Memory = cmp.Or(c.Memory, 2*size.GiB)
+	c.CPUs = cmp.Or(c.CPUs, min(2, float64(runtime.NumCPU())))
+	c.Pids = cmp.Or(c.Pids, 1024)
+	switch {
+	case c.Memory < minMemory:
+		return c, fmt.Errorf("--memory must be at least %s, written like 512m or 2g", size.Format(minMemory))
+	case !(c.CPUs >= minCPUs):
+		return c, fmt.Errorf("--cpus must be at least %v", minCPUs)
+	case c.Pids < minPids:
+		return c, fmt.Errorf("--pids must be at least %d", minPids)
+	}
+	return c, nil
+}
+
+// A resolvedSpec is a coordinator's [control.Spec], checked and with its defaults.
+type resolvedSpec struct {
+	container control.Container
+	network   sandbox.Network
+	limits    quota.Limits
+	env       map[string]string
+}
+
+func resolveSpec(spec control.Spec) (resolvedSpec, error) {
+	container, err := resolveContainer(fromWire(spec.Container))
+	if err != nil {
+		return resolvedSpec{}, err
+	}
+	if spec.Disk < 0 || spec.TenantDisk < 0 {
+		return resolvedSpec{}, errors.New("--disk and max_disk can't be negative")
+	}
+	resolved := resolvedSpec{
+		container: toWire(container),
+		network:   sandbox.Network{AllowHosts: spec.AllowHosts, MaxConnections: spec.MaxConnections, MaxBytes: spec.MaxBytes},
+		limits:    quota.Limits{Disk: cmp.Or(spec.Disk, defaultDisk), Tenant: spec.TenantDisk},
+	}
+	for _, secret := range spec.Secrets {
+		resolved.network.Secrets = append(resolved.network.Secrets, sandbox.Secret(secret))
+	}
+	e, err := NewEgress(resolved.network)
+	if err != nil {
+		return resolvedSpec{}, err
+	}
+	resolved.env, err = e.Env(spec.Env)
+	return resolved, err
+}
+
+func fromWire(c control.Container) sandbox.Container {
+	return sandbox.Container{Image: c.Image, Runtime: c.Runtime, Memory: c.Memory, CPUs: c.CPUs, Pids: c.Pids}
+}
+
+func toWire(c sandbox.Container) control.Container {
+	return control.Container{Image: c.Image, Runtime: c.Runtime, Memory: c.Memory, CPUs: c.CPUs, Pids: c.Pids}
+}
+
+// A user is who a sandbox's processes run as.
+type user struct{ uid, gid int }
+
+// userFor returns the user to work on a folder as. That is its owner, so files
+// keep theirs; but someone other than root gets no rights that they don't have
+// outside.
+func userFor(workspace string) (user, error) {
+	info, err := os.Stat(workspace)
+	if err != nil {
+		return user{}, fmt.Errorf("open the workspace: %w", err)
+	}
+	// Another sandbox, on a folder above, can put a link in the workspace's place.
+	if resolved, _ := filepath.EvalSymlinks(workspace); resolved != workspace {
+		return user{}, fmt.Errorf("the workspace %s now leads to %s: if you mean that directory, name it with -C", workspace, resolved)
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	owner := user{int(stat.Uid), int(stat.Gid)}
+	if self := os.Geteuid(); self != 0 && self != owner.uid {
+		owner = user{self, os.Getegid()}
+	}
+	return owner, nil
+}
+
+// workspaceMounts returns the workspace's mounts, and the user to run as.
+func workspaceMounts(spec Spec) ([]driver.Mount, user, error) {
+	if spec.Workspace == "" {
+		return ownWorkspace(spec.Dir)
+	}
+	owner, err := userFor(cmp.Or(spec.Original, spec.Workspace))
+	if err != nil {
+		return nil, user{}, err
+	}
+	mounts := []driver.Mount{{Source: spec.Workspace, Target: protocol.WorkspaceDir}}
+	if spec.Original != "" {
+		if err := errors.Join(os.MkdirAll(spec.Workspace, 0o700), chown(owner, spec.Workspace)); err != nil {
+			return nil, user{}, fmt.Errorf("make the folder for the copy: %w", err)
+		}
+		return append(mounts, driver.Mount{Source: spec.Original, Target: OriginalDir, ReadOnly: true}), owner, nil
+	}
+	if spec.GitWrite {
+		return mounts, owner, nil
+	}
+	git := filepath.Join(spec.Workspace, ".git")
+	switch info, err := os.Lstat(git); {
+	case errors.Is(err, fs.ErrNotExist):
+		return mounts, owner, nil
+	case err != nil:
+		return nil, user{}, fmt.Errorf("protect .git: %w", err)
+	case !info.IsDir() && !info.Mode().IsRegular():
+		// Docker would mount whatever a link points to, anywhere on the host.
+		return nil, user{}, fmt.Errorf("%s is a link or a special file, which can't be made read-only: replace it, or pass --git-write", git)
+	}
+	return append(mounts, driver.Mount{Source: git, Target: protocol.WorkspaceDir + "/.git", ReadOnly: true}), owner, nil
+}
+
+// ownWorkspace is workspaceMounts for a sandbox whose workspace is in its own folder dir.
+func ownWorkspace(dir string) ([]driver.Mount, user, error) {
+	owner := user{os.Geteuid(), os.Getegid()}
+	if owner.uid == 0 {
+		owner = user{hostedUID, hostedUID}
+	}
+	workspace := filepath.Join(dir, "workspace")
+	if err := errors.Join(os.MkdirAll(dir, 0o700), makeFolder(workspace, owner)); err != nil {
+		return nil, user{}, fmt.Errorf("prepare the workspace: %w", err)
+	}
+	return []driver.Mount{{Source: workspace, Target: protocol.WorkspaceDir}}, owner, nil
+}
