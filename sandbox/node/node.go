@@ -26,6 +26,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,8 +108,8 @@ type Node struct {
 func Open(ctx context.Context, conn *nats.Conn, opts Options) (*Node, error) {
 	n := &Node{}
 	n.close = sync.OnceValue(func() (err error) {
-		for i := len(n.closers) - 1; i >= 0; i-- {
-			err = errors.Join(err, n.closers[i]())
+		for _, closer := range slices.Backward(n.closers) {
+			err = errors.Join(err, closer())
 		}
 		return err
 	})

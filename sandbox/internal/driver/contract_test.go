@@ -100,11 +100,11 @@ func (c contract) expectListed(want map[string]driver.State) {
 // every driver from open must be on the same runtime.
 func testContract(t *testing.T, image driver.Image, open func() driver.Driver) {
 	t.Helper()
-	run := func(name string, test func(*testing.T, contract)) {
+	run := func(name string, test func(contract)) {
 		t.Run(name, func(t *testing.T) {
 			c := contract{Driver: open(), t: t, image: image.Name, value: strings.ToLower(rand.Text())}
 			t.Cleanup(func() { expect.NoError(t, c.Close()) })
-			test(t, c)
+			test(c)
 		})
 	}
 	first := contract{Driver: open(), t: t, image: image.Name, value: "none"}
@@ -113,12 +113,13 @@ func testContract(t *testing.T, image driver.Image, open func() driver.Driver) {
 	}
 	expect.NoError(t, errors.Join(first.EnsureImage(t.Context(), image), first.EnsureImage(t.Context(), image), first.Close()))
 
-	run("a container that exits is removed", func(_ *testing.T, c contract) {
+	run("a container that exits is removed", func(c contract) {
 		_, wait := c.start("a", exitWith3)
 		c.expectExit(wait, 3)
 		c.expectListed(nil)
 	})
-	run("Stop takes an id or a name, and may be repeated", func(t *testing.T, c contract) {
+	run("Stop takes an id or a name, and may be repeated", func(c contract) {
+		t := c.t
 		created := c.create("a", keepGoing)
 		running, wait := c.start("b", keepGoing)
 		c.expectListed(map[string]driver.State{created: driver.Created, running: driver.Running})
@@ -131,18 +132,19 @@ func testContract(t *testing.T, image driver.Image, open func() driver.Driver) {
 			t.Error("a removed container was started")
 		}
 	})
-	run("Create replaces a container with the same name", func(_ *testing.T, c contract) {
+	run("Create replaces a container with the same name", func(c contract) {
 		_, wait := c.start("a", keepGoing)
 		second := c.create("a", keepGoing)
 		c.expectExit(wait, driver.ExitKilled)
 		c.expectListed(map[string]driver.State{second: driver.Created})
 	})
-	run("List goes by the label's value", func(_ *testing.T, c contract) {
+	run("List goes by the label's value", func(c contract) {
 		c.create("a", keepGoing)
 		c.value += "other"
 		c.expectListed(nil)
 	})
-	run("a later driver recovers a container", func(t *testing.T, c contract) {
+	run("a later driver recovers a container", func(c contract) {
+		t := c.t
 		earlier := c
 		earlier.Driver = open()
 		id, _ := earlier.start("a", keepGoing)

@@ -24,8 +24,8 @@ import (
 const (
 	format = 1
 
-	// defaultPatience is how long a sandbox may take over one step.
-	defaultPatience = time.Minute
+	// defaultTimeout is how long a sandbox may take over one step.
+	defaultTimeout = time.Minute
 
 	// slowest is the bytes a second that a sandbox must move on the whole.
 	slowest = size.MiB
@@ -49,8 +49,8 @@ type Sandbox interface {
 type Hauler struct {
 	Store *snapshot.Store
 
-	// Patience is how long a sandbox may be silent. The default is a minute.
-	Patience time.Duration
+	// Timeout is how long a sandbox may be silent. The default is a minute.
+	Timeout time.Duration
 }
 
 // A line is the connection to a sandbox. Its errors have a kind, and say who
@@ -68,9 +68,9 @@ type line struct {
 
 // connect summons a process for files that are within disk bytes.
 func (h Hauler) connect(ctx context.Context, sandbox Sandbox, op snapwire.Op, disk int64) (*line, error) {
-	l := &line{ctx: ctx, timeout: h.Patience}
+	l := &line{ctx: ctx, timeout: h.Timeout}
 	if l.timeout == 0 {
-		l.timeout = defaultPatience
+		l.timeout = defaultTimeout
 	}
 	l.credit = 2*l.timeout + time.Duration(min(disk/slowest, 1<<20))*time.Second
 

@@ -98,7 +98,7 @@ func TestTheNodeTrustsNoSandbox(t *testing.T) {
 	} {
 		bad := good
 		bad.Name = fmt.Sprint("2-", i)
-		_, err := haul.Hauler{Store: store, Patience: c.timeout}.Save(t.Context(), c.sandbox, bad, good.Name, 1)
+		_, err := haul.Hauler{Store: store, Timeout: c.timeout}.Save(t.Context(), c.sandbox, bad, good.Name, 1)
 		if err == nil || fault.From(err).Kind != c.kind || !strings.Contains(err.Error(), c.cause) || strings.Contains(err.Error(), "\x1b") {
 			t.Errorf("case %d: got %+v, want %s with %q", i, fault.From(err), c.kind, c.cause)
 		}
