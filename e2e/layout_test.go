@@ -40,6 +40,7 @@ var mayNotLink = map[string][]string{
 	"cmd/runner": {
 		module + "coordinator", module + "sandbox", module + "provider", module + "bus/embedded",
 		module + "internal/snapshot", module + "internal/control", module + "internal/rpc", module + "internal/allow",
+		module + "internal/natsserver",
 	},
 	"coordinator/client": {module + "coordinator", module + "provider", "github.com/nats-io/...", "github.com/openai/..."},
 	"provider":           {"github.com/nats-io/..."},
@@ -47,7 +48,7 @@ var mayNotLink = map[string][]string{
 }
 
 // testOnly packages are for tests, benchmarks and the demo.
-var testOnly = []string{"internal/expect", "internal/fakemodel", "internal/proptest", "internal/testbed", "internal/treetest"}
+var testOnly = []string{"internal/expect", "internal/fakemodel", "internal/proptest", "internal/testbed", "internal/treetest", "sandbox/node/nodetest"}
 
 // unrestricted folders hold programs, which wire the rest together.
 var unrestricted = []string{"cmd", "examples", "e2e"}
@@ -57,7 +58,7 @@ var adapters = map[string]string{
 	"github.com/docker/docker/":       "sandbox/internal/docker",
 	"github.com/docker/cli/":          "sandbox/internal/docker",
 	"github.com/openai/":              "provider",
-	"github.com/nats-io/nats-server/": "bus/embedded",
+	"github.com/nats-io/nats-server/": "internal/natsserver",
 }
 
 func folderOf(pkg string) string {

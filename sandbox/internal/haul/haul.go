@@ -24,8 +24,8 @@ import (
 const (
 	format = 1
 
-	// defaultPatience is how long a sandbox may take over one step.
-	defaultPatience = time.Minute
+	// defaultTimeout is how long a sandbox may take over one step.
+	defaultTimeout = time.Minute
 
 	// slowest is the bytes a second that a sandbox must move on the whole.
 	slowest = size.MiB
@@ -49,18 +49,18 @@ type Sandbox interface {
 type Hauler struct {
 	Store *snapshot.Store
 
-	// Patience is how long a sandbox may be silent. The default is a minute.
-	Patience time.Duration
+	// Timeout is how long a sandbox may be silent. The default is a minute.
+	Timeout time.Duration
 }
 
 // A line is the connection to a sandbox. Its errors have a kind, and say who
 // is to blame.
 type line struct {
-	ctx      context.Context
-	conn     net.Conn
-	frames   *snapwire.Conn
-	hangUp   func()
-	patience time.Duration
+	ctx     context.Context
+	conn    net.Conn
+	frames  *snapwire.Conn
+	hangUp  func()
+	timeout time.Duration
 
 	// credit is how much longer the node waits for the sandbox in all.
 	credit time.Duration
@@ -68,13 +68,13 @@ type line struct {
 
 // connect summons a process for files that are within disk bytes.
 func (h Hauler) connect(ctx context.Context, sandbox Sandbox, op snapwire.Op, disk int64) (*line, error) {
-	l := &line{ctx: ctx, patience: h.Patience}
-	if l.patience == 0 {
-		l.patience = defaultPatience
+	l := &line{ctx: ctx, timeout: h.Timeout}
+	if l.timeout == 0 {
+		l.timeout = defaultTimeout
 	}
-	l.credit = 2*l.patience + time.Duration(min(disk/slowest, 1<<20))*time.Second
+	l.credit = 2*l.timeout + time.Duration(min(disk/slowest, 1<<20))*time.Second
 
-	waiting, cancel := context.WithTimeoutCause(ctx, l.patience, os.ErrDeadlineExceeded)
+	waiting, cancel := context.WithTimeoutCause(ctx, l.timeout, os.ErrDeadlineExceeded)
 	defer cancel()
 	conn, err := sandbox.Summon(waiting, op)
 	if err != nil {
@@ -90,7 +90,7 @@ func (h Hauler) connect(ctx context.Context, sandbox Sandbox, op snapwire.Op, di
 func (l *line) wait(step func() error) error {
 	start := time.Now()
 	defer func() { l.credit -= time.Since(start) }()
-	_ = l.conn.SetDeadline(start.Add(min(l.patience, l.credit))) // if it is closed, the step says so
+	_ = l.conn.SetDeadline(start.Add(min(l.timeout, l.credit))) // if it is closed, the step says so
 	return step()
 }
 

@@ -1,10 +1,11 @@
-// Package relay owns the sockets of one sandbox. It joins the runner's to the
-// main bus, keeps the proxy's served, and opens the one for snapshots. Only a
-// message's bytes cross: never its subject, its headers or its reply subject.
+// Package relay serves the sockets of a sandbox: the runner's, which leads through
+// the [Gate] to the main bus, the egress proxy's, and the one for snapshots. Only
+// a message's bytes cross: never its subject, its headers or its reply subject.
 package relay
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -16,7 +17,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/bus/embedded"
 	"github.com/berth/berth/internal/protocol"
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/unixsock"
@@ -34,7 +34,7 @@ const (
 // Config describes a [Relay].
 type Config struct {
 	Main *nats.Conn
-	Gate *embedded.Gate
+	Gate *Gate
 
 	// ID is what the runner calls itself, for the container's whole life.
 	ID protocol.SandboxID
@@ -46,7 +46,7 @@ type Config struct {
 	Pin string
 }
 
-// A Proxy is a sandbox's way out.
+// A Proxy is the egress proxy through which a sandbox reaches the network.
 type Proxy interface {
 	Serve(context.Context, net.Listener)
 	Pending() bool
@@ -61,7 +61,7 @@ type Relay struct {
 	limiter  *rate.Limiter
 	listener net.Listener
 	gate     *nats.Conn
-	place    place
+	slot     connSlot
 	serving  sync.WaitGroup
 
 	mu        sync.RWMutex // held for reading while a message crosses
@@ -73,7 +73,7 @@ type Relay struct {
 
 // Open listens for the runner.
 func Open(cfg Config) (_ *Relay, err error) {
-	r := &Relay{cfg: cfg, limiter: rate.NewLimiter(socketRate, socketBurst), place: place{pin: cfg.Pin, greeted: make(chan struct{})}}
+	r := &Relay{cfg: cfg, limiter: rate.NewLimiter(socketRate, socketBurst), slot: connSlot{pin: cfg.Pin, greeted: make(chan struct{})}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
@@ -81,7 +81,7 @@ func Open(cfg Config) (_ *Relay, err error) {
 			err = fmt.Errorf("open the sandbox's socket: %w", err)
 		}
 	}()
-	if r.gate, err = cfg.Gate.Connect(cfg.ID); err != nil {
+	if r.gate, err = cfg.Gate.connect(cfg.ID); err != nil {
 		return nil, err
 	}
 	if _, err = r.gate.Subscribe(cfg.ID.Up(), r.forwardUp); err != nil {
@@ -110,7 +110,7 @@ func (r *Relay) listen(inSandbox string) (net.Listener, error) {
 	return listener, nil
 }
 
-// Bind makes the sandbox id on the main bus. When it returns, nothing more
+// Bind relays the sandbox's messages under id on the main bus. When it returns, nothing more
 // crosses under an earlier id. The caller flushes the main connection.
 func (r *Relay) Bind(id protocol.SandboxID) error {
 	r.mu.Lock()
@@ -152,7 +152,7 @@ func (r *Relay) forwardDown(m *nats.Msg) {
 
 func (r *Relay) forwardUp(m *nats.Msg) {
 	r.limiter.ReserveN(time.Now(), messageCost) // the next read of the socket waits for it
-	r.place.greet()
+	r.slot.markPresent()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if r.bound == "" {
@@ -165,8 +165,8 @@ func (r *Relay) forwardUp(m *nats.Msg) {
 	_ = r.cfg.Main.PublishMsg(&out)
 }
 
-// Route makes proxy the way out, and cuts the connections of any earlier one.
-// Before the first call there is no way out at all.
+// Route serves proxy on the egress socket, and closes the connections of any
+// earlier proxy. Before the first call the sandbox can't reach the network at all.
 func (r *Relay) Route(proxy Proxy) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -199,4 +199,108 @@ func (r *Relay) Close() {
 	if r.gate != nil {
 		r.gate.Close()
 	}
+}
+
+// A connSlot holds the one connection that a sandbox may have. The runner takes
+// it before the first command starts, and from then on only its token is admitted.
+type connSlot struct {
+	mu       sync.Mutex
+	pin      string // the digest of the token
+	taken    bool
+	admitted bool
+	present  bool          // an admitted connection has sent a message
+	greeted  chan struct{} // closed while present
+}
+
+func (s *connSlot) take() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free := !s.taken
+	s.taken = true
+	return free
+}
+
+func (s *connSlot) admit(token string) bool {
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(token)))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pin == "" {
+		s.pin = digest
+	}
+	s.admitted = s.pin == digest
+	return s.admitted
+}
+
+func (s *connSlot) markPresent() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.admitted && !s.present {
+		s.present = true
+		close(s.greeted)
+	}
+}
+
+func (s *connSlot) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.present {
+		s.greeted = make(chan struct{})
+	}
+	s.taken, s.admitted, s.present = false, false, false
+}
+
+// Pin returns the digest of the runner's token, or "" before it has connected.
+func (r *Relay) Pin() string {
+	r.slot.mu.Lock()
+	defer r.slot.mu.Unlock()
+	return r.slot.pin
+}
+
+// Present reports whether the runner is connected, and has sent a message.
+func (r *Relay) Present() bool {
+	r.slot.mu.Lock()
+	defer r.slot.mu.Unlock()
+	return r.slot.present
+}
+
+// Greeted returns a channel that is closed once the runner is present.
+func (r *Relay) Greeted() <-chan struct{} {
+	r.slot.mu.Lock()
+	defer r.slot.mu.Unlock()
+	return r.slot.greeted
+}
+
+// accept serves one connection at a time, and hangs up on any other.
+func (r *Relay) accept() {
+	for {
+		conn, err := unixsock.Accept(r.listener)
+		switch {
+		case err != nil:
+			return
+		case r.slot.take():
+			r.serving.Go(func() {
+				defer r.slot.release()
+				defer context.AfterFunc(r.ctx, func() { conn.Close() })()
+				r.cfg.Gate.serve(r.cfg.ID, &throttled{Conn: conn, ctx: r.ctx, limiter: r.limiter}, r.slot.admit)
+			})
+		default:
+			conn.Close()
+		}
+		_ = r.limiter.WaitN(r.ctx, connectionCost) // fails only when the listener is about to close
+	}
+}
+
+// throttled is a connection that is read no faster than its limiter allows.
+type throttled struct {
+	net.Conn
+	ctx     context.Context
+	limiter *rate.Limiter
+}
+
+func (t *throttled) Read(p []byte) (int, error) {
+	n, err := t.Conn.Read(p)
+	if err != nil {
+		return n, err
+	}
+	return n, t.limiter.WaitN(t.ctx, n)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/provider"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const maxDetail = 1000 // bytes
@@ -68,8 +69,8 @@ func (f *doctorFlags) run(c *cli.Context) error {
 		name string
 		run  func() (string, error)
 	}{
-		{"docker", func() (string, error) { return "the daemon answers", sandbox.CheckDocker(c.Context) }},
-		{"runner", func() (string, error) { return sandbox.CheckRunner(f.session.Options.Runner) }},
+		{"docker", func() (string, error) { return "the daemon answers", node.CheckDocker(c.Context) }},
+		{"runner", func() (string, error) { return node.FindRunner(f.session.Options.Runner) }},
 		{"image", func() (string, error) { return f.checkImage(c) }},
 		{"model", func() (string, error) { return f.checkModel(c.Context) }},
 	}
@@ -105,7 +106,7 @@ func (f *doctorFlags) checkImage(c *cli.Context) (string, error) {
 	image := f.session.Options.Container.Image
 	if toolchain, _ := f.session.Toolchain(c); toolchain == sandbox.ToolchainHost {
 		image = "this machine's toolchain"
-	} else if err := sandbox.CheckImage(c.Context, image); err != nil {
+	} else if err := node.CheckImage(c.Context, image); err != nil {
 		return "", err
 	}
 	result, err := f.runInTempSession(c, doctorScript)

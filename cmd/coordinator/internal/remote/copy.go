@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth/internal/size"
 	"github.com/berth/berth/internal/tarball"
 	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 const maxPatch = 128 * size.MiB
@@ -187,8 +188,8 @@ func (c *Copy) SaveDiff(ctx context.Context) (string, error) {
 
 // CanApply reports whether this machine can run the sandbox that Apply needs.
 func (c *Copy) CanApply(ctx context.Context) bool {
-	_, err := sandbox.CheckRunner(c.opts.Runner)
-	return err == nil && sandbox.CheckDocker(context.WithoutCancel(ctx)) == nil
+	_, err := node.FindRunner(c.opts.Runner)
+	return err == nil && node.CheckDocker(context.WithoutCancel(ctx)) == nil
 }
 
 // Apply applies a patch to the original as [local.Session.Apply] does, in a

@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/cmd/coordinator/internal/flags"
 	"github.com/berth/berth/cmd/coordinator/internal/stdio"
 	"github.com/berth/berth/coordinator/local"
-	"github.com/berth/berth/sandbox"
+	"github.com/berth/berth/sandbox/node"
 )
 
 // nodeFlags are the flags of node.
@@ -130,8 +130,8 @@ func (s *service) serveProbes(address string, ready func() bool) error {
 // openNode starts a node that runs sessions' containers on this machine's Docker.
 func (s *service) openNode(
 	ctx context.Context, conn *nats.Conn, f capacityFlags, opts local.Options,
-) (*sandbox.Host, error) {
-	host, err := sandbox.OpenHost(ctx, conn, sandbox.HostOptions{
+) (*node.Node, error) {
+	host, err := node.Open(ctx, conn, node.Options{
 		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
 		Capacity: f.capacity, Pool: cmp.Or(f.pool, -1),
 		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
@@ -143,7 +143,7 @@ func (s *service) openNode(
 }
 
 // openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
-func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error) {
+func (f *serveFlags) openNode(c *cli.Context, s *service) (*node.Node, error) {
 	if f.noNode {
 		return nil, nil
 	}
@@ -160,7 +160,7 @@ func (f *serveFlags) openNode(c *cli.Context, s *service) (*sandbox.Host, error)
 }
 
 // drainNode has the coordinators move the node's sessions elsewhere, until ctx ends.
-func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error {
+func drainNode(ctx context.Context, host *node.Node, log *slog.Logger) error {
 	if err := host.Drain(ctx); err != nil {
 		return stdio.ExitError{Status: stdio.ExitFailed, Cause: fmt.Errorf("--drain-timeout has passed: %w", err)}
 	}
@@ -170,7 +170,7 @@ func drainNode(ctx context.Context, host *sandbox.Host, log *slog.Logger) error 
 
 // checkSandbox reports at start-up the settings that would otherwise make every session fail.
 func checkSandbox(opts local.Options) error {
-	egress, err := sandbox.NewEgress(opts.Network)
+	egress, err := node.NewEgress(opts.Network)
 	if err == nil {
 		_, err = egress.Env(opts.Env)
 	}
