@@ -37,9 +37,9 @@ var (
 
 // A Policy says how long to try.
 type Policy struct {
-	Attempt  time.Duration // for one answer; short, since a leader that died gives none
-	Patience time.Duration // for all attempts
-	Backoff  time.Duration // the unit of [Pause]
+	Attempt time.Duration // for one answer; short, since a leader that died gives none
+	Total   time.Duration // for all attempts
+	Backoff time.Duration // the unit of [Pause]
 
 	// Also are further codes that are worth another attempt.
 	Also []jetstream.ErrorCode
@@ -48,7 +48,7 @@ type Policy struct {
 // Do calls attempt until it succeeds or fails for good. The error is
 // [fault.Unavailable] if ctx, the policy's time or the connection ends first.
 func Do[T any](ctx context.Context, p Policy, attempt func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.Patience)
+	ctx, cancel := context.WithTimeout(ctx, p.Total)
 	defer cancel()
 	for round := 2; ; round++ {
 		brief, cancel := context.WithTimeout(ctx, p.Attempt)

@@ -266,7 +266,7 @@ var usualTiming = timing{attempt: 3 * time.Second, total: 25 * time.Second, tidy
 var undecided = []jetstream.ErrorCode{jetstream.JSErrCodeStreamWrongLastSequenceConstant, 10158}
 
 func retry[T any](ctx context.Context, t timing, attempt func(context.Context) (T, error)) (T, error) {
-	return jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Patience: t.total, Backoff: t.backoff, Also: undecided}, attempt)
+	return jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Total: t.total, Backoff: t.backoff, Also: undecided}, attempt)
 }
 
 // settle calls attempt, which reads and then writes on a condition, until the

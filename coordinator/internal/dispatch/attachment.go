@@ -236,7 +236,7 @@ func (e *Executor) lockAndAttach(ctx context.Context) (*attachment, error) {
 	defer cancel()
 	defer context.AfterFunc(e.open, cancel)()
 	for {
-		if a, err := e.startAttachment(ctx); !errors.Is(err, ErrSpent) {
+		if a, err := e.startAttachment(ctx); !errors.Is(err, ErrStaleID) {
 			return a, err
 		}
 	}

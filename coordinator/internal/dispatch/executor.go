@@ -28,9 +28,9 @@ import (
 // ErrClosed is returned by an [Executor] that has been closed or detached.
 var ErrClosed = errors.New("the session is closed")
 
-// ErrSpent is for a [Node] that needs a new id, since the one it was given may
+// ErrStaleID is for a [Node] that needs a new id, since the one it was given may
 // lead to a container that it has given up.
-var ErrSpent = errors.New("the sandbox's id may lead to another container")
+var ErrStaleID = errors.New("the sandbox's id may lead to another container")
 
 // A Node starts and stops the containers of one session. Its methods return
 // soon after their context ends.
@@ -154,9 +154,9 @@ func (e *Executor) Adopt(ctx context.Context, job execution.Job) (execution.Resu
 	return a.execute(ctx, job, true)
 }
 
-// Forsake treats the sandbox as ended if it has this id, as if a poll had said so.
+// MarkLost treats the sandbox as ended if it has this id, as if a poll had said so.
 // It never waits.
-func (e *Executor) Forsake(id protocol.SandboxID, why string) {
+func (e *Executor) MarkLost(id protocol.SandboxID, why string) {
 	if a := e.current.Load(); a != nil && a.id == id {
 		a.end(errors.New(why))
 	}

@@ -86,7 +86,7 @@ func TestASpentIDIsReplaced(t *testing.T) {
 	node.start = func(context.Context) error {
 		ids = append(ids, *node.id.Load())
 		if len(ids) == 1 {
-			return dispatch.ErrSpent
+			return dispatch.ErrStaleID
 		}
 		return nil
 	}
@@ -102,7 +102,7 @@ func TestForsakeEndsOnlyTheSandboxThatItNames(t *testing.T) {
 	must(t, executor.Start(t.Context()))
 	first := *node.id.Load()
 	for range 2 {
-		executor.Forsake(first, "it was lost")
+		executor.MarkLost(first, "it was lost")
 		execute(t.Context(), t, executor, execution.Job{}, execution.StatusOK)
 		if node.starts.Load() != 2 {
 			t.Errorf("%d starts, want 2", node.starts.Load())

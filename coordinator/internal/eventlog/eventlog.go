@@ -34,7 +34,7 @@ const (
 )
 
 // policy retries for several times as long as the election of a new leader takes.
-var policy = jsretry.Policy{Attempt: 2 * time.Second, Patience: 25 * time.Second, Backoff: time.Millisecond}
+var policy = jsretry.Policy{Attempt: 2 * time.Second, Total: 25 * time.Second, Backoff: time.Millisecond}
 
 // A Stream holds the logs of any number of sessions.
 type Stream struct {

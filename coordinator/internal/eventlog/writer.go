@@ -130,7 +130,7 @@ func (l *Log) append(ctx context.Context, entry Entry) error {
 // follow, so a second writer is refused rather than interleaved.
 func (l *Log) write(ctx context.Context, mine label, data []byte) error {
 	mine.epoch, mine.writer = l.epoch, l.writer
-	for round, deadline := 2, time.Now().Add(policy.Patience); ; round++ {
+	for round, deadline := 2, time.Now().Add(policy.Total); ; round++ {
 		attempt, cancel := context.WithTimeout(ctx, policy.Attempt)
 		msg := &nats.Msg{Subject: subjectPrefix + l.session, Data: data, Header: mine.header()}
 		ack, failure := l.stream.js.PublishMsg(attempt, msg, jetstream.WithExpectLastSequencePerSubject(l.last))

@@ -161,7 +161,7 @@ var defaultTiming = timing{attempt: 2 * time.Second, operation: 20 * time.Second
 
 // retry is [jsretry.Do], with an error that says what failed.
 func retry[T any](ctx context.Context, t timing, what string, attempt func(context.Context) (T, error)) (T, error) {
-	value, err := jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Patience: t.operation, Backoff: time.Millisecond}, attempt)
+	value, err := jsretry.Do(ctx, jsretry.Policy{Attempt: t.attempt, Total: t.operation, Backoff: time.Millisecond}, attempt)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", what, err)
 	}

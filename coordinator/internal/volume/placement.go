@@ -36,7 +36,7 @@ func (p placement) Start(ctx context.Context, sandbox protocol.SandboxID) (map[s
 		var attached control.Attached
 		if err == nil {
 			if offered != "" && offered != r.Volume {
-				return nil, dispatch.ErrSpent
+				return nil, dispatch.ErrStaleID
 			}
 			attached, err = p.attach(ctx, &r, sandbox)
 			if errors.Is(err, fault.Unavailable) {
@@ -56,7 +56,7 @@ func (p placement) Start(ctx context.Context, sandbox protocol.SandboxID) (map[s
 			}
 			clear(full)
 		case errors.Is(err, ErrLost):
-			return nil, dispatch.ErrSpent
+			return nil, dispatch.ErrStaleID
 		case errors.Is(err, fault.NotFound) && r.Confirmed: // the node came back without the volume
 			if err := v.abandon(r.Volume); err != nil {
 				return nil, err

@@ -214,7 +214,7 @@ func (s *Sandbox) markLost(volumeID string) {
 	attached, executor := s.attachment.Load(), s.executor.Load()
 	if attached != nil && attached.volumeID == volumeID && executor != nil {
 		s.started.Store(false)
-		executor.Forsake(attached.sandbox, nodeWasLost)
+		executor.MarkLost(attached.sandbox, nodeWasLost)
 	}
 }
 

@@ -130,7 +130,8 @@ func (s *sandbox) do(step protocol.Transfer, input string) (string, error) {
 		if !bytes.Equal(lost.Data, answer.Data) || lost.Done != answer.Done {
 			return "", fmt.Errorf("step %d got two different answers", step.Step)
 		}
-		if output.Write(answer.Data); err != nil || answer.Done {
+		output.Write(answer.Data)
+		if err != nil || answer.Done {
 			return output.String(), err
 		}
 		step = protocol.Transfer{ID: step.ID, Step: step.Step + 1}
@@ -170,7 +171,8 @@ func bash(t failer, dir, script, input string) {
 		Env: []string{"PATH=" + os.Getenv("PATH"), "GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)},
 	})
 	must(t, err)
-	if <-p.Done(); p.ExitCode() != 0 {
+	<-p.Done()
+	if p.ExitCode() != 0 {
 		said, _ := os.ReadFile(output.Name())
 		t.Fatalf("%s: %s", script, said)
 	}

@@ -98,7 +98,8 @@ type limitedWriter struct {
 }
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
-	if l.written += int64(len(p)); l.written > l.limit {
+	l.written += int64(len(p))
+	if l.written > l.limit {
 		return 0, tooLarge(l.what, l.limit)
 	}
 	return l.w.Write(p)

@@ -38,7 +38,8 @@ func resolve(root *os.Root, name string) (string, error) {
 			done = next
 			continue
 		}
-		if links = append(links, next); len(links) > maxLinks {
+		links = append(links, next)
+		if len(links) > maxLinks {
 			return "", fault.Invalid.Errorf("%.200q leads through too many links", name)
 		}
 		if path.IsAbs(target) {

@@ -77,12 +77,12 @@ func (f *nodeFlags) run(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	host, err := s.openNode(c.Context, conn, f.node, f.opts)
+	n, err := s.openNode(c.Context, conn, f.node, f.opts)
 	if err != nil {
 		return err
 	}
 	joined.Store(conn)
-	s.log.Info("joined", "node", host.ID())
+	s.log.Info("joined", "node", n.ID())
 	select {
 	case err := <-s.broken:
 		return stdio.ExitError{Status: stdio.ExitFailed, Cause: err}
@@ -95,7 +95,7 @@ func (f *nodeFlags) run(c *cli.Context) (err error) {
 	s.log.Info("draining", "timeout", f.drainTimeout.String())
 	draining, cancel := context.WithTimeout(context.WithoutCancel(c.Context), f.drainTimeout)
 	defer cancel()
-	return drainNode(draining, host, s.log)
+	return drainNode(draining, n, s.log)
 }
 
 // serveProbes answers /healthz and /readyz until the service closes.
@@ -131,15 +131,15 @@ func (s *service) serveProbes(address string, ready func() bool) error {
 func (s *service) openNode(
 	ctx context.Context, conn *nats.Conn, f capacityFlags, opts local.Options,
 ) (*node.Node, error) {
-	host, err := node.Open(ctx, conn, node.Options{
+	n, err := node.Open(ctx, conn, node.Options{
 		Dir: s.nodeDir(), Runner: opts.Runner, Container: opts.Container, UpstreamProxy: opts.Network.UpstreamProxy,
 		Capacity: f.capacity, Pool: cmp.Or(f.pool, -1),
 		Log: s.log, Progress: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo).Writer(),
 	})
 	if err == nil {
-		s.closers = append(s.closers, host.Close)
+		s.closers = append(s.closers, n.Close)
 	}
-	return host, err
+	return n, err
 }
 
 // openNode starts the server's own node, if it has one, and returns it if it is in a cluster.
@@ -151,20 +151,20 @@ func (f *serveFlags) openNode(c *cli.Context, s *service) (*node.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, err := s.openNode(c.Context, conn, f.node, f.session.Options)
+	n, err := s.openNode(c.Context, conn, f.node, f.session.Options)
 	if err != nil || !c.IsSet("nats") {
 		return nil, err
 	}
-	s.log.Info("joined", "node", host.ID())
-	return host, nil
+	s.log.Info("joined", "node", n.ID())
+	return n, nil
 }
 
 // drainNode has the coordinators move the node's sessions elsewhere, until ctx ends.
-func drainNode(ctx context.Context, host *node.Node, log *slog.Logger) error {
-	if err := host.Drain(ctx); err != nil {
+func drainNode(ctx context.Context, n *node.Node, log *slog.Logger) error {
+	if err := n.Drain(ctx); err != nil {
 		return stdio.ExitError{Status: stdio.ExitFailed, Cause: fmt.Errorf("--drain-timeout has passed: %w", err)}
 	}
-	log.Info("drained", "node", host.ID())
+	log.Info("drained", "node", n.ID())
 	return nil
 }
 
