@@ -72,18 +72,21 @@ func (t *task) show(delta Event) { t.out.show(event.Stamp(delta, t.number)) }
 func (t *task) run(ctx context.Context, text string) error {
 	before := t.state()
 	takingOver := before.taskOpen && t.workspace.Persistent()
+	refusal := t.checkStart(text, takingOver)
+	if refusal != nil && !t.workspace.Persistent() {
+		return refusal
+	}
+
+	t.steering.open()
+	defer t.steering.close()
+	// A persistent workspace may have results and losses to record even without a task.
 	if !takingOver {
 		t.recoverAll(ctx)
 		t.checkWorkspace(ctx)
 	}
-	switch {
-	case !takingOver && !t.hasWork(text):
-		return ErrNoPrompt
-	case t.model == nil:
-		return errNoModel
+	if refusal != nil {
+		return refusal
 	}
-
-	t.steering.open()
 	if !takingOver {
 		t.start(text)
 	}
@@ -99,12 +102,19 @@ func (t *task) run(ctx context.Context, text string) error {
 	return t.finish(ctx, summary, err)
 }
 
-// hasWork reports whether there is something to start a task for: a message, or
+// checkStart returns why no task can run, or nil. A new one needs a message, or
 // a local task that didn't complete. A hosted one goes on only if asked to.
-func (t *task) hasWork(text string) bool {
-	s := t.state()
+func (t *task) checkStart(text string, takingOver bool) error {
+	s, persistent := t.state(), t.workspace.Persistent()
 	unfinished := len(s.messages) > 0 && (s.taskOpen || s.lastStatus != TaskCompleted)
-	return strings.TrimSpace(text) != "" || t.hasMessage() || unfinished && !t.workspace.Persistent()
+	hasWork := takingOver || strings.TrimSpace(text) != "" || t.hasMessage() || unfinished && !persistent
+	switch {
+	case t.model == nil && (hasWork || !persistent):
+		return errNoModel
+	case !hasWork:
+		return ErrNoPrompt
+	}
+	return nil
 }
 
 // start records the start of a task, and the messages that ask for it.

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -118,7 +119,7 @@ func query[T any](ctx context.Context, t *task, script string, text map[string]s
 		return value, "", err
 	}
 	headline, _, _ := strings.Cut(string(failure), "\n")
-	return value, strings.TrimPrefix(headline, "Uncaught Error: "), nil
+	return value, cmp.Or(strings.TrimPrefix(headline, "Uncaught Error: "), probe.ErrUnusable.Error()), nil
 }
 
 // changesTimeout bounds the look at the workspace after a cancel.

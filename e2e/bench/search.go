@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/coordinator/local"
 	"github.com/berth/berth/internal/fakemodel"
 	"github.com/berth/berth/internal/helper"
+	"github.com/berth/berth/sandbox"
 )
 
 const (
@@ -52,7 +53,10 @@ func (b *bench) withCorpus(ctx context.Context, fill func(dir string) error, use
 	if err := errors.Join(os.Mkdir(c.dir, 0o755), fill(c.dir)); err != nil {
 		return err
 	}
-	c.Session, err = local.Open(ctx, local.Options{Dir: c.dir, DataDir: local.DataDir(filepath.Join(top, "data")), Runner: filepath.Join(b.bin, "runner")})
+	c.Session, err = local.Open(ctx, local.Options{
+		Dir: c.dir, DataDir: local.DataDir(filepath.Join(top, "data")), Runner: filepath.Join(b.bin, "runner"),
+		Toolchain: sandbox.ToolchainImage, // The baseline needs its ripgrep.
+	})
 	if err != nil {
 		return err
 	}

@@ -120,6 +120,9 @@ func Open(ctx context.Context, conn *nats.Conn, opts Options) (*Node, error) {
 }
 
 func (n *Node) open(ctx context.Context, conn *nats.Conn, opts Options) (err error) {
+	if (opts.Dir == "") == (opts.Installation == "") {
+		return errors.New("a node needs either a folder, to be hosted, or an installation, to be local")
+	}
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	owner := ownership{label: labelInstallation, value: opts.Installation, shared: true, orphanTimeout: localOrphanTimeout}
 	var dir *state.Dir

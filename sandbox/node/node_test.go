@@ -189,7 +189,7 @@ func TestOpenRefusesAnUnusableRunner(t *testing.T) {
 		filepath.Join(dir, "script"): "not a Linux program",
 		"/bin/bash":                  "not statically linked",
 	} {
-		if _, err := node.Open(t.Context(), nil, node.Options{Runner: path}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := node.Open(t.Context(), nil, node.Options{Installation: t.Name(), Runner: path}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", path, err, want)
 		}
 	}

@@ -24,7 +24,8 @@ func openPidsController() pidsController {
 	return pidsController{}
 }
 
-// nearLimit reports whether three quarters of the limit are in use.
+// nearLimit reports whether three quarters of the limit are in use, which is when
+// [Table.KillLeftovers] acts.
 func (c pidsController) nearLimit() bool {
 	if c.limit == 0 {
 		return false
