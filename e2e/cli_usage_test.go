@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/testbed"
 )
 
 // cliEmptyImage returns an image with no programs, which lasts as long as the test.
@@ -26,6 +28,7 @@ func cliEmptyImage(t *testing.T) string {
 }
 
 func TestCLIRefusals(t *testing.T) {
+	testbed.NeedsDocker(t)
 	tests := []struct{ env, line, want string }{
 		{"", "rnu -C . fix", `no command "rnu"`},
 		{"", "sessions lsit", `no command "lsit"`},

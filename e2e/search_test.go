@@ -229,6 +229,7 @@ func TestSearchWithEmbeddings(t *testing.T) {
 }
 
 func TestSearchNeedsNothingOfTheImage(t *testing.T) {
+	testbed.NeedsDocker(t)
 	empty, image := filepath.Join(t.TempDir(), "empty.tar"), "berth-test-"+id.New()
 	f, err := os.Create(empty)
 	cliMust(t, err)

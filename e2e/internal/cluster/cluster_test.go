@@ -29,6 +29,7 @@ func connect(t *testing.T, server *cluster.Process) (*nats.Conn, jetstream.JetSt
 
 // A server that is cut off must have no way around the proxies, or no cut proves anything.
 func TestACutServerHearsNothingUntilItIsHealed(t *testing.T) {
+	testbed.NeedsDocker(t)
 	c := cluster.ForTest(t, cluster.Options{Program: "unused", Servers: 3})
 	cut := c.Servers[2]
 	_, js := connect(t, c.Servers[0])
